@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+
+.PHONY: install demo test lint lock
+
+install: $(READY)
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
+
+$(READY): pyproject.toml requirements.lock | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -r requirements.lock -e .
+	touch $@
+
+demo: $(READY)
+	$(BIN)/betatron demo --out demo
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	@# import-linter needs the two halves of the package in one folder, as in the wheel.
+	merged=$$(mktemp -d) && cp -R shared/betatron $$merged && cp -R services/betatron $$merged && \
+		PYTHONPATH=$$merged $(BIN)/lint-imports --no-cache; status=$$?; rm -rf $$merged; exit $$status
+
+test: lint
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lock: | $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate --no-header \
+		--group dev pyproject.toml -o requirements.lock

@@ -1,0 +1,36 @@
+"""betatron: what is the tune, and which magnets are wrong?
+
+>>> import betatron
+>>> betatron.estimate_tune("turns.npy", window=(0.26, 0.30)).table  # doctest: +SKIP
+"""
+
+from importlib import import_module
+from pkgutil import extend_path
+from typing import TYPE_CHECKING, Any
+
+# In a checkout, the services are a second folder of this package.
+__path__ = extend_path(__path__, __name__)
+
+__version__ = "0.1.0"
+__all__ = ["BetatronError", "Client", "InputError", "estimate_tune", "find_magnet_errors"]
+
+# Imported on first use, so that `betatron --help` and the API don't load the numerical stack.
+_HOMES = {
+    "BetatronError": "errors",
+    "Client": "client",
+    "InputError": "errors",
+    "estimate_tune": "tune.estimate",
+    "find_magnet_errors": "optics.magnets",
+}
+
+if TYPE_CHECKING:
+    from betatron.client import Client
+    from betatron.errors import BetatronError, InputError
+    from betatron.optics.magnets import find_magnet_errors
+    from betatron.tune.estimate import estimate_tune
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'betatron' has no attribute {name!r}")
+    return getattr(import_module(f"betatron.{_HOMES[name]}"), name)

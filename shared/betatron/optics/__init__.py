@@ -1,0 +1,1 @@
+"""Which magnets are wrong: ring models, measurements, and the fit between them."""

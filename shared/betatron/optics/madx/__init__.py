@@ -1,0 +1,1 @@
+"""MAD-X, run through cpymad in a confined process of its own."""

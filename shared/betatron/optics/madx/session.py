@@ -1,0 +1,99 @@
+"""A MAD-X process that exchanges only plain data with its caller."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from betatron.errors import InputError
+
+# Workers set this: they run other people's files.
+REQUIRE_CONFINEMENT = "BETATRON_REQUIRE_CONFINEMENT"
+
+
+class MadxError(InputError):
+    """MAD-X stopped, or didn't produce what was asked."""
+
+
+class Madx:
+    """A running MAD-X. It can read and write files in `folder`, and nowhere else."""
+
+    def __init__(self, process: "subprocess.Popen[bytes]", folder: Path, log: Path) -> None:
+        assert process.stdin and process.stdout
+        self._requests, self._replies, self._log = process.stdin, process.stdout, log
+        self.folder = folder
+        self.confined: bool = self._receive()
+
+    def run(self, script: str) -> None:
+        """Run MAD-X statements. MAD-X ignores many mistakes, so check what they produce."""
+        self._ask(run=script)
+
+    def evaluate(self, *expressions: str) -> list[float]:
+        return list(self._ask(evaluate=expressions))
+
+    def sequences(self) -> list[str]:
+        return list(self._ask(sequences=True))
+
+    def twiss(self, columns: Sequence[str]) -> pd.DataFrame:
+        """The periodic optics of the sequence in use, at the exit of every element."""
+        self.run("delete, table=twiss; twiss;")
+        found = self._ask(table="twiss", columns=columns)
+        if not found or not found[columns[0]]:
+            raise MadxError(f"MAD-X found no stable optics: {self._complaint()}")
+        table = pd.DataFrame(found)
+        for column in {"NAME", "KEYWORD"} & set(columns):
+            table[column] = [text.partition(":")[0].upper() for text in found[column]]
+        return table
+
+    def _ask(self, **request: Any) -> Any:
+        with suppress(BrokenPipeError):
+            self._requests.write(json.dumps(request).encode() + b"\n")
+            self._requests.flush()
+        return self._receive()
+
+    def _receive(self) -> Any:
+        reply = self._replies.readline()
+        if not reply:
+            raise MadxError(f"MAD-X stopped: {self._complaint()}")
+        return json.loads(reply)
+
+    def _complaint(self) -> str:
+        with self._log.open("rb") as log:
+            log.seek(max(0, self._log.stat().st_size - 4000))
+            lines = log.read().decode(errors="replace").splitlines()
+        complaints = [line.strip("+= ") for line in lines if re.search("fatal|error|warning", line, re.I)]
+        return " ".join(complaints[-1].split())[:300] if complaints else "it gave no reason"
+
+
+@contextmanager
+def start_madx(trusted: bool = False) -> Iterator[Madx]:
+    """Start MAD-X in an empty folder. `trusted` means that it will only read betatron's own files."""
+    with tempfile.TemporaryDirectory(prefix="betatron-madx-") as scratch:
+        folder, log = Path(scratch, "work"), Path(scratch, "log")
+        folder.mkdir()
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                [sys.executable, "-P", str(Path(__file__).with_name("child.py"))],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=output,
+                cwd=folder,
+                env={"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
+            )
+        try:
+            madx = Madx(process, folder, log)
+            if not (madx.confined or trusted) and os.environ.get(REQUIRE_CONFINEMENT):
+                raise MadxError("this worker can't confine MAD-X (it needs Landlock): send twiss tables")
+            madx.run("option, -echo, -info;")
+            yield madx
+        finally:
+            process.kill()
+            process.communicate()

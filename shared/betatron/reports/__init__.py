@@ -1,0 +1,5 @@
+"""Reports: plain data, drawn by one script both in `report.html` and in the web console."""
+
+from betatron.reports.document import Figure, Report, Table, Trace
+
+__all__ = ["Figure", "Report", "Table", "Trace"]

@@ -1,0 +1,1 @@
+"""What is the tune: recordings, spectra, estimators and simulators."""

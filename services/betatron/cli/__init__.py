@@ -1,0 +1,1 @@
+"""The `betatron` command, and the supervisor behind `betatron up`."""

@@ -1,0 +1,1 @@
+"""Handlers of the `inference` queue."""

@@ -1,0 +1,7 @@
+from betatron.jobs.kind import Step
+from betatron.jobs.kinds.magnets import MagnetsParams
+from betatron.optics.magnets import find_magnet_errors
+
+
+def fit(params: MagnetsParams, step: Step) -> None:
+    find_magnet_errors(params.model, params.measurement).write(step.out)

@@ -1,49 +1,103 @@
 """The estimators that the tune paper compares with: the LHC's BQ, and WMA and GP on notched spectra.
 
-Each takes amplitude spectra, a row a frame, and returns the peak's position in bins.
+They take levels, a row a frame, and return the peak's position in bins. The LHC's levels are in dB; those of
+the paper's simulator are linear.
 """
+
+from typing import Literal
 
 import numpy as np
 from scipy import ndimage, signal
 
+from betatron.tune.spectra import Spectra
+
+Scale = Literal["db", "linear"]
+
+BASELINES = ("bq", "wma15", "wma30", "gp70")
 NOTCH_WIDTH = 12.0  # Hz, around each mains harmonic
+AVERAGING = 0.5  # The newest frame's weight in the LHC's exponential average.
+BQ_MARGIN = 10  # bins
+DEEPEST = 1e-12  # An exact zero counts as this fraction of the frame's highest power.
 
 
-def averaged_amplitude(power: np.ndarray, alpha: float = 0.5) -> np.ndarray:
-    """The per-bin exponential average over frames that the LHC applies first."""
-    amplitude = np.sqrt(power)
-    return signal.lfilter([alpha], [1, alpha - 1], amplitude, axis=0, zi=(1 - alpha) * amplitude[:1])[0]
+def baseline_tunes(method: str, spectra: Spectra) -> np.ndarray:
+    """The tune of each frame by one of `BASELINES`, or NaN where the frame is empty."""
+    levels = averaged_levels(spectra.power, "db")
+    usable = spectra.distance_to_comb() > NOTCH_WIDTH / 2
+    peaks = baseline_peaks(method, np.nan_to_num(levels), "db", usable, spectra.bin_width * spectra.frev)
+    return np.where(np.isnan(levels[:, 0]), np.nan, spectra.tunes[0] + spectra.bin_width * peaks)
 
 
-def bq(amplitude: np.ndarray) -> np.ndarray:
+def baseline_peaks(
+    method: str, levels: np.ndarray, scale: Scale, usable: np.ndarray, bin_hertz: float
+) -> np.ndarray:
+    """`usable` marks the bins outside the notches."""
+    if method == "bq":
+        return bq(levels, scale)
+    if usable.sum() < 3:  # Bins so wide that the notches leave nothing.
+        usable = np.ones_like(usable)
+    if method == "gp70":
+        return gp(levels, usable, 70 / bin_hertz)
+    return wma(levels, usable, {"wma15": 15, "wma30": 30}[method])
+
+
+def averaged_levels(power: np.ndarray, scale: Scale) -> np.ndarray:
+    """Amplitudes or dB, after the per-bin exponential average over frames that the LHC applies first.
+
+    A frame that is all zero or holds a NaN stays out of the average, and gives NaN.
+    """
+    top = power.max(axis=1, keepdims=True, initial=0).astype(float)
+    live = np.isfinite(top[:, 0]) & (top[:, 0] > 0)
+    averaged = np.full(power.shape, np.nan)
+    if live.any():
+        floored = np.maximum(power[live], DEEPEST * top[live])
+        levels = 10 * np.log10(floored) if scale == "db" else np.sqrt(floored)
+        keep = 1 - AVERAGING
+        averaged[live] = signal.lfilter([AVERAGING], [1, -keep], levels, axis=0, zi=keep * levels[:1])[0]
+    return averaged
+
+
+def bq(levels: np.ndarray, scale: Scale) -> np.ndarray:
     """Median and mean filters find the peak; a Gaussian through three unsmoothed bins refines it."""
-    frames, bins = amplitude.shape
-    neighbours = np.arange(11)[None] != 5
-    smooth = ndimage.uniform_filter1d(ndimage.median_filter(amplitude, footprint=neighbours), 11)
-    margin = min(10, bins // 4)
+    frames, bins = levels.shape
+    padded = np.pad(levels, ((0, 0), (5, 5)), "reflect")
+    median = np.empty_like(levels)
+    for start in range(0, frames, 256):
+        spans = np.lib.stride_tricks.sliding_window_view(padded[start : start + 256], 11, axis=1)
+        neighbours = np.sort(np.delete(spans, 5, axis=2))
+        median[start : start + 256] = (neighbours[..., 4] + neighbours[..., 5]) / 2
+    smooth = ndimage.uniform_filter1d(median, 11)
+    margin = min(BQ_MARGIN, bins // 4)
     coarse = margin + smooth[:, margin:-margin].argmax(axis=1)
-    near = amplitude[np.arange(frames)[:, None], coarse[:, None] + [-1, 0, 1]]
-    return refine_peak(np.log(np.maximum(amplitude, 1e-300)), coarse - 1 + near.argmax(axis=1))
+    near = levels[np.arange(frames)[:, None], coarse[:, None] + [-1, 0, 1]]
+    # A Gaussian is a parabola in dB.
+    logarithms = levels if scale == "db" else np.log(np.maximum(levels, DEEPEST))
+    return refine_peak(logarithms, coarse - 1 + near.argmax(axis=1))
 
 
-def wma(amplitude: np.ndarray, usable: np.ndarray, half_width: int) -> np.ndarray:
+def wma(levels: np.ndarray, usable: np.ndarray, half_width: int) -> np.ndarray:
     """The maximum of a triangular moving average over the `usable` bins."""
-    bins = np.arange(amplitude.shape[1])
-    weights = np.maximum(half_width + 1 - np.abs(bins[usable, None] - bins), 0)
-    smooth = amplitude[:, usable] @ (weights / weights.sum(axis=0))
+    triangle = half_width + 1.0 - np.abs(np.arange(-half_width, half_width + 1))
+    weight = ndimage.convolve1d(usable.astype(float), triangle, mode="constant")
+    total = ndimage.convolve1d(levels * usable, triangle, mode="constant")
+    lowest = np.broadcast_to(levels.min(axis=1, keepdims=True), levels.shape).copy()
+    smooth = np.divide(total, weight, out=lowest, where=weight > 0)
     return refine_peak(smooth, smooth.argmax(axis=1))
 
 
-def gp(amplitude: np.ndarray, usable: np.ndarray, length: float, noise: float = 0.1) -> np.ndarray:
+def gp(levels: np.ndarray, usable: np.ndarray, length: float, noise: float = 0.1) -> np.ndarray:
     """The maximum of a Gaussian process's mean through the `usable` bins.
 
     `length` is the RBF kernel's scale in bins; `noise` is a variance, relative to the spectrum's.
     """
-    bins = np.arange(amplitude.shape[1])
-    kernel = np.exp(-0.5 * ((bins[usable, None] - bins) / length) ** 2)
-    smoother = np.linalg.solve(kernel[:, usable] + noise * np.eye(usable.sum()), kernel)
-    known = amplitude[:, usable]
-    smooth = (known - known.mean(axis=1, keepdims=True)) @ smoother
+    bins = np.arange(levels.shape[1])
+    # The mean is smooth on this scale, so a grid of that spacing spans it, however many bins there are.
+    grid = np.arange(-3 * length, len(bins) + 3 * length, max(length / 2, 0.5))
+    basis = np.exp(-(((bins[:, None] - grid) / length) ** 2))
+    basis /= np.linalg.norm(basis[len(bins) // 2])
+    known, seen = levels[:, usable], basis[usable]
+    projector = np.linalg.solve(seen.T @ seen + noise * np.eye(len(grid)), seen.T)
+    smooth = (known - known.mean(axis=1, keepdims=True)) @ projector.T @ basis.T
     return refine_peak(smooth, smooth.argmax(axis=1))
 
 
@@ -54,3 +108,7 @@ def refine_peak(values: np.ndarray, peak: np.ndarray) -> np.ndarray:
     curvature = 2 * middle - left - right
     shift = np.divide(right - left, 2 * curvature, out=np.zeros(len(values)), where=curvature > 0)
     return np.where(centre == peak, centre + np.clip(shift, -0.5, 0.5), peak)
+
+
+def averaged_amplitude(power: np.ndarray) -> np.ndarray:
+    return averaged_levels(power, "linear")

@@ -1,0 +1,96 @@
+"""Training Keras networks quickly. Importing this takes seconds, and must come after any fork."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from betatron.errors import InputError
+from betatron.networks.runtime import ACTIVATIONS, Layer, Network
+
+os.environ["KERAS_BACKEND"] = "tensorflow"
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# These networks are too small to gain from threads: one core a worker, and more workers.
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
+
+import keras
+import tensorflow as tf
+
+__all__ = ["Losses", "export", "fit", "keras", "tf"]
+
+CURVE_POINTS = 50
+
+
+@dataclass
+class Losses:
+    """The mean squared error along a training, after `batches` batches."""
+
+    batches: list[int] = field(default_factory=list)
+    training: list[float] = field(default_factory=list)
+    validation: dict[str, list[float]] = field(default_factory=dict)
+
+
+def fit(
+    model: keras.Model,
+    optimizer: keras.Optimizer,
+    data: tuple[np.ndarray, np.ndarray],
+    validation: dict[str, tuple[np.ndarray, np.ndarray]],
+    *,
+    batches: int,
+    batch_size: int,
+    seed: int,
+    loss: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] = keras.losses.mean_squared_error,
+    progress: Callable[[float, str], None] = lambda *_: None,
+) -> Losses:
+    """Train on (inputs, targets), both 2-D, reshuffled for each pass.
+
+    Many batches run in one call of a compiled loop, which costs far less than Keras's `fit` for each.
+    """
+    optimizer.build(model.trainable_variables)
+
+    @tf.function(reduce_retracing=True)
+    def run(inputs: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+        squared = tf.constant(0.0)
+        for batch in tf.range(tf.shape(inputs)[0]):
+            with tf.GradientTape() as tape:
+                outputs = model(inputs[batch], training=True)
+                value = tf.reduce_mean(loss(targets[batch], outputs))
+            optimizer.apply(tape.gradient(value, model.trainable_variables))
+            squared += tf.reduce_mean(tf.square(targets[batch] - outputs))
+        return squared
+
+    rng, order, losses = np.random.default_rng(seed), np.empty(0, int), Losses()
+    ends = np.unique(np.linspace(0, batches, CURVE_POINTS + 1).astype(int))
+    for end, count in zip(ends[1:].tolist(), np.diff(ends).tolist(), strict=True):
+        while len(order) < count * batch_size:
+            order = np.append(order, rng.permutation(len(data[0])))
+        rows, order = order[: count * batch_size].reshape(count, batch_size), order[count * batch_size :]
+        mean = float(run(*(np.asarray(part[rows], np.float32) for part in data))) / count
+        if not np.isfinite(mean):
+            raise InputError("the training diverged: check the data for values that are huge or not numbers")
+        losses.batches.append(end)
+        losses.training.append(mean)
+        network = export(model)
+        for name, (inputs, targets) in validation.items():
+            losses.validation.setdefault(name, []).append(float(np.mean((network(inputs) - targets) ** 2)))
+        progress(end / batches, f"batch {end} of {batches}, loss {mean:.3g}")
+    return losses
+
+
+def export(model: keras.Model) -> Network:
+    """A sequence of Dense and `same` Conv1D layers, as a network that needs no TensorFlow."""
+    layers = []
+    for layer in model.layers:
+        if isinstance(layer, keras.layers.InputLayer | keras.layers.Reshape | keras.layers.Flatten):
+            continue
+        settings = layer.get_config()
+        convolution = isinstance(layer, keras.layers.Conv1D) and settings["padding"] == "same"
+        if not (convolution or isinstance(layer, keras.layers.Dense)):
+            raise ValueError(f"the runtime has no layer like {layer.name}")
+        if settings["activation"] not in ACTIVATIONS:
+            raise ValueError(f"the runtime has no activation {settings['activation']}")
+        kernel, bias = layer.get_weights()
+        layers.append(Layer(kernel, bias, settings["activation"], settings.get("strides", [1])[0]))
+    return Network(tuple(layers))

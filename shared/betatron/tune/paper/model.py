@@ -1,0 +1,48 @@
+"""A trained tune network, and its use on recordings. Nothing here needs TensorFlow."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from betatron.errors import InputError, reading
+from betatron.networks import Network
+from betatron.tune.paper.manifests import ModelManifest
+from betatron.tune.paper.windows import BIN_WIDTH, BINS, operating_windows, to_bins
+from betatron.tune.spectra import Spectra
+
+NETWORK_FILE = "network.npz"
+
+
+@dataclass(frozen=True)
+class TuneModel:
+    manifest: ModelManifest
+    network: Network
+
+    @classmethod
+    def load(cls, folder: str | Path) -> Self:
+        """Open the output folder of `betatron train network` or `betatron train refined`."""
+        folder = Path(folder)
+        model = cls(ModelManifest.read(folder), Network.load(folder / NETWORK_FILE))
+        with reading(folder / NETWORK_FILE, "a tune network"):
+            if model.network(np.zeros((1, BINS))).shape != (1, 1):
+                raise InputError(f"{folder}: the network doesn't give one tune for a spectrum")
+        return model
+
+    def save(self, folder: Path) -> None:
+        self.network.save(folder / NETWORK_FILE)
+        self.manifest.write(folder)
+
+    def peaks(self, windows: np.ndarray) -> np.ndarray:
+        """The tune in each normalised window, in bins from its first."""
+        return to_bins(self.network(windows)[:, 0].astype(float))
+
+    def tunes(self, spectra: Spectra, window: tuple[float, float]) -> np.ndarray:
+        """The tune of each frame, or NaN where the frame is empty or the answer lies outside `window`.
+
+        `spectra` should reach 100 bins beyond `window` on each side, if the recording does.
+        """
+        windows, first_tunes = operating_windows(spectra, window, self.manifest.scale)
+        tunes = first_tunes + BIN_WIDTH * self.peaks(windows)
+        return np.where((tunes >= window[0]) & (tunes <= window[1]), tunes, np.nan)

@@ -12,21 +12,38 @@ from typing import TYPE_CHECKING, Any
 __path__ = extend_path(__path__, __name__)
 
 __version__ = "0.1.0"
-__all__ = ["BetatronError", "Client", "InputError", "estimate_tune", "find_magnet_errors"]
+__all__ = [
+    "BetatronError",
+    "Client",
+    "ConflictError",
+    "InputError",
+    "JobFailedError",
+    "NotFoundError",
+    "Result",
+    "estimate_tune",
+    "find_magnet_errors",
+    "run",
+]
 
 # Imported on first use, so that `betatron --help` and the API don't load the numerical stack.
 _HOMES = {
     "BetatronError": "errors",
     "Client": "client",
+    "ConflictError": "errors",
     "InputError": "errors",
+    "JobFailedError": "client",
+    "NotFoundError": "errors",
+    "Result": "results",
     "estimate_tune": "tune.estimate",
     "find_magnet_errors": "optics.magnets",
+    "run": "results",
 }
 
 if TYPE_CHECKING:
-    from betatron.client import Client
-    from betatron.errors import BetatronError, InputError
+    from betatron.client import Client, JobFailedError
+    from betatron.errors import BetatronError, ConflictError, InputError, NotFoundError
     from betatron.optics.magnets import find_magnet_errors
+    from betatron.results import Result, run
     from betatron.tune.estimate import estimate_tune
 
 

@@ -1,7 +1,9 @@
 """Simulated inputs with known answers, for the demo and for a first try."""
 
+import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
 
@@ -9,7 +11,44 @@ from betatron.optics.families import Magnets
 from betatron.optics.madx.machine import twiss_with_errors, write_measurement
 from betatron.optics.model import load_rings
 from betatron.optics.recipe import BUILT_IN, read_recipe
+from betatron.optics.tables import write_table
 from betatron.tune.beam import simulate_turns
+from betatron.tune.options import LHC_REVOLUTION_FREQUENCY
+
+CONTENTS = {
+    "ramp.npy": "50 s of turns: the tune moves from 0.28 to 0.29 under 50 Hz harmonics",
+    "ramp_truth.csv": "the true tune of ramp.npy",
+    "planes.h5": "20 s of two channels: horizontal at 0.31, vertical at 0.32",
+    "b1, b2": "measured optics of the built-in collider, as omc3 writes them",
+    "hidden_errors.tfs": "the true gradient errors behind b1 and b2",
+    "model_b1.tfs, model_b2.tfs": "the collider's nominal twiss tables",
+    "lattice": "the collider's MAD-X file and its recipe",
+}
+
+
+def write_examples(folder: Path, seed: int = 0) -> None:
+    """Write everything that `CONTENTS` lists."""
+    tunes = write_tune_ramp(folder / "ramp.npy", seed)
+    turns = np.arange(0, len(tunes), 1000)
+    truth = pd.DataFrame({"time": turns / LHC_REVOLUTION_FREQUENCY, "tune": tunes[turns]})
+    truth.to_csv(folder / "ramp_truth.csv", index=False, float_format="%.7f")
+    with h5py.File(folder / "planes.h5", "w") as file:
+        for offset, (plane, tune) in enumerate({"horizontal": 0.31, "vertical": 0.32}.items(), start=1):
+            file[plane] = simulate_turns(np.full(225_000, tune), seed + offset).astype(np.float32)
+
+    errors = write_collider_measurements(folder, seed)
+    write_table(folder / "hidden_errors.tfs", pd.DataFrame({"NAME": errors.index, "ERROR": errors.array}))
+    lattice = BUILT_IN["collider"]
+    recipe = read_recipe(lattice)
+    for number, beam in enumerate(recipe.beams, start=1):
+        twiss = twiss_with_errors(lattice, recipe, beam, dict.fromkeys(errors.index, 0.0))
+        end = twiss.iloc[-1]
+        headers = {"SEQUENCE": beam.sequence.upper(), "BV_FLAG": beam.bv, "ENERGY": recipe.energy}
+        headers |= {"LENGTH": end["S"], "Q1": end["MUX"], "Q2": end["MUY"]}
+        write_table(folder / f"model_b{number}.tfs", twiss, **headers)
+    (folder / "lattice").mkdir()
+    for path in lattice.iterdir():
+        shutil.copyfile(path, folder / "lattice" / path.name)
 
 
 def write_tune_ramp(path: Path, seed: int = 0) -> np.ndarray:

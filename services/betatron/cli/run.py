@@ -1,9 +1,6 @@
 """A command for each job kind, made from its declaration."""
 
-import json
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from inspect import Parameter as Argument
 from inspect import Signature, getdoc
 from pathlib import Path
@@ -11,9 +8,11 @@ from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
+from betatron.cli.printing import AsJson, print_fields, print_json
 from betatron.jobs.kind import Kind
 from betatron.jobs.kinds import all_kinds
-from betatron.jobs.local import OnProgress, run_here
+from betatron.jobs.local import run_here
+from betatron.progress import progress_bar
 
 _Out = Annotated[Path, Parameter(help="Folder for the results.")]
 _Server = Annotated[str | None, Parameter(help="Run on this server, not here.", env_var="BETATRON_SERVER")]
@@ -30,23 +29,14 @@ def register(app: App) -> None:
         parent.command(_command(kind), name=name, help=f"{getdoc(kind.params)}\n\n{example}", group="Jobs")
 
 
-@contextmanager
-def progress_bar() -> Iterator[OnProgress | None]:
-    """A bar on standard error, if that is a terminal."""
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("starting", total=1)
-        yield lambda fraction, message: bar.update(task, completed=fraction, description=message)
-
-
 def _command(kind: Kind) -> Callable[..., None]:
     def command(
-        *given: Any, out: Path, server: str | None = None, name: str | None = None, **options: Any
+        *given: Any,
+        out: Path = Path("example"),
+        server: str | None = None,
+        name: str | None = None,
+        as_json: bool = False,
+        **options: Any,
     ) -> None:
         if kind.positional:
             options[kind.positional] = given[0]
@@ -61,7 +51,7 @@ def _command(kind: Kind) -> Callable[..., None]:
                 summary = job.summary
             else:
                 summary = run_here(kind, params, out, on_progress)
-        print(json.dumps(summary, indent=2))
+        (print_json if as_json else print_fields)(summary or {})
 
     arguments = [
         Argument(
@@ -73,7 +63,13 @@ def _command(kind: Kind) -> Callable[..., None]:
         for name, field in kind.params.model_fields.items()
     ]
     arguments += [
-        Argument("out", Argument.KEYWORD_ONLY, annotation=_Out),
+        Argument(
+            "out",
+            Argument.KEYWORD_ONLY,
+            annotation=_Out,
+            default=Path("example") if kind.name == "example" else Argument.empty,
+        ),
+        Argument("as_json", Argument.KEYWORD_ONLY, default=False, annotation=AsJson),
         Argument("server", Argument.KEYWORD_ONLY, default=None, annotation=_Server),
         Argument("name", Argument.KEYWORD_ONLY, default=None, annotation=_Name),
     ]

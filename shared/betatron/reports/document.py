@@ -2,23 +2,27 @@
 
 import base64
 import html
+import json
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from pydantic_core import to_json
 
-# A plotly.js trace. Its arrays may be NumPy arrays.
-Trace = dict[str, Any]
+from betatron.reports.assets import PLOTLY_SCRIPT, STATIC
+from betatron.reports.traces import Trace
 
-STATIC = Path(__file__).with_name("static")
+REPORT_FILE = "report.json"
 
 
 @dataclass
 class Figure:
-    """One plot. The axis titles include the units; `layout` adds to the plotly.js layout."""
+    """One plot. The axis titles include the units; `layout` adds to the plotly.js layout.
+
+    Figures with the same `x_title` zoom together. Neighbouring sections that have the same
+    title and each a `tab` share one card.
+    """
 
     title: str
     x_title: str
@@ -26,14 +30,18 @@ class Figure:
     traces: list[Trace]
     layout: dict[str, Any] = field(default_factory=dict)
     caption: str = ""
+    tab: str = ""
 
 
 @dataclass
 class Table:
+    """Cells are text, numbers or None. Numbers are shown to four digits."""
+
     title: str
     columns: list[str]
     rows: list[list[Any]]
     caption: str = ""
+    tab: str = ""
 
 
 @dataclass
@@ -43,6 +51,15 @@ class Report:
     title: str
     facts: dict[str, str]
     sections: list[Figure | Table]
+    warnings: list[str] = field(default_factory=list)
+    version: int = 1
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """The report that `write` left there. Its arrays stay in the form in which they are drawn."""
+        stored = json.loads((folder / REPORT_FILE).read_bytes())
+        sections = [(Figure if "traces" in section else Table)(**section) for section in stored["sections"]]
+        return cls(**stored | {"sections": sections})
 
     def to_json(self) -> bytes:
         return to_json(self, fallback=_encode_array, inf_nan_mode="null")
@@ -50,31 +67,28 @@ class Report:
     def write(self, folder: Path) -> None:
         """Write `report.html`, which needs no network, and `report.json`, the same for the console."""
         document = self.to_json()
-        (folder / "report.json").write_bytes(document)
+        (folder / REPORT_FILE).write_bytes(document)
         with (folder / "report.html").open("wb") as page:
-            page.write(
-                '<!doctype html><html lang="en"><meta charset="utf-8">'
-                '<meta name="viewport" content="width=device-width, initial-scale=1">'
-                f"<title>{html.escape(self.title)}</title><style>".encode()
-            )
-            page.write((STATIC / "report.css").read_bytes())
-            page.write(b'</style><body class="standalone"><main id="report"></main>')
-            for script in (plotly_script(), STATIC / "report.js"):
-                page.writelines([b"<script>", script.read_bytes(), b"</script>"])
-            page.writelines(
-                [
-                    b'<script>drawReport(document.getElementById("report"), ',
-                    document.replace(b"<", b"\\u003c"),
-                    b")</script></body></html>",
-                ]
-            )
+            page.writelines(self._page(document))
 
+    def _repr_html_(self) -> str:
+        page = html.escape(b"".join(self._page(self.to_json())).decode())
+        return f'<iframe srcdoc="{page}" style="width: 100%; height: 760px; border: 0"></iframe>'
 
-def plotly_script() -> Path:
-    """plotly.js, as the plotly package ships it. Importing the package would take longer."""
-    spec = find_spec("plotly")
-    assert spec and spec.origin
-    return Path(spec.origin).with_name("package_data") / "plotly.min.js"
+    def _page(self, document: bytes) -> list[bytes]:
+        return [
+            b'<!doctype html><html lang="en"><meta charset="utf-8">',
+            b'<meta name="viewport" content="width=device-width, initial-scale=1">',
+            f"<title>{html.escape(self.title)}</title><style>".encode(),
+            (STATIC / "report.css").read_bytes(),
+            b'</style><body><main class="standalone"></main><script>',
+            PLOTLY_SCRIPT.read_bytes(),
+            b'</script><script type="module">',
+            (STATIC / "report.js").read_bytes(),
+            b'drawReport(document.querySelector("main"), ',
+            document.replace(b"<", b"\\u003c"),
+            b")</script></body></html>",
+        ]
 
 
 def _encode_array(value: Any) -> Any:

@@ -1,52 +1,193 @@
-/* Draws a report (see document.py) into an element. Used by report.html and by the console. */
-"use strict";
+/* Draws a report (see document.py). report.html holds a copy of this module, and the console imports it. */
 
-function drawReport(root, report) {
-  const add = (parent, tag, text) => {
-    const element = parent.appendChild(document.createElement(tag));
-    if (text !== undefined && text !== null) element.textContent = text;
-    return element;
-  };
-  root.replaceChildren();
-  root.classList.add("report");
-  add(root, "h1", report.title);
-  const facts = add(root, "dl");
-  for (const [name, value] of Object.entries(report.facts)) {
-    const fact = add(facts, "div");
-    add(fact, "dt", name);
-    add(fact, "dd", value);
+/** An element. Strings among the children become text, never markup; `on...` attributes are listeners. */
+export function el(tagAndClasses, ...content) {
+  const [tag, ...classes] = tagAndClasses.split(".");
+  const element = document.createElement(tag);
+  element.classList.add(...classes);
+  const attributes = content[0]?.constructor === Object ? content.shift() : {};
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
   }
-  for (const section of report.sections) {
-    const card = add(root, "section");
-    add(card, "h2", section.title);
-    if (section.traces) {
-      Plotly.newPlot(add(card, "div"), section.traces, figureLayout(section), {
-        responsive: true,
-        displaylogo: false,
-      });
-    } else {
-      const table = add(add(card, "div"), "table");
-      const head = add(table, "tr");
-      section.columns.forEach((name) => add(head, "th", name));
-      for (const cells of section.rows) {
-        const row = add(table, "tr");
-        cells.forEach((cell) => add(row, "td", cell));
-      }
-    }
-    if (section.caption) add(card, "p", section.caption);
-  }
+  element.append(...content.flat(Infinity).filter((child) => child != null && child !== false));
+  return element;
 }
 
-function figureLayout(figure) {
-  const axis = (title, extra) => ({ title: { text: title }, automargin: true, gridcolor: "#e6e9ee", ...extra });
-  return {
-    height: 380,
-    margin: { l: 60, r: 15, t: 30, b: 45 },
-    font: { family: "system-ui, sans-serif" },
-    colorway: ["#2563eb", "#ea580c", "#059669", "#9333ea", "#dc2626", "#0891b2", "#a16207", "#64748b"],
-    legend: { orientation: "h", y: 1, yanchor: "bottom" },
-    ...figure.layout,
-    xaxis: axis(figure.x_title, figure.layout.xaxis),
-    yaxis: axis(figure.y_title, figure.layout.yaxis),
+export function formatValue(value, digits = 4) {
+  if (value == null) return "–";
+  if (typeof value === "boolean") return value ? "yes" : "no";
+  if (typeof value !== "number") return String(value);
+  if (Number.isInteger(value)) return String(value).replace("-", "−");
+  const size = Math.abs(value);
+  const text = size < 1e-3 ? value.toExponential(2) : size >= 10 ** digits ? value.toFixed(0) : value.toPrecision(digits);
+  return text.replaceAll("-", "−");
+}
+
+export function drawReport(root, report) {
+  const zoom = new Map();
+  const groups = [];
+  for (const section of report.sections) {
+    const group = groups.at(-1);
+    if (section.tab && group?.[0].tab && group[0].title === section.title) group.push(section);
+    else groups.push([section]);
+  }
+  root.classList.add("report");
+  root.replaceChildren(
+    ...(report.title ? [el("h1", report.title)] : []),
+    ...(report.warnings ?? []).map((warning) => el("p.banner", { role: "alert" }, warning)),
+    facts(report.facts),
+    ...groups.map((group) => sectionCard(group, zoom)),
+  );
+}
+
+export function facts(values) {
+  const fact = ([name, value]) => el("div.card", el("dt", name), el(value.length > 22 ? "dd.long" : "dd", value));
+  return el("dl.facts", { hidden: !Object.keys(values).length }, Object.entries(values).map(fact));
+}
+
+/** A row of tabs that calls `choose(index)`, at once for the first. */
+export function tabs(names, choose, first = 0) {
+  const select = (chosen) => {
+    buttons.forEach((button, index) => button.setAttribute("aria-selected", index === chosen));
+    choose(chosen);
   };
+  const buttons = names.map((name, index) => el("button", { type: "button", role: "tab", onclick: () => select(index) }, name));
+  select(first);
+  return el("div.tabs", { role: "tablist" }, buttons);
+}
+
+function sectionCard(sections, zoom) {
+  const body = el("div");
+  const show = (index) => {
+    const section = sections[index];
+    release(body);
+    body.replaceChildren(section.traces ? plot(section, zoom) : table(section.columns, section.rows));
+    if (section.caption) body.append(el("p.caption", section.caption));
+  };
+  const chooser = tabs(sections.map((section) => section.tab), show);
+  return el("section.card", el("header", el("h2", sections[0].title), sections[0].tab ? chooser : null), body);
+}
+
+/** A table that sorts by the column that is clicked. Cells are values or elements. */
+export function table(columns, rows) {
+  const numeric = columns.map((_, column) => rows.some((row) => typeof row[column] === "number"));
+  const cell = (value, column) => el(numeric[column] ? "td.number" : "td", value instanceof Node ? value : formatValue(value));
+  const drawn = rows.map((row) => ({ row, element: el("tr", row.map(cell)) }));
+  const body = el("tbody", drawn.map(({ element }) => element));
+  const sort = (column) => {
+    const direction = heads[column].ariaSort === "ascending" ? -1 : 1;
+    heads.forEach((head) => head.removeAttribute("aria-sort"));
+    heads[column].ariaSort = direction > 0 ? "ascending" : "descending";
+    const key = ({ row }) => row[column]?.textContent ?? row[column] ?? (numeric[column] ? -Infinity : "");
+    drawn.sort((a, b) => direction * ((key(a) > key(b)) - (key(a) < key(b))));
+    body.append(...drawn.map(({ element }) => element));
+  };
+  const heads = columns.map((name, column) =>
+    el(numeric[column] ? "th.number" : "th", name && el("button", { type: "button", onclick: () => sort(column) }, name)),
+  );
+  return el("div.scroll", el("table", el("thead", el("tr", heads)), body));
+}
+
+/** A figure that is drawn when it scrolls into view. Figures that share `zoom` and an x title zoom together. */
+export function plot(figure, zoom = new Map()) {
+  const element = el("div.plot");
+  const watcher = new IntersectionObserver(async ([entry]) => {
+    if (!entry.isIntersecting) return;
+    watcher.disconnect();
+    if (!zoom.has(figure.x_title)) zoom.set(figure.x_title, { plots: [] });
+    const shared = zoom.get(figure.x_title);
+    await drawFigure(element, figure, shared.range);
+    shared.plots = [...shared.plots.filter((other) => other.isConnected), element];
+    element.on("plotly_relayout", (change) => {
+      if (!("xaxis.range[0]" in change || "xaxis.autorange" in change) || shared.busy) return;
+      shared.range = change["xaxis.autorange"] ? undefined : [...element.layout.xaxis.range];
+      const same = () => (shared.range ? { "xaxis.range": [...shared.range] } : { "xaxis.autorange": true });
+      shared.busy = true;
+      const others = shared.plots.filter((other) => other !== element && other.isConnected);
+      Promise.all(others.map((other) => Plotly.relayout(other, same()))).finally(() => (shared.busy = false));
+    });
+  });
+  watcher.observe(element);
+  addEventListener("beforeprint", () => element.data || drawFigure(element, figure), { once: true });
+  return element;
+}
+
+/** Frees the plots inside an element that is about to be emptied. */
+export function release(element) {
+  element.querySelectorAll(".js-plotly-plot").forEach((drawn) => Plotly.purge(drawn));
+}
+
+/** Draws a figure, or updates the one that is there and keeps its zoom. */
+export function drawFigure(element, figure, xRange) {
+  const style = getComputedStyle(document.documentElement);
+  const theme = (name) => style.getPropertyValue(`--${name}`).trim();
+  const narrow = element.clientWidth < 560;
+  const image = figure.traces.some((trace) => trace.type === "heatmap");
+  const extra = figure.layout ?? {};
+  const axis = (title, more) => ({
+    title: { text: asText(title), standoff: 8 },
+    automargin: true,
+    showgrid: !image,
+    zeroline: !image,
+    gridcolor: theme("grid"),
+    zerolinecolor: theme("line"),
+    linecolor: theme("line"),
+    exponentformat: "power",
+    ...more,
+  });
+  const layout = {
+    height: image && !narrow ? 440 : 340,
+    margin: { l: narrow ? 45 : 70, r: narrow || !image ? 10 : 70, t: 30, b: 45 },
+    font: { family: getComputedStyle(document.body).fontFamily, size: narrow ? 11 : 12.5, color: theme("muted") },
+    paper_bgcolor: "#0000",
+    plot_bgcolor: image ? "#0d0829" : "#0000",
+    legend: { orientation: "h", x: 0, y: 1.01, yanchor: "bottom", itemsizing: "constant", maxheight: 0.3 },
+    showlegend: figure.traces.some((trace) => trace.name) && figure.traces.length > 1,
+    modebar: { bgcolor: "#0000", color: theme("muted"), activecolor: theme("accent") },
+    hoverlabel: { namelength: -1 },
+    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
+    uirevision: true,
+    ...extra,
+    xaxis: axis(figure.x_title, { ...extra.xaxis, ...(xRange && { range: [...xRange] }) }),
+    yaxis: axis(figure.y_title, extra.yaxis),
+  };
+  const palette = image ? OVER_IMAGE : theme("series").split(/\s+/);
+  return Plotly.react(element, styled(figure.traces, palette, narrow), layout, {
+    responsive: true,
+    displaylogo: false,
+    showSendToCloud: false,
+    modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]],
+    toImageButtonOptions: { filename: figure.title, scale: 2 },
+  });
+}
+
+// Bright enough to stand out from every colour of the image.
+const OVER_IMAGE = ["#ff3d57", "#ff9f1c", "#f472d0", "#22d3ee", "#c4b5fd", "#a3e635"];
+const IMAGE_COLOURS = [[0, "#0b0f2a"], [0.3, "#1d3a77"], [0.6, "#1f8a9e"], [0.82, "#7fd6b0"], [1, "#fbfde2"]];
+
+// plotly.js reads some HTML in its labels.
+const asText = (text) => (Array.isArray(text) ? text.map(asText) : String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;"));
+
+function styled(traces, palette, narrow) {
+  const names = [...new Set(traces.filter((trace) => trace.type !== "heatmap").map((trace, index) => trace.name ?? index))];
+  return traces.map((given, index) => {
+    const trace = { ...given };
+    for (const label of ["name", "text", "hovertext"]) if (trace[label] != null) trace[label] = asText(trace[label]);
+    for (const axis of ["x", "y"]) if (typeof trace[axis]?.[0] === "string") trace[axis] = asText(trace[axis]);
+    if (trace.type === "heatmap") {
+      const colorbar = { thickness: 12, outlinewidth: 0, xpad: 6, ...trace.colorbar };
+      return { colorscale: IMAGE_COLOURS, showscale: !narrow, ...trace, colorbar };
+    }
+    const color = palette[Math.max(0, names.indexOf(given.name ?? index)) % palette.length];
+    trace.legendgroup ??= trace.name;
+    if (trace.fill === "toself") {
+      const alone = !traces.some((other) => other !== given && other.name === given.name);
+      return { fillcolor: `${color}4d`, showlegend: alone, ...trace, line: { width: 0, ...trace.line } };
+    }
+    trace.line = { color, width: 1.6, ...trace.line };
+    trace.marker = { color, size: 5, ...trace.marker };
+    if (trace.error_y) trace.error_y = { color: `${color}70`, thickness: 1, width: 0, ...trace.error_y };
+    return trace;
+  });
 }

@@ -1,0 +1,80 @@
+"""How the command shows results: short text for people, or all of it as JSON."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+from pydantic_core import to_json
+
+AsJson = Annotated[bool, Parameter(name="--json", negative=(), help="Print everything, as JSON.")]
+
+_ROWS = 10
+
+
+def print_json(value: Any) -> None:
+    print(to_json(value, indent=2, inf_nan_mode="null").decode())
+
+
+def print_fields(fields: Mapping[str, Any]) -> None:
+    for line in _field_lines(fields):
+        print(line)
+
+
+def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
+    print("\n".join(_table_lines(rows)) if rows else "Nothing found.")
+
+
+def _field_lines(fields: Mapping[str, Any]) -> Iterator[str]:
+    """Single values first, then a block for each list of records or nested record."""
+    shown = {_label(name): value for name, value in fields.items() if value not in (None, [], {})}
+    blocks = {name: value for name, value in shown.items() if isinstance(value, dict) or _is_records(value)}
+    width = max((len(name) for name in shown if name not in blocks), default=0)
+    yield from (f"{name:{width}}  {_text(value)}" for name, value in shown.items() if name not in blocks)
+    for name, value in blocks.items():
+        yield from ("", f"{name}:")
+        if isinstance(value, dict) and all(isinstance(item, dict) for item in value.values()):
+            value = [{"": key} | item for key, item in value.items()]
+        if isinstance(value, dict):
+            yield from (f"  {line}".rstrip() for line in _field_lines(value))
+        else:
+            yield from (f"  {line}" for line in _table_lines(value[:_ROWS]))
+            if len(value) > _ROWS:
+                yield f"  and {len(value) - _ROWS} more"
+
+
+def _table_lines(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    names = [name for name in rows[0] if any(_is_short(row.get(name)) for row in rows)]
+    cells = [[_label(name) for name in names]]
+    cells += [[_text(row.get(name), digits=4) for name in names] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+
+
+def _label(name: str) -> str:
+    return name.replace("_", " ") if name.isidentifier() and name.islower() else _text(name)
+
+
+def _is_records(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
+
+
+def _is_short(value: Any) -> bool:
+    return value is not None and not (isinstance(value, list | dict) and not 0 < len(_text(value)) < 60)
+
+
+def _text(value: Any, digits: int = 6) -> str:
+    match value:
+        case None:
+            return "-"
+        case bool():
+            return "yes" if value else "no"
+        case float():
+            return f"{value:.{digits}g}"
+        case dict():
+            return _text([f"{name}={_text(item, digits)}" for name, item in value.items()])
+        case list() | tuple():
+            items = [_text(item, digits) for item in value[:_ROWS]]
+            return ", ".join(items) + (f" and {len(value) - _ROWS} more" if len(value) > _ROWS else "")
+    # Names come from other users of a server, and must not steer the terminal.
+    return "".join(letter if letter.isprintable() else " " for letter in str(value))

@@ -2,9 +2,9 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, StringConstraints
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, StringConstraints, model_validator
 
 from betatron.errors import reading
 
@@ -20,10 +20,16 @@ class Beam(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     sequence: Identifier
-    bv: Literal[1, -1] = 1
+    bv: Literal[1, -1] | None = Field(None, description="By default the files' own, or 1.")
     start: Identifier | None = Field(None, description="The element that the ring is cycled to.")
     tunes: tuple[FiniteFloat, FiniteFloat] | None = Field(None, description="Full tunes to match to.")
     tune_knobs: tuple[Identifier, Identifier] | None = None
+
+    @model_validator(mode="after")
+    def _tunes_have_knobs(self) -> Self:
+        if self.tunes and not self.tune_knobs:
+            raise ValueError("tunes need the tune_knobs to match them with")
+        return self
 
 
 class Recipe(BaseModel):
@@ -31,9 +37,9 @@ class Recipe(BaseModel):
 
     files: list[FileName] = Field(min_length=1, description="Called in this order.")
     particle: Identifier = "proton"
-    energy: FiniteFloat = Field(gt=0, description="Total energy, in GeV.")
+    energy: FiniteFloat | None = Field(None, gt=0, description="Total, in GeV; else the files' own beam.")
     settings: dict[Identifier, FiniteFloat] = Field({}, description="Variables set after the files.")
-    beams: list[Beam] = Field(min_length=1, max_length=2)
+    beams: list[Beam] = Field([], max_length=2, description="By default, the sequences that the files use.")
 
 
 def read_recipe(folder: Path) -> Recipe:

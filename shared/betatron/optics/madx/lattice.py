@@ -1,40 +1,73 @@
 """One beam of a recipe, loaded in MAD-X."""
 
-import shutil
+import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import pandas as pd
 
 from betatron.errors import InputError
 from betatron.optics.madx.session import Madx, MadxError, start_madx
-from betatron.optics.recipe import BUILT_IN, Beam, Recipe
+from betatron.optics.madx.sources import Source, folder_source
+from betatron.optics.recipe import Beam, Recipe
 from betatron.optics.tables import write_table
+
+# Users' jobs end like this, which would end MAD-X.
+_STOP = re.compile(rb"(^|;)([ \t]*)(?:stop|exit|quit)\s*;", re.IGNORECASE | re.MULTILINE)
+
+
+def open_beam(folder: Path, recipe: Recipe, beam: Beam) -> AbstractContextManager[Madx]:
+    """`load_beam` for a folder of MAD-X files that has no recipe of its own."""
+    return load_beam(folder_source(folder, recipe), beam)
 
 
 @contextmanager
-def open_beam(folder: Path, recipe: Recipe, beam: Beam) -> Iterator[Madx]:
+def load_beam(source: Source, beam: Beam) -> Iterator[Madx]:
     """MAD-X with this beam in use, and its tunes matched."""
-    with start_madx(trusted=folder in BUILT_IN.values()) as madx:
-        shutil.copytree(folder, madx.folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
-        madx.folder.chmod(0o700)
-        for name in recipe.files:
-            if not (folder / name).is_file():
-                raise InputError(f"{folder / name}: no such file")
-            madx.run(f'call, file="{name}";')
-        if beam.sequence.lower() not in madx.sequences():
-            raise InputError(f"{folder}: the MAD-X files define no sequence {beam.sequence}")
+    recipe = source.recipe
+    with _loaded(source) as madx:
+        directions = madx.sequences()
+        if beam.sequence.lower() not in directions:
+            raise InputError(f"{source.origin}: the MAD-X files define no sequence {beam.sequence}")
         madx.run("".join(f"{name} = {value!r};" for name, value in recipe.settings.items()))
-        madx.run(
-            f"beam, sequence={beam.sequence}, particle={recipe.particle}, "
-            f"energy={recipe.energy!r}, bv={beam.bv};"
-        )
+        direction = beam.bv or directions[beam.sequence.lower()] or 1
+        particle = f", particle={recipe.particle}, energy={recipe.energy!r}" if recipe.energy else ""
+        madx.run(f"beam, sequence={beam.sequence}, bv={direction}{particle};")
         if beam.start:
             madx.run(f"seqedit, sequence={beam.sequence}; flatten; cycle, start={beam.start}; endedit;")
         madx.run(f"use, sequence={beam.sequence};")
         match_tunes(madx, beam)
         yield madx
+
+
+def resolve_beams(source: Source) -> list[Beam]:
+    """The recipe's beams. If it names none: the sequences that have a beam, or else all that there are."""
+    if source.recipe.beams:
+        return source.recipe.beams
+    with _loaded(source) as madx:
+        directions = madx.sequences()
+    names = sorted(name for name, direction in directions.items() if direction) or sorted(directions)
+    if not names:
+        raise InputError(f"{source.origin}: defines no sequence; it must be a whole MAD-X lattice")
+    if len(names) > 2:
+        raise InputError(f"{source.origin}: has the sequences {', '.join(names[:8])}; `use` the ring")
+    return [Beam(sequence=name) for name in names]
+
+
+@contextmanager
+def _loaded(source: Source) -> Iterator[Madx]:
+    with start_madx(source.trusted) as madx:
+        for name, path in source.files.items():
+            copy = madx.folder / name
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(_STOP.sub(rb"\1\2return;", path.read_bytes().removeprefix(b"\xef\xbb\xbf")))
+        try:
+            for name in source.recipe.files:
+                madx.run(f'call, file="{name}";')
+            yield madx
+        except MadxError as error:
+            raise MadxError(f"{source.origin}: {error}") from None
 
 
 def match_tunes(madx: Madx, beam: Beam) -> None:

@@ -3,9 +3,12 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,10 +20,17 @@ from betatron.errors import InputError
 
 # Workers set this: they run other people's files.
 REQUIRE_CONFINEMENT = "BETATRON_REQUIRE_CONFINEMENT"
+# The LHC loads in about a second, and its whole twiss table is a few MB.
+SECONDS_PER_REQUEST = 300.0
+MAX_REPLY_BYTES = 256 << 20
 
 
 class MadxError(InputError):
     """MAD-X stopped, or didn't produce what was asked."""
+
+
+class UnstableError(MadxError):
+    """The ring has no periodic optics. MAD-X is still running."""
 
 
 class Madx:
@@ -29,6 +39,7 @@ class Madx:
     def __init__(self, process: "subprocess.Popen[bytes]", folder: Path, log: Path) -> None:
         assert process.stdin and process.stdout
         self._requests, self._replies, self._log = process.stdin, process.stdout, log
+        self._process = process
         self.folder = folder
         self.confined: bool = self._receive()
 
@@ -39,29 +50,49 @@ class Madx:
     def evaluate(self, *expressions: str) -> list[float]:
         return list(self._ask(evaluate=expressions))
 
-    def sequences(self) -> list[str]:
-        return list(self._ask(sequences=True))
+    def sequences(self) -> dict[str, int | None]:
+        """Each sequence's name in lower case, with its `bv` if it has a beam."""
+        return dict(self._ask(sequences=True))
 
-    def twiss(self, columns: Sequence[str]) -> pd.DataFrame:
-        """The periodic optics of the sequence in use, at the exit of every element."""
+    def multipoles(self, names: Sequence[str]) -> list[list[float]]:
+        """The `knl` of each of these elements."""
+        return list(self._ask(multipoles=names))
+
+    def twiss(self, columns: Sequence[str], rows: Sequence[int] | None = None) -> pd.DataFrame:
+        """The periodic optics of the sequence in use, at the exit of every element or of those `rows`."""
         self.run("delete, table=twiss; twiss;")
-        found = self._ask(table="twiss", columns=columns)
-        if not found or not found[columns[0]]:
-            raise MadxError(f"MAD-X found no stable optics: {self._complaint()}")
+        found = self._ask(table="twiss", columns=columns, rows=rows)
+        if not found:
+            raise UnstableError(f"MAD-X found no stable optics: {self._complaint()}")
         table = pd.DataFrame(found)
         for column in {"NAME", "KEYWORD"} & set(columns):
             table[column] = [text.partition(":")[0].upper() for text in found[column]]
         return table
 
     def _ask(self, **request: Any) -> Any:
-        with suppress(BrokenPipeError):
-            self._requests.write(json.dumps(request).encode() + b"\n")
-            self._requests.flush()
-        return self._receive()
+        started = time.monotonic()
+        deadline = threading.Timer(SECONDS_PER_REQUEST, self._process.kill)
+        deadline.start()
+        try:
+            with suppress(BrokenPipeError):
+                self._requests.write(json.dumps(request).encode() + b"\n")
+                self._requests.flush()
+            return self._receive()
+        except MadxError:
+            if time.monotonic() - started >= SECONDS_PER_REQUEST:
+                raise MadxError(f"MAD-X was stopped after {SECONDS_PER_REQUEST:g} s on one command") from None
+            raise
+        finally:
+            deadline.cancel()
 
     def _receive(self) -> Any:
-        reply = self._replies.readline()
-        if not reply:
+        reply = self._replies.readline(MAX_REPLY_BYTES)
+        if len(reply) == MAX_REPLY_BYTES:
+            raise MadxError(f"MAD-X answered with more than {MAX_REPLY_BYTES >> 20} MB")
+        if not reply.endswith(b"\n"):
+            with suppress(subprocess.TimeoutExpired):
+                if self._process.wait(timeout=1) == -signal.SIGXFSZ:
+                    raise MadxError("MAD-X was stopped for writing too much")
             raise MadxError(f"MAD-X stopped: {self._complaint()}")
         return json.loads(reply)
 

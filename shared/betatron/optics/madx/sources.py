@@ -1,0 +1,113 @@
+"""Where a lattice's MAD-X files are: in its folder, in a folder that the user names, or downloaded."""
+
+import hashlib
+import os
+import re
+import tempfile
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+from betatron.errors import BetatronError, InputError
+from betatron.optics.recipe import BUILT_IN, RECIPE_FILE, Recipe, read_recipe
+
+FILES_VARIABLE = "BETATRON_LATTICE_FILES"
+MADX_SUFFIXES = (".madx", ".mad", ".seq")
+# What registering adds to a lattice's folder.
+TABLES_FOLDER = "tables"
+# The LHC's files are 3 MB.
+MAX_LATTICE_BYTES = 200 << 20
+_NOT_FOR_MADX = re.compile(rf"\.|{TABLES_FOLDER}/|(\w+\.toml|summary\.json|report\.\w+)$")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A recipe, and the path of every file that MAD-X may read, by the name that MAD-X knows it under.
+
+    `origin` is what the user named. A `trusted` source holds only betatron's own or hash-checked files.
+    """
+
+    origin: Path
+    recipe: Recipe
+    files: dict[str, Path]
+    trusted: bool
+
+    def __post_init__(self) -> None:
+        if missing := [name for name in self.recipe.files if name not in self.files]:
+            raise InputError(f"{self.origin / missing[0]}: no such file")
+        if sum(file.stat().st_size for file in self.files.values()) > MAX_LATTICE_BYTES:
+            raise InputError(f"{self.origin}: a lattice's files may take {MAX_LATTICE_BYTES >> 20} MB in all")
+
+    def digest(self) -> str:
+        hashes = [f"{name}:{_sha256(path)}" for name, path in sorted(self.files.items())]
+        return hashlib.sha256(f"{self.recipe.model_dump_json()}{hashes}".encode()).hexdigest()
+
+
+def find_source(model: str | Path, named_folder: Path | None = None) -> Source | None:
+    """The MAD-X files of a built-in lattice, a folder with a recipe, or one MAD-X file; else None.
+
+    A built-in lattice's published files come from `named_folder` or `BETATRON_LATTICE_FILES`, if given.
+    """
+    path = BUILT_IN.get(str(model), Path(model))
+    if path.suffix.lower() in MADX_SUFFIXES and path.is_file():
+        name = re.sub(r"[^\w.]|^\.", "_", path.name)
+        return Source(path, Recipe(files=[name]), {name: path}, trusted=False)
+    return folder_source(path, read_recipe(path), named_folder) if (path / RECIPE_FILE).is_file() else None
+
+
+def folder_source(folder: Path, recipe: Recipe, named_folder: Path | None = None) -> Source:
+    """The files of a folder, to be read as `recipe` says."""
+    found = {file.relative_to(folder).as_posix(): file for file in folder.rglob("*") if file.is_file()}
+    files = {name: file for name, file in found.items() if not _NOT_FOR_MADX.match(name)}
+    trusted = folder in BUILT_IN.values()
+    # Only betatron's own recipes download: an uploaded one must not make a server fetch addresses.
+    if trusted and (folder / "sources.toml").is_file():
+        for name, source in tomllib.loads((folder / "sources.toml").read_text()).items():
+            files[name] = published_file(name, source["url"], source["sha256"], named_folder)
+    return Source(folder, recipe, files, trusted)
+
+
+def published_file(name: str, url: str, sha256: str, named_folder: Path | None = None) -> Path:
+    """A file with this hash: from the named folder if there is one, else from the cache or the address."""
+    if folder := named_folder or os.environ.get(FILES_VARIABLE):
+        path = Path(folder, name)
+        if not path.is_file():
+            raise InputError(f"{path}: no such file; it is published at {url}")
+        if _sha256(path) != sha256:
+            raise InputError(f"{path}: differs from the file published at {url}")
+        return path
+    path = cache_folder() / sha256
+    if not (path.is_file() and _sha256(path) == sha256):
+        write_whole(path, _download(url, sha256))
+    return path
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "betatron", "lattices")
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Write a file that other processes see complete or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
+        partial.write(content)
+    Path(partial.name).replace(path)
+
+
+def _download(url: str, sha256: str) -> bytes:
+    import httpx
+
+    advice = f"put a copy in a folder, and name that in {FILES_VARIABLE}"
+    try:
+        content = httpx.get(url, follow_redirects=True, timeout=30).raise_for_status().content
+    except httpx.HTTPError as error:
+        cause = str(error).partition("\n")[0]
+        raise BetatronError(f"can't download {url} ({cause}): {advice}") from error
+    if hashlib.sha256(content).hexdigest() != sha256:
+        raise BetatronError(f"the download of {url} has the wrong hash: {advice}")
+    return content
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

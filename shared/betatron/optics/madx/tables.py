@@ -1,0 +1,104 @@
+"""A lattice's nominal twiss tables: stored with it, or computed once by MAD-X and cached."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+from betatron.errors import InputError, reading
+from betatron.optics.madx.lattice import load_beam, resolve_beams
+from betatron.optics.madx.sources import (
+    MADX_SUFFIXES,
+    TABLES_FOLDER,
+    Source,
+    cache_folder,
+    find_source,
+    write_whole,
+)
+from betatron.optics.recipe import BUILT_IN, RECIPE_FILE, Beam
+
+COLUMNS = (
+    "NAME", "KEYWORD", "S", "L", "ANGLE", "E1", "E2", "TILT",
+    "BETX", "ALFX", "MUX", "BETY", "ALFY", "MUY", "DX", "DPX", "K1L", "K2L",
+)  # fmt: skip
+# d(K1L) / d(knob) of the two tune knobs, in m.
+TRIM_COLUMNS = ("TRIM1", "TRIM2")
+FORMAT_VERSION = 1
+_KNOB_STEP = 1e-7
+
+# A beam's optics at the exit of every element, and its `bv`.
+BeamTable = tuple[pd.DataFrame, int]
+
+
+def is_lattice(model: str | Path) -> bool:
+    """Whether `lattice_tables` can open this."""
+    path = BUILT_IN.get(str(model), Path(model))
+    has_tables = (path / TABLES_FOLDER / _file_name(0)).is_file()
+    return has_tables or (path / RECIPE_FILE).is_file() or path.suffix.lower() in MADX_SUFFIXES
+
+
+def lattice_tables(model: str | Path) -> list[BeamTable]:
+    """Each beam of a built-in or registered lattice, of a folder with a recipe, or of one MAD-X file."""
+    stored, source = Path(model, TABLES_FOLDER), find_source(model)
+    if source is None:
+        if not stored.is_dir():
+            raise InputError(f"{model}: no such file")
+        return read_tables(stored)
+    return (not source.trusted and read_tables(stored, source.digest())) or source_tables(source)
+
+
+def source_tables(source: Source) -> list[BeamTable]:
+    digest = source.digest()
+    cached = cache_folder() / f"{digest}-{FORMAT_VERSION}"
+    with suppress(InputError):
+        if tables := read_tables(cached, digest):
+            return tables
+    with ThreadPoolExecutor() as pool:
+        tables = list(pool.map(partial(_compute, source), resolve_beams(source)))
+    with suppress(OSError):  # A read-only home only costs time.
+        write_tables(cached, tables, digest)
+    return tables
+
+
+def write_tables(folder: Path, tables: Sequence[BeamTable], digest: str = "") -> None:
+    """`digest` is that of the MAD-X files that the tables came from."""
+    # The first beam goes last: once it is there, all are.
+    for beam, (table, direction) in reversed(list(enumerate(tables))):
+        plain = pd.DataFrame(table)
+        plain.attrs = {"version": FORMAT_VERSION, "bv": direction, "digest": digest}
+        write_whole(folder / _file_name(beam), plain.to_parquet(index=False))
+
+
+def read_tables(folder: Path, digest: str | None = None) -> list[BeamTable]:
+    """The stored tables; none if they were made from other files than those with `digest`."""
+    tables: list[BeamTable] = []
+    while (path := folder / _file_name(len(tables))).is_file():
+        with reading(path, "a stored twiss table"):
+            table = pd.read_parquet(path)
+            stored, table.attrs = table.attrs, {}
+            if stored["version"] > FORMAT_VERSION:
+                raise InputError(f"{path}: written by a newer betatron; upgrade to open it")
+            if digest not in (None, stored["digest"]):
+                return []
+            tables.append((table, int(stored["bv"])))
+    return tables
+
+
+def _file_name(beam: int) -> str:
+    return f"beam{beam + 1}.parquet"
+
+
+def _compute(source: Source, beam: Beam) -> BeamTable:
+    with load_beam(source, beam) as madx:
+        table = madx.twiss(COLUMNS)
+        for column, knob in zip(TRIM_COLUMNS, beam.tune_knobs or (), strict=False):
+            value = madx.evaluate(knob)[0]
+            madx.run(f"{knob} = {value + _KNOB_STEP!r};")
+            table[column] = (madx.twiss(["K1L"])["K1L"] - table["K1L"]) / _KNOB_STEP
+            madx.run(f"{knob} = {value!r};")
+            if not table[column].any():
+                raise InputError(f"{source.origin}: the tune knob {knob} changes no quadrupole")
+        return table, madx.sequences()[beam.sequence.lower()] or 1

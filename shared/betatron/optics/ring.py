@@ -1,4 +1,4 @@
-"""A ring reduced to what gradient errors can change: its quadrupoles, and fixed maps between them."""
+"""A ring reduced to what gradient errors can change: its magnets, and fixed maps between them."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,107 +7,164 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from betatron.errors import InputError
-
 Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
 
 TWISS_COLUMNS = (
     "NAME", "KEYWORD", "S", "L", "BETX", "ALFX", "MUX", "BETY", "ALFY", "MUY", "DX", "DPX", "K1L",
 )  # fmt: skip
+IP_PATTERN = r"IP\d+"
 _MONITORS = ("MONITOR", "HMONITOR", "VMONITOR")
 
 
 @dataclass(frozen=True)
 class Ring:
-    """One beam's linear lattice, as nodes: its quadrupoles, BPMs and IPs in order, then the ring's end.
+    """One beam's linear lattice, as nodes: its magnets, BPMs and IPs in order, then the ring's end.
 
     Attributes:
-        names: of the nodes, in upper case.
+        names: of the nodes, in upper case. A name's later uses are numbered: QF, QF[2].
         s: position of each node's exit, in m.
-        length: of each quadrupole, in m; zero for thin lenses and other nodes.
+        length: of each magnet, in m; zero for thin lenses and other nodes.
         k1l: integrated gradient as the beam sees it (the twiss table's sign), in 1/m.
+        angle, edge: a combined-function magnet's bending angle in rad, and the strength of the
+            horizontally defocusing lens at its exit face in 1/m. Zero for other nodes.
         maps: (nodes, 2, 2, 3). For each plane, the map from the previous node's exit to this node's
             entry; the third column is the dispersion generated on the way.
+        strays: the nodes, thin multipoles amid the dipoles, where a gradient can stand in for theirs.
         direction: MAD-X's `bv`. A magnet's `k1*l` is `direction * k1l`.
+        elements: the twiss table that the ring came from.
     """
 
     names: NDArray[np.str_]
     s: Floats
     length: Floats
     k1l: Floats
+    angle: Floats
+    edge: Floats
     maps: Floats
-    is_bpm: NDArray[np.bool_]
+    is_bpm: Mask
+    strays: Indices
     direction: int
+    elements: pd.DataFrame
 
     @cached_property
-    def magnets(self) -> NDArray[np.intp]:
+    def magnets(self) -> Indices:
         """The nodes that are powered quadrupoles."""
         return np.flatnonzero(self.k1l)
 
     @cached_property
-    def bpms(self) -> NDArray[np.intp]:
+    def bpms(self) -> Indices:
         return np.flatnonzero(self.is_bpm)
+
+    @cached_property
+    def ips(self) -> Indices:
+        return np.flatnonzero(pd.Series(self.names).str.fullmatch(IP_PATTERN))
 
     @cached_property
     def node_of(self) -> dict[str, int]:
         return {name: node for node, name in enumerate(self.names.tolist())}
 
+    def bodies(self, k1l: Floats) -> Floats:
+        """(nodes, 2, 2, 3): each node's own map, from its entry to its exit, at these strengths."""
+        return _with_exit_face(magnet_matrices(k1l, self.length, self.angle), self.edge)
+
 
 def ring_from_twiss(table: pd.DataFrame, direction: int = 1) -> Ring:
-    """Build a ring from the nominal optics at the exit of every element, starting at the ring's start."""
-    names = table["NAME"].str.upper()
-    keyword = table["KEYWORD"].str.upper()
-    is_quadrupole = ((keyword == "QUADRUPOLE") | (table["K1L"] != 0)).to_numpy()
-    is_bpm = keyword.isin(_MONITORS).to_numpy()
-    if not table["K1L"].any():
-        raise InputError("the table has no quadrupoles: use the twiss of all elements (twiss_elements.dat)")
-    chosen = is_quadrupole | is_bpm | names.str.fullmatch(r"IP\d").to_numpy()
+    """Build a ring from the nominal optics at the exit of each element. The last row is the ring's end."""
+    table = table.assign(NAME=table["NAME"].str.upper(), KEYWORD=table["KEYWORD"].str.upper())
+    is_magnet = ((table["KEYWORD"] == "QUADRUPOLE") | (table["K1L"] != 0)).to_numpy()
+    is_bpm = table["KEYWORD"].isin(_MONITORS).to_numpy()
+    is_stray = _strays(table)
+    chosen = is_magnet | is_bpm | is_stray | table["NAME"].str.fullmatch(IP_PATTERN).to_numpy()
     chosen[-1] = True
     rows = np.flatnonzero(chosen)
-    previous = np.r_[0, rows[:-1]]
 
-    length = np.where(is_quadrupole, table["L"], 0.0)[rows]
-    k1l = table["K1L"].to_numpy(float)[rows]
-    maps = np.zeros((len(rows), 2, 2, 3))
-    for plane, (letter, sign) in enumerate((("X", 1), ("Y", -1))):
-        beta, alpha, phase = (table[column + letter].to_numpy(float) for column in ("BET", "ALF", "MU"))
-        exit_to_exit = _map_between(beta, alpha, phase, previous, rows)
-        # A magnet run backwards (negative length and strength) is its own inverse.
-        undo_magnet = quadrupole_matrices(-sign * k1l, -length)
-        maps[:, plane, :, :2] = undo_magnet @ exit_to_exit
-        if plane == 0:
-            dispersion = table[["DX", "DPX"]].to_numpy(float)[:, :, None]
-            generated = dispersion[rows] - exit_to_exit @ dispersion[previous]
-            maps[:, plane, :, 2:] = undo_magnet @ generated
+    def of_magnets(column: str) -> Floats:
+        return np.where(is_magnet, table.get(column, 0.0), 0.0)[rows]
+
+    length, k1l = of_magnets("L"), of_magnets("K1L")
+    angle = of_magnets("ANGLE") * (length > 0)
+    # MAD-X lists the faces of a ring run backwards with the opposite sign.
+    edge = angle / np.where(angle, length, 1) * np.tan(direction * of_magnets("E2"))
+    bodies = _with_exit_face(magnet_matrices(k1l, length, angle), edge)
+    exit_to_exit = maps_between(table, np.r_[-1, rows[:-1]], rows)
+    exit_to_exit[..., 2] -= bodies[..., 2]
+    names = table["NAME"].iloc[rows]
+    use = names.groupby(names).cumcount() + 1
     return Ring(
-        names=names.to_numpy(str)[rows],
+        names=names.where(use == 1, names + "[" + use.astype(str) + "]").to_numpy(str),
         s=table["S"].to_numpy(float)[rows],
         length=length,
         k1l=k1l,
-        maps=maps,
+        angle=angle,
+        edge=edge,
+        maps=np.linalg.solve(bodies[..., :2], exit_to_exit),
         is_bpm=is_bpm[rows],
+        strays=np.flatnonzero(is_stray[rows]),
         direction=direction,
+        elements=table,
     )
+
+
+def magnet_matrices(k1l: Floats, length: Floats, angle: Floats) -> Floats:
+    """(n, 2 planes, 2, 3) maps of magnets' bodies, thick or thin. Positive `k1l` (1/m) focuses in x."""
+    maps = np.zeros((len(k1l), 2, 2, 3))
+    focusing = k1l + angle**2 / np.where(angle, length, 1)
+    maps[:, 0, :, :2], maps[:, 1, :, :2] = (quadrupole_matrices(k, length) for k in (focusing, -k1l))
+    if (bent := angle != 0).any():
+        advance = np.sqrt((focusing * length)[bent] + 0j) / np.pi
+        maps[bent, 0, 0, 2] = (angle * length)[bent] / 2 * (np.sinc(advance / 2) ** 2).real
+        maps[bent, 0, 1, 2] = angle[bent] * np.sinc(advance).real
+    return maps
 
 
 def quadrupole_matrices(k1l: Floats, length: Floats) -> Floats:
     """(n, 2, 2) matrices of thick or thin quadrupoles; positive `k1l` (1/m) focuses."""
-    angle = np.sqrt(k1l * length + 0j)
-    cosine, sinc = np.cos(angle).real, np.sinc(angle / np.pi).real
+    focuses, angle = k1l * length > 0, np.sqrt(np.abs(k1l * length)) + 1e-30
+    cosine = np.where(focuses, np.cos(angle), np.cosh(angle))
+    sinc = np.where(focuses, np.sin(angle), np.sinh(angle)) / angle
     return np.stack([cosine, length * sinc, -k1l * sinc, cosine], axis=-1).reshape(-1, 2, 2)
 
 
-def _map_between(
-    beta: Floats, alpha: Floats, phase: Floats, start: NDArray[np.intp], end: NDArray[np.intp]
-) -> Floats:
-    advance = 2 * np.pi * (phase[end] - phase[start])
-    cos, sin = np.cos(advance), np.sin(advance)
-    ratio, mean = np.sqrt(beta[end] / beta[start]), np.sqrt(beta[end] * beta[start])
-    a0, a1 = alpha[start], alpha[end]
-    terms = [
-        ratio * (cos + a0 * sin),
-        mean * sin,
-        ((a0 - a1) * cos - (1 + a0 * a1) * sin) / mean,
-        (cos - a1 * sin) / ratio,
-    ]
-    return np.stack(terms, axis=-1).reshape(-1, 2, 2)
+def maps_between(table: pd.DataFrame, start: Indices, end: Indices) -> Floats:
+    """(n, 2, 2, 3) maps between rows of a twiss table. Row -1 is the ring's start: its end, a turn ago."""
+    maps = np.zeros((len(start), 2, 2, 3))
+    for plane, letter in enumerate("XY"):
+        beta, alpha, phase = (table[column + letter].to_numpy(float) for column in ("BET", "ALF", "MU"))
+        advance = 2 * np.pi * (phase[end] - phase[start] * (start >= 0))
+        cos, sin = np.cos(advance), np.sin(advance)
+        ratio, mean = np.sqrt(beta[end] / beta[start]), np.sqrt(beta[end] * beta[start])
+        a0, a1 = alpha[start], alpha[end]
+        terms = [
+            ratio * (cos + a0 * sin),
+            mean * sin,
+            ((a0 - a1) * cos - (1 + a0 * a1) * sin) / mean,
+            (cos - a1 * sin) / ratio,
+        ]
+        maps[:, plane, :, :2] = np.stack(terms, axis=-1).reshape(-1, 2, 2)
+    dispersion = table[["DX", "DPX"]].to_numpy(float)[:, :, None]
+    maps[:, 0, :, 2:] = dispersion[end] - maps[:, 0, :, :2] @ dispersion[start]
+    return maps
+
+
+def _with_exit_face(bodies: Floats, edge: Floats) -> Floats:
+    bodies[:, :, 1] += np.outer(edge, [1, -1])[:, :, None] * bodies[:, :, 0]
+    return bodies
+
+
+def _strays(table: pd.DataFrame) -> Mask:
+    """In each bending stretch between powered magnets, the idle thin multipole nearest its middle."""
+    s, powered = table["S"].to_numpy(float), np.flatnonzero(table["K1L"])
+    idle = (table["KEYWORD"] == "MULTIPOLE") & (table["K1L"] == 0) & ~table["NAME"].duplicated(keep=False)
+    rows = np.flatnonzero(idle)
+    rows = rows[(rows > powered[0]) & (rows < powered[-1])]
+    stretch = np.searchsorted(powered, rows)
+    before, after = powered[stretch - 1], powered[stretch]
+    off_centre = np.abs((s[rows] - s[before]) / np.maximum(s[after] - s[before], 1e-9) - 0.5)
+    bends = np.abs(maps_between(table, before, after)[:, 0, 1, 2]) > 1e-4
+    order = np.argsort(off_centre, kind="stable")
+    order = order[(bends & (off_centre < 0.3))[order]]
+    chosen = np.zeros(len(table), bool)
+    chosen[rows[order[np.unique(stretch[order], return_index=True)[1]]]] = True
+    return chosen

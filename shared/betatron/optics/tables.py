@@ -1,27 +1,76 @@
 """Reading and writing TFS tables."""
 
+import io
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import tfs
 
 from betatron.errors import InputError, reading
 
+# The LHC's table of all elements takes 9 MiB.
+MAX_TEXT_BYTES = 256 << 20
 
-def read_table(path: Path, required: Sequence[str] = ()) -> tfs.TfsDataFrame:
-    """Read a TFS file that must have the `required` columns, with no gaps in them."""
-    with reading(path, "a TFS table"):
-        table = tfs.read(path)
-    if missing := [column for column in required if column not in table]:
+
+def read_text(path: Path, what: str) -> str:
+    with reading(path, what):
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise InputError(f"{path}: is over {MAX_TEXT_BYTES >> 20} MiB, too large for {what}")
+        return path.read_text("utf-8-sig", errors="replace")
+
+
+def read_table(path: Path, required: Sequence[str] = (), may_be_empty: bool = False) -> tfs.TfsDataFrame:
+    """Read a TFS file that must have the `required` columns. Column and header names become upper case.
+
+    `tfs.read` isn't used because one malformed header line, which old measurements have, stops it.
+    """
+    text = read_text(path, "a TFS table")
+    names, types = (re.search(rf"^[ \t]*\{mark}(.*)\n?", text, re.M) for mark in "*$")
+    if not (names and types):
+        raise InputError(f"{path}: not a TFS table: it lacks the lines that start with * and $")
+    columns, formats = names[1].upper().split(), types[1].split()
+    if missing := [column for column in required if column not in columns]:
         raise InputError(f"{path}: the table has no column {', '.join(missing)}")
-    if table.empty:
+    if len(columns) != len(formats) or len(set(columns)) < len(columns):
+        raise InputError(f"{path}: the * line must name each column once, and the $ line give its type")
+    body = text[types.end() :]
+    if "#" in body:
+        body = re.sub(r"(?m)^[ \t]*#.*", "", body)
+    dtypes = {name: str if kind.endswith("s") else float for name, kind in zip(columns, formats, strict=True)}
+    with reading(path, "a TFS table"):
+        table = pd.read_csv(io.BytesIO(body.encode()), sep=r"\s+", names=columns, dtype=dtypes)
+    if not isinstance(table.index, pd.RangeIndex):
+        raise InputError(f"{path}: the rows have more values than the table has columns")
+    if table.empty and not may_be_empty:
         raise InputError(f"{path}: the table has no rows")
-    if pd.isna(table.iloc[-1, -1]) and table.iloc[:-1, -1].notna().all():
+    if len(table) and len(body.rstrip().rpartition("\n")[2].split()) < len(columns):
         raise InputError(f"{path}: the last row is incomplete, so the file was cut off")
-    return table
+    headers = re.findall(r"^[ \t]*@[ \t]*(\S+)[ \t]+%\S+[ \t]+(.*)", text[: names.start()], re.M)
+    return tfs.TfsDataFrame(table, headers={name.upper(): _header_value(value) for name, value in headers})
+
+
+def number_header(table: tfs.TfsDataFrame, name: str, default: float = np.nan) -> float:
+    value = table.headers.get(name)
+    return value if isinstance(value, float) and np.isfinite(value) else default
+
+
+def numbers(path: Path, table: pd.DataFrame, column: str) -> "pd.Series[float]":
+    """A column that must be numeric. Infinite values become NaN."""
+    if table[column].dtype.kind != "f":
+        raise InputError(f"{path}: the column {column} must hold numbers")
+    return pd.Series(table[column]).where(np.isfinite)
 
 
 def write_table(path: Path, table: pd.DataFrame, **headers: Any) -> None:
     tfs.write(path, table, headers_dict=headers)
+
+
+def _header_value(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text.strip().strip('"')

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numba import njit
 
-from betatron.optics.ring import Floats, Ring, quadrupole_matrices
+from betatron.optics.ring import Floats, Ring
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,21 @@ class Optics:
     def tunes(self) -> Floats:
         return self.phase[:, -1]
 
+    @property
+    def normalised_dispersion(self) -> Floats:
+        """D / √β, in √m."""
+        return self.dispersion[0] / np.sqrt(self.beta[0])
+
 
 def twiss(ring: Ring, k1l: Floats | None = None) -> Optics | None:
     """The optics with these strengths at every node (1/m; nominal by default), or None if unstable."""
     k1l = ring.k1l if k1l is None else k1l
     result = np.empty((2, 5, len(k1l)))
-    for plane, sign in enumerate((1, -1)):
-        steps = quadrupole_matrices(sign * k1l, ring.length) @ ring.maps[:, plane]
-        if not _propagate(steps, result[plane]):
+    bodies = ring.bodies(k1l)
+    steps = bodies[..., :2] @ ring.maps
+    steps[..., 2] += bodies[..., 2]
+    for plane in range(2):
+        if not _propagate(steps[:, plane], result[plane]):
             return None
     return Optics(k1l, result[:, 0], result[:, 1], result[:, 2], result[0, 3:])
 

@@ -12,8 +12,7 @@ from betatron.optics.madx.machine import twiss_with_errors, write_measurement
 from betatron.optics.model import load_rings
 from betatron.optics.recipe import BUILT_IN, read_recipe
 from betatron.optics.tables import write_table
-from betatron.tune.beam import simulate_turns
-from betatron.tune.options import LHC_REVOLUTION_FREQUENCY
+from betatron.tune.beam import Beam
 
 CONTENTS = {
     "ramp.npy": "50 s of turns: the tune moves from 0.28 to 0.29 under 50 Hz harmonics",
@@ -28,14 +27,22 @@ CONTENTS = {
 
 def write_examples(folder: Path, seed: int = 0) -> None:
     """Write everything that `CONTENTS` lists."""
-    tunes = write_tune_ramp(folder / "ramp.npy", seed)
-    turns = np.arange(0, len(tunes), 1000)
-    truth = pd.DataFrame({"time": turns / LHC_REVOLUTION_FREQUENCY, "tune": tunes[turns]})
-    truth.to_csv(folder / "ramp_truth.csv", index=False, float_format="%.7f")
+    _write_recordings(folder, seed)
+    _write_optics(folder, seed)
+
+
+def _write_recordings(folder: Path, seed: int) -> None:
+    ramp, turns = Beam(tune=((0.2, 0.28), (0.8, 0.29))), 562_000
+    np.save(folder / "ramp.npy", ramp.simulate(turns, seed))
+    times = np.arange(0, turns / ramp.frev, 0.1)
+    truth = pd.DataFrame({"time": times, "tune": ramp.true_tunes(turns, times)})
+    truth.to_csv(folder / "ramp_truth.csv", index=False, float_format="%.7g")
     with h5py.File(folder / "planes.h5", "w") as file:
         for offset, (plane, tune) in enumerate({"horizontal": 0.31, "vertical": 0.32}.items(), start=1):
-            file[plane] = simulate_turns(np.full(225_000, tune), seed + offset).astype(np.float32)
+            file[plane] = Beam(tune=tune).simulate(225_000, seed + offset)
 
+
+def _write_optics(folder: Path, seed: int) -> None:
     errors = write_collider_measurements(folder, seed)
     write_table(folder / "hidden_errors.tfs", pd.DataFrame({"NAME": errors.index, "ERROR": errors.array}))
     lattice = BUILT_IN["collider"]
@@ -49,13 +56,6 @@ def write_examples(folder: Path, seed: int = 0) -> None:
     (folder / "lattice").mkdir()
     for path in lattice.iterdir():
         shutil.copyfile(path, folder / "lattice" / path.name)
-
-
-def write_tune_ramp(path: Path, seed: int = 0) -> np.ndarray:
-    """Write 50 s of turns under a 50 Hz comb as .npy. Returns the true tune of each turn."""
-    tunes = np.interp(np.linspace(0, 1, 560_000), [0.2, 0.8], [0.28, 0.29])
-    np.save(path, simulate_turns(tunes, seed).astype(np.float32))
-    return tunes
 
 
 def write_collider_measurements(folder: Path, seed: int = 0) -> "pd.Series[float]":

@@ -30,13 +30,14 @@ class Result(os.PathLike[str]):
     """The folder of a finished job. It is a path, so it can be the input of another job.
 
     With no `folder`, the files are temporary: they are deleted with this object.
+    `stored_id` is its id on the server that it came from, if any.
     """
 
-    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+    def __init__(self, folder: str | os.PathLike[str] | None = None, stored_id: str | None = None) -> None:
         if folder is None:
             folder = tempfile.mkdtemp(prefix="betatron-")
             weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        self.folder = Path(folder)
+        self.folder, self.stored_id = Path(folder), stored_id
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -104,12 +105,12 @@ def checked_params(kind: str, params: dict[str, Any]) -> BaseModel:
     declared = get_kind(kind).params
     plain = to_jsonable_python(params, fallback=_plain)
     try:
-        return declared.model_validate(wrap_single_values(declared, plain))
+        return declared.model_validate(_wrap_single_values(declared, plain))
     except ValidationError as error:
         raise InputError(describe(error)) from None
 
 
-def wrap_single_values(declared: type[BaseModel], params: dict[str, Any]) -> dict[str, Any]:
+def _wrap_single_values(declared: type[BaseModel], params: dict[str, Any]) -> dict[str, Any]:
     """Put each lone value that is given for a list parameter into a list."""
     lists = {name for name, field in declared.model_fields.items() if _takes_list(field.annotation)}
     return {

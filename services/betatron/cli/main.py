@@ -1,24 +1,51 @@
 """The `betatron` command."""
 
+import os
 import sys
 
-from cyclopts import App
+from cyclopts import App, CycloptsError, Group, Parameter
 from pydantic import ValidationError
 
 from betatron import __version__
 from betatron.cli import demo, run, serve
 from betatron.errors import BetatronError, describe
 
+_HELP = """What is the tune, and which magnets are wrong?
 
-def main() -> None:
-    app = App(name="betatron", version=__version__, help="What is the tune, and which magnets are wrong?")
+For a first try:
+  betatron example
+  betatron tune example/ramp.npy --out tune
+"""
+
+
+def build_app() -> App:
+    app = App(
+        name="betatron",
+        version=__version__,
+        help=_HELP,
+        help_format="plaintext",
+        default_parameter=Parameter(negative_iterable=(), negative_none=()),
+        group_commands=Group("Commands", sort_key=9),
+        group_parameters=Group("Options"),
+        result_action="return_none",
+        exit_on_error=False,
+        print_error=False,
+    )
     for commands in (run, serve, demo):
         commands.register(app)
+    return app
+
+
+def main() -> None:
     try:
-        app()
+        build_app()()
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. Python would complain again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except ValidationError as error:
         sys.exit(f"betatron: {describe(error)}")
-    except (BetatronError, OSError) as error:
+    except (BetatronError, CycloptsError, OSError) as error:
         sys.exit(f"betatron: {error}")
 
 

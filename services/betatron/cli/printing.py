@@ -1,12 +1,17 @@
 """How the command shows results: short text for people, or all of it as JSON."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 from pydantic_core import to_json
 
-AsJson = Annotated[bool, Parameter(name="--json", negative=(), help="Print everything, as JSON.")]
+from betatron.results import Result
+
+AsJson = Annotated[
+    bool, Parameter(name="--json", negative=(), show_default=False, help="Print everything, as JSON.")
+]
 
 _ROWS = 10
 
@@ -15,16 +20,42 @@ def print_json(value: Any) -> None:
     print(to_json(value, indent=2, inf_nan_mode="null").decode())
 
 
-def print_fields(fields: Mapping[str, Any]) -> None:
-    for line in _field_lines(fields):
-        print(line)
+def print_outcome(summary: Mapping[str, Any], result: Result | None, as_json: bool) -> None:
+    """What a job found, and where its files are."""
+    if as_json:
+        print_json(summary)
+        return
+    print_fields({name: value for name, value in summary.items() if name not in ("format", "version")})
+    print()
+    if result:
+        print_written(result)
+
+
+def print_written(result: Result) -> None:
+    files = result.files
+    report = f"; open {result.folder / 'report.html'}" if "report.html" in files else ""
+    print(f"Wrote {len(files)} files to {result.folder}{report}")
+
+
+def print_fields(fields: Mapping[str, Any], rows: int = _ROWS) -> None:
+    """A record, with at most `rows` of each table in it."""
+    print("\n".join(_field_lines(fields, rows)).strip("\n"))
 
 
 def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
     print("\n".join(_table_lines(rows)) if rows else "Nothing found.")
 
 
-def _field_lines(fields: Mapping[str, Any]) -> Iterator[str]:
+def local_time(time: datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def printable(text: str) -> str:
+    """Names come from other users of a server, and must not steer the terminal."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def _field_lines(fields: Mapping[str, Any], rows: int) -> Iterator[str]:
     """Single values first, then a block for each list of records or nested record."""
     shown = {_label(name): value for name, value in fields.items() if value not in (None, [], {})}
     blocks = {name: value for name, value in shown.items() if isinstance(value, dict) or _is_records(value)}
@@ -35,11 +66,11 @@ def _field_lines(fields: Mapping[str, Any]) -> Iterator[str]:
         if isinstance(value, dict) and all(isinstance(item, dict) for item in value.values()):
             value = [{"": key} | item for key, item in value.items()]
         if isinstance(value, dict):
-            yield from (f"  {line}".rstrip() for line in _field_lines(value))
+            yield from (f"  {line}".rstrip() for line in _field_lines(value, rows))
         else:
-            yield from (f"  {line}" for line in _table_lines(value[:_ROWS]))
-            if len(value) > _ROWS:
-                yield f"  and {len(value) - _ROWS} more"
+            yield from (f"  {line}" for line in _table_lines(value[:rows]))
+            if len(value) > rows:
+                yield f"  and {len(value) - rows} more"
 
 
 def _table_lines(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
@@ -71,10 +102,11 @@ def _text(value: Any, digits: int = 6) -> str:
             return "yes" if value else "no"
         case float():
             return f"{value:.{digits}g}"
+        case datetime():
+            return local_time(value)
         case dict():
             return _text([f"{name}={_text(item, digits)}" for name, item in value.items()])
         case list() | tuple():
             items = [_text(item, digits) for item in value[:_ROWS]]
             return ", ".join(items) + (f" and {len(value) - _ROWS} more" if len(value) > _ROWS else "")
-    # Names come from other users of a server, and must not steer the terminal.
-    return "".join(letter if letter.isprintable() else " " for letter in str(value))
+    return printable(str(value))

@@ -4,4 +4,5 @@ from betatron.optics.magnets import find_magnet_errors
 
 
 def fit(params: MagnetsParams, step: Step) -> None:
-    find_magnet_errors(params.model, params.measurement).write(step.out)
+    options = params.model_dump(exclude={"model", "measurement"})
+    find_magnet_errors(params.model, params.measurement, **options).write(step.out)

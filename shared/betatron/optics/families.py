@@ -3,10 +3,17 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
+from betatron.errors import InputError
 from betatron.optics.ring import Floats, Ring
+from betatron.optics.tables import numbers, read_table
+
+DEFAULT_RMS = 20e-4
+MAX_FAMILIES = 5000
+_NAME_LENGTH = 48
 
 
 @dataclass(frozen=True)
@@ -28,15 +35,28 @@ LHC_FAMILIES = (
     Family("MQY", "MQY", 11e-4),
     Family("MQM", "MQM", 12e-4),
     Family("MQ", r"MQ\.", 19e-4),
-    Family("OTHER", "", 20e-4),
 )
+
+
+def _lhc_with(**rms_in_units: float) -> tuple[Family, ...]:
+    return tuple(Family(one.name, one.pattern, 1e-4 * rms_in_units[one.name]) for one in LHC_FAMILIES)
+
+
+PRESETS: dict[str, tuple[Family, ...]] = {
+    "lhc": LHC_FAMILIES,
+    # The sizes that omc3 assumes.
+    "lhc-injection": _lhc_with(MQX=10, MQTL=72, MQT=72, MQW=33, MQY=11, MQM=13, MQ=14),
+    "lhc-top-energy": _lhc_with(MQX=10, MQTL=75, MQT=75, MQW=15, MQY=8, MQM=12, MQ=18),
+    "uniform": (),
+}
 
 
 @dataclass(frozen=True)
 class Magnets:
     """The powered quadrupoles of one or two beams. A name that both beams have is one magnet.
 
-    `columns[beam]` gives the place in `names` of each of that ring's `magnets`.
+    So are the slices that MAKETHIN cuts one into. `columns[beam]` gives the place in `names` of each of
+    that ring's `magnets`.
     """
 
     names: list[str]
@@ -45,12 +65,18 @@ class Magnets:
 
     @classmethod
     def of(cls, rings: Sequence[Ring], families: Sequence[Family] = LHC_FAMILIES) -> "Magnets":
+        """Magnets that match none of the `families` form their own, by the letters of their names."""
         place: dict[str, int] = {}
         columns = [
-            np.array([place.setdefault(name, len(place)) for name in ring.names[ring.magnets].tolist()])
+            np.array([place.setdefault(whole_magnet(name), len(place)) for name in ring.names[ring.magnets]])
             for ring in rings
         ]
-        matched = [next(family for family in families if re.match(family.pattern, name)) for name in place]
+        patterns = [(re.compile(family.pattern, re.I), family) for family in families]
+        matched = [
+            next((one for pattern, one in patterns if pattern.match(name[:_NAME_LENGTH])), None)
+            or _own_family(name)
+            for name in place
+        ]
         return cls(list(place), matched, columns)
 
     def covariance(self) -> Floats:
@@ -64,3 +90,49 @@ class Magnets:
         k1l = ring.k1l.copy()
         k1l[ring.magnets] *= 1 + errors[self.columns[beam]]
         return k1l
+
+
+def whole_magnet(name: str) -> str:
+    """The name of the magnet that a slice such as MQ.12R1.B1..3 was cut from."""
+    return str(name).partition("..")[0]
+
+
+def read_families(prior: str | Path) -> tuple[Family, ...]:
+    """A preset's families, those of omc3's error_deffs.txt, or those of a table of PATTERN and RMS."""
+    if str(prior) in PRESETS:
+        return PRESETS[str(prior)]
+    path = Path(prior)
+    if not path.exists():
+        raise InputError(f"{path}: no such file, and not one of the presets {', '.join(PRESETS)}")
+    table = read_table(path, ["PATTERN"])
+    if "MAINFIELD" in table:
+        table = table[table["MAINFIELD"].astype(str).str.upper() == "QUAD"]
+    if not {"RMS", "DK1"} & set(table) or not 0 < len(table) <= MAX_FAMILIES:
+        raise InputError(f"{path}: needs a column RMS or dK1, and 1 to {MAX_FAMILIES} rows for quadrupoles")
+    rms = numbers(path, table, "RMS" if "RMS" in table else "DK1")
+    systematic = numbers(path, table, "SYSTEMATIC") if "SYSTEMATIC" in table else 0 * rms
+    if not (rms.between(0, 0.2) & systematic.between(0, 0.2)).all():
+        raise InputError(f"{path}: errors are relative, from 0 to 0.2: write 10 units as 10e-4")
+    patterns = [checked_pattern(path, str(pattern)) for pattern in table["PATTERN"]]
+    names = table.get("FAMILY", patterns)
+    return tuple(
+        Family(re.sub(r"\\.|[^\w.-]", "", str(name)).strip(".") or "OTHER", *row)
+        for name, *row in zip(names, patterns, rms, systematic, strict=True)
+    )
+
+
+def checked_pattern(path: Path, pattern: str) -> str:
+    # Repeats within repeats, or many of them, can take a regular expression exponential time.
+    if len(pattern) > 100 or re.search(r"\)[*+{]", pattern) or len(re.findall(r"[*+?{(]", pattern)) > 3:
+        raise InputError(f"{path}: the pattern {pattern[:60]} is too intricate: use several simple ones")
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError) as error:
+        raise InputError(f"{path}: {pattern} is not a regular expression: {error}") from None
+    return pattern
+
+
+def _own_family(name: str) -> Family:
+    words = re.findall("[A-Z]+", name) or ["OTHER"]
+    word = next((word for word in words if "Q" in word), words[0])
+    return Family(word, "", DEFAULT_RMS)

@@ -1,125 +1,129 @@
-"""From models and measurements to each magnet's error."""
+"""From models and measurements to each magnet's error, and the correction."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from betatron.errors import InputError
-from betatron.optics.families import Magnets
-from betatron.optics.fit import Fit, Pairs, fit_errors, match_pairs
-from betatron.optics.madx.lattice import error_table
-from betatron.optics.measurement import PLANES, Measurement, read_measurement, robust_rms
+from betatron.optics.circuits import circuit_effects, is_elsewhere, named_wiring, read_changes, read_circuits
+from betatron.optics.correction import correct, usual_correctors
+from betatron.optics.estimate import by_fit, by_regression
+from betatron.optics.families import Magnets, read_families
+from betatron.optics.fit.checks import check_measurement, ring_of
+from betatron.optics.fit.readings import place_measurement
+from betatron.optics.fit.solve import Problem
+from betatron.optics.measurement import Measurement, read_kmod, read_measurement
 from betatron.optics.model import load_rings
-from betatron.optics.ring import Ring
-from betatron.optics.summary import MagnetsSummary, PlaneSummary
-from betatron.optics.tables import write_table
+from betatron.optics.result import MagnetsResult
+from betatron.optics.ring import Floats, Ring
 from betatron.optics.twiss import nominal_optics
-from betatron.reports import Figure, Report
+
+Source = str | Path
 
 
-@dataclass(frozen=True)
-class MagnetsResult:
-    rings: list[Ring]
-    magnets: Magnets
-    data: list[Pairs]
-    fit: Fit
-
-    @property
-    def table(self) -> pd.DataFrame:
-        """NAME, FAMILY, and the relative gradient ERROR with its SIGMA."""
-        return pd.DataFrame(
-            {
-                "NAME": self.magnets.names,
-                "FAMILY": [family.name for family in self.magnets.families],
-                "ERROR": self.fit.errors,
-                "SIGMA": np.sqrt(np.diag(self.fit.covariance)),
-            }
-        )
-
-    @property
-    def summary(self) -> MagnetsSummary:
-        planes = []
-        for pairs in self.data:
-            ring, fitted = self.rings[pairs.beam], self.fit.optics[pairs.beam]
-            nominal = nominal_optics(ring)
-            beating = (fitted.beta / nominal.beta - 1)[pairs.plane, ring.bpms]
-            planes.append(
-                PlaneSummary(
-                    beam=pairs.beam + 1,
-                    plane=PLANES[pairs.plane],
-                    pairs=len(pairs.sigma),
-                    residual_before=robust_rms(pairs.residual(nominal)),
-                    residual_after=robust_rms(pairs.residual(fitted)),
-                    beta_beating=float(np.sqrt(np.mean(beating**2))),
-                )
-            )
-        return MagnetsSummary(
-            method="fit", magnets=len(self.magnets.names), iterations=self.fit.iterations, planes=planes
-        )
-
-    def report(self) -> Report:
-        bars = [
-            {"name": family, "mode": "markers", "x": rows.index.to_numpy(), "text": rows["NAME"].tolist()}
-            | {"y": 1e4 * rows["ERROR"].to_numpy(), "error_y": {"array": 1e4 * rows["SIGMA"].to_numpy()}}
-            for family, rows in self.table.groupby("FAMILY")
-        ]
-        figures = [Figure("Gradient errors", "Magnet, in ring order", "Relative error [1e-4]", bars)]
-        for pairs in self.data:
-            ring = self.rings[pairs.beam]
-            models = {"nominal": nominal_optics(ring), "fitted": self.fit.optics[pairs.beam]}
-            traces = [
-                {"name": f"measured − {name}", "mode": "markers", "x": ring.s[pairs.start]}
-                | {"y": pairs.residual(optics)}
-                for name, optics in models.items()
-            ]
-            title = f"Beam {pairs.beam + 1}, {PLANES[pairs.plane]}"
-            figures.append(Figure(title, "s [m]", "Phase advance [2π]", traces))
-        facts = {
-            f"Beam {plane.beam} {plane.plane}, phase residual [1e-3 × 2π]": (
-                f"{1e3 * plane.residual_before:.1f} → {1e3 * plane.residual_after:.1f}"
-            )
-            for plane in self.summary.planes
-        }
-        return Report("Magnet errors", facts, [*figures])
-
-    def write(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        write_table(folder / "magnets.tfs", self.table)
-        for beam, (ring, optics) in enumerate(zip(self.rings, self.fit.optics, strict=True), start=1):
-            beam_folder = folder / f"beam{beam}"
-            beam_folder.mkdir(exist_ok=True)
-            change = ring.direction * (optics.k1l - ring.k1l)[ring.magnets]
-            errors = error_table(dict(zip(ring.names[ring.magnets].tolist(), change, strict=True)))
-            write_table(beam_folder / "errors.tfs", errors, NAME="EFIELD", TYPE="EFIELD")
-            values = [ring.names, ring.s, *optics.beta, *optics.phase, optics.dispersion[0]]
-            columns = ["NAME", "S", "BETX", "BETY", "MUX", "MUY", "DX"]
-            fitted = pd.DataFrame(dict(zip(columns, values, strict=True))).iloc[ring.bpms]
-            write_table(beam_folder / "twiss.tfs", fitted, Q1=optics.tunes[0], Q2=optics.tunes[1])
-        (folder / "summary.json").write_text(self.summary.model_dump_json(indent=2))
-        self.report().write(folder)
-
-
-def find_magnet_errors(models: Sequence[str | Path], measurements: Sequence[str | Path]) -> MagnetsResult:
-    """Fit every quadrupole's gradient error to the measurements of one beam or both.
+def find_magnet_errors(
+    models: Source | Sequence[Source | Ring],
+    measurements: Source | Sequence[Source | Measurement],
+    *,
+    method: Source = "fit",
+    fill: Source = "regression",
+    prior: Source = "lhc",
+    kmod: Sequence[Source] = (),
+    applied: Sequence[Source] = (),
+    circuits: Sequence[Source] = (),
+    max_change: float = 0.01,
+) -> MagnetsResult:
+    """Find every quadrupole's gradient error from the measurements of one beam or both.
 
     Args:
-        models: for each beam, a twiss table, an omc3 model folder or a lattice. One two-beam
-            lattice serves both.
-        measurements: for each beam, an omc3 or GetLLM folder.
+        models: for each beam, a twiss table, an omc3 model folder or a lattice. One two-beam lattice
+            serves both.
+        measurements: for each beam, an omc3 or GetLLM folder. Any folder may be a zip or tar archive.
+        method: "fit", or the folder of a trained ridge model.
+        fill: how a ridge model fills in missing BPMs: "regression", "zero" or an autoencoder's folder.
+        prior: the errors to expect: a preset, omc3's error_deffs.txt, or a table of PATTERN and RMS.
+        kmod: k-modulation results that are not in the measurements' folders.
+        applied: corrections that were in the machine, but are not in the model.
+        circuits: the circuits to correct with, as omc3's JSON lists or tables.
+        max_change: the most that a correction may change a magnet, as a fraction of its strength or a
+            main quadrupole's, whichever is larger.
     """
-    if len(models) not in (1, len(measurements)):
-        raise InputError("give one model for each measurement")
-    measured = [read_measurement(folder) for folder in measurements]
-    loaded = {model: load_rings(model) for model in models}
-    rings = [_ring_of(one, loaded[models[beam % len(models)]]) for beam, one in enumerate(measured)]
-    data = [pairs for beam, one in enumerate(measured) for pairs in match_pairs(beam, rings[beam], one)]
-    magnets = Magnets.of(rings)
-    return MagnetsResult(rings, magnets, data, fit_errors(rings, magnets, data))
+    given = [[one] if isinstance(one, Source) else one for one in (models, measurements)]
+    rings, measured = _pair_up(*given)
+    measured = _with_kmod(rings, measured, kmod)
+    readings = []
+    for beam, (ring, one) in enumerate(zip(rings, measured, strict=True)):
+        nominal = nominal_optics(ring)
+        readings.append(place_measurement(ring, nominal, one))
+        check_measurement(one, ring, nominal, readings[-1], _label(given[0], beam))
+
+    wiring = named_wiring(rings)
+    correctors = usual_correctors(wiring, len(rings))
+    if circuits:
+        chosen = [read_circuits(Path(file), wiring, rings) for file in circuits]
+        correctors = pd.concat(chosen).drop_duplicates(["CIRCUIT", "NAME"])
+        wiring = pd.concat([correctors, wiring[~wiring["CIRCUIT"].isin(correctors["CIRCUIT"])]])
+    magnets = Magnets.of(rings, read_families(prior))
+    problem = Problem(rings, readings, magnets, wiring, _settings(rings, wiring, applied))
+    if str(method) == "fit":
+        estimate = by_fit(problem, measured)
+    elif applied or str(prior) != "lhc":
+        raise InputError("`applied` and `prior` need the method `fit`: a trained model has its own prior")
+    else:
+        estimate = by_regression(problem, measured, Path(method), str(fill))
+    correction = correct(rings, estimate.optics, correctors, max_change) if len(correctors) else None
+    return MagnetsResult(problem, measured, estimate, correction)
 
 
-def _ring_of(measurement: Measurement, rings: Sequence[Ring]) -> Ring:
-    """The beam of a lattice that has the measurement's BPMs."""
-    return max(rings, key=lambda ring: measurement.phases[0]["NAME"].isin(ring.names).sum())
+def _pair_up(
+    models: Sequence[Source | Ring], measurements: Sequence[Source | Measurement]
+) -> tuple[list[Ring], list[Measurement]]:
+    if len(measurements) not in (1, 2) or len(models) not in (1, len(measurements)):
+        raise InputError("give one measurement or two, and one model for each")
+    measured = [one if isinstance(one, Measurement) else read_measurement(one) for one in measurements]
+    loaded = [[model] if isinstance(model, Ring) else load_rings(model) for model in models]
+    rings = [
+        ring_of(one, loaded[beam % len(loaded)], _label(models, beam)) for beam, one in enumerate(measured)
+    ]
+    if len(rings) == 2 and measured[1].phases[0]["NAME"].isin(rings[0].names).mean() > 0.5:
+        raise InputError(
+            f"{measured[0].folder} and {measured[1].folder} are of the same beam; fit each by itself"
+        )
+    return rings, measured
+
+
+def _label(models: Sequence[Source | Ring], beam: int) -> str:
+    model = models[beam % len(models)]
+    return "the model" if isinstance(model, Ring) else str(model)
+
+
+def _with_kmod(
+    rings: Sequence[Ring], measured: list[Measurement], kmod: Sequence[Source]
+) -> list[Measurement]:
+    """Give each result to the beam whose BPMs it names. IPs have the same names in both beams."""
+    for source in kmod:
+        found = read_kmod(source)
+        own = [
+            [planes for planes in found if pd.concat(planes)["NAME"].isin(ring.names[ring.bpms]).any()]
+            for ring in rings
+        ]
+        if not any(own):
+            raise InputError(f"{source}: names no BPM of the model; is it the other beam's?")
+        measured = [one.with_beta(more) for one, more in zip(measured, own, strict=True)]
+    return measured
+
+
+def _settings(rings: Sequence[Ring], wiring: pd.DataFrame, applied: Sequence[Source]) -> list[Floats]:
+    settings = [ring.k1l.copy() for ring in rings]
+    for file in applied:
+        changes, wired = read_changes(Path(file)), set(wiring["CIRCUIT"])
+        if unknown := [
+            name for name in changes.index if name not in wired and not is_elsewhere(name, wiring)
+        ]:
+            raise InputError(
+                f"{file}: {unknown[0]} is no circuit of the model; give its magnets in `circuits`"
+            )
+        for ring, k1l in zip(rings, settings, strict=True):
+            k1l += circuit_effects(wiring, ring, list(changes.index)) @ changes.to_numpy()
+    return settings

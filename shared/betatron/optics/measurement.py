@@ -1,35 +1,94 @@
-"""Measured phase advances, from omc3 and GetLLM folders."""
+"""One beam's measured optics, from an omc3 or GetLLM folder."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from betatron.archives import unpacked
 from betatron.errors import InputError
 from betatron.optics.ring import Floats
-from betatron.optics.tables import read_table
+from betatron.optics.tables import number_header, numbers, read_table
 
 PLANES = ("x", "y")
+
+# In order of preference. GetLLM's plain file is the driven motion whenever a free one exists.
+_PHASE_FILES = ("phase_{}.tfs", "getphase{}_free.out", "getphase{}_free2.out", "getphase{}.out")
+_DRIVEN_FILE = "phase_driven_{}.tfs"
+_DISPERSION_FILES = ("normalised_dispersion_x.tfs", "getndx.out")
+_KMOD_FILES = ("beta_kmod_{}.tfs", "getkmodbeta{}.out", "lsa_results.tfs")
+
+PerPlane = tuple[pd.DataFrame, pd.DataFrame]
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """One beam's measurement.
+    """One beam's measurement. Names are in upper case, and an ERROR of zero means that none was given.
 
-    `phases` has a table for each plane, with a row for each pair of BPMs: NAME, NAME2, and the
-    advance from one to the other, PHASE, with its ERROR, in units of 2π and modulo 1.
+    Attributes:
+        phases: for each plane, a row for each pair of BPMs: NAME, NAME2, the advance from one to the
+            other, PHASE, with its ERROR, and the MODEL advance that the analysis used (NaN if the file
+            doesn't say). All are in units of 2π, modulo 1.
+        tunes: fractional; NaN if the files don't give them.
+        dispersion: NAME, and the normalised dispersion's VALUE and ERROR in √m. It may be empty.
+        beta: for each plane, NAME, VALUE and ERROR in m from k-modulation. They may be empty.
+        beta_from_phase: the same for the beta that the analysis derived from the phases.
     """
 
     folder: Path
-    phases: tuple[pd.DataFrame, pd.DataFrame]
+    phases: PerPlane
+    tunes: tuple[float, float]
+    dispersion: pd.DataFrame
+    beta: PerPlane
+    beta_from_phase: PerPlane
+
+    def without(self, bpms: Collection[str]) -> "Measurement":
+        """As if these BPMs had given no turn-by-turn data: the pairs on either side of one are joined."""
+        gone = set(bpms)
+        x, y = (_joined_across(table, gone) for table in self.phases)
+        return replace(self, phases=(x, y), dispersion=self.dispersion[~self.dispersion["NAME"].isin(gone)])
+
+    def with_beta(self, more: Sequence[PerPlane]) -> "Measurement":
+        """With further k-modulation results. The same result given twice counts once."""
+        x, y = (pd.concat(tables).drop_duplicates() for tables in zip(self.beta, *more, strict=True))
+        return replace(self, beta=(x, y))
 
 
-def read_measurement(folder: str | Path) -> Measurement:
-    folder = Path(folder)
-    if not folder.is_dir():
-        raise InputError(f"{folder}: no such folder")
-    return Measurement(folder, (_read_phases(folder, "x"), _read_phases(folder, "y")))
+def read_measurement(source: str | Path) -> Measurement:
+    """Read a folder, or an archive of one. The files may be in one of its subfolders."""
+    with unpacked(Path(source)) as root:
+        if not root.is_dir():
+            cause = "is a file; give the measurement's folder" if root.exists() else "no such folder"
+            raise InputError(f"{root}: {cause}")
+        files = _files_beside_phases(root)
+        (x, tune_x), (y, tune_y) = (_read_phases(root, files, plane) for plane in PLANES)
+        dispersion = _read_values(files, _DISPERSION_FILES, "NDX")
+        beta_x, beta_y = (
+            _read_values(
+                files, (f"beta_phase_{plane}.tfs", f"getbeta{plane}_free.out"), f"BET{plane.upper()}"
+            )
+            for plane in PLANES
+        )
+        kmod = _read_beta(files)
+        return Measurement(Path(source), (x, y), (tune_x, tune_y), dispersion, kmod, (beta_x, beta_y))
+
+
+def read_kmod(source: str | Path) -> list[PerPlane]:
+    """The k-modulation results in an lsa_results.tfs, or anywhere in a folder or an archive."""
+    with unpacked(Path(source)) as root:
+        if not root.is_dir():
+            read_table(root, ["NAME"])
+            found = [_read_beta({"lsa_results.tfs": root})]
+        else:
+            folders = {path.parent for path in root.rglob("*") if path.is_file()}
+            found = [_read_beta(_files_in(folder)) for folder in sorted(folders)]
+        if not any(len(table) for planes in found for table in planes):
+            raise InputError(
+                f"{root}: no k-modulation results here; expected lsa_results.tfs or beta_kmod_x.tfs"
+            )
+        return found
 
 
 def wrap(phase: Floats) -> Floats:
@@ -42,17 +101,97 @@ def robust_rms(values: Floats) -> float:
     return float(1.4826 * np.median(np.abs(values)))
 
 
-def _read_phases(folder: Path, plane: str) -> pd.DataFrame:
-    letter = plane.upper()
-    # GetLLM's plain file is the driven motion whenever the free one exists.
-    error_columns = {
-        f"phase_{plane}.tfs": f"ERRPHASE{letter}",
-        f"getphase{plane}_free.out": f"STDPH{letter}",
-        f"getphase{plane}.out": f"STDPH{letter}",
-    }
-    for name, error_column in error_columns.items():
-        if (folder / name).exists():
-            columns = ["NAME", "NAME2", f"PHASE{letter}", error_column]
-            table = pd.DataFrame(read_table(folder / name, columns)[columns])
-            return table.set_axis(["NAME", "NAME2", "PHASE", "ERROR"], axis=1).dropna()
-    raise InputError(f"{folder}: no phase advances here; expected one of {', '.join(error_columns)}")
+def _files_in(folder: Path) -> dict[str, Path]:
+    return {path.name.lower(): path for path in sorted(folder.iterdir()) if path.is_file()}
+
+
+def _files_beside_phases(root: Path) -> dict[str, Path]:
+    wanted = {name.format(plane) for name in (*_PHASE_FILES, _DRIVEN_FILE) for plane in PLANES}
+    if wanted & _files_in(root).keys():
+        return _files_in(root)
+    folders = sorted({path.parent for path in root.rglob("*") if path.name.lower() in wanted})
+    if len(folders) > 1:
+        names = ", ".join(str(folder.relative_to(root)) for folder in folders[:4])
+        raise InputError(f"{root}: holds {len(folders)} measurements ({names}); give one for each beam")
+    return _files_in(folders[0]) if folders else {}
+
+
+def _read_phases(root: Path, files: dict[str, Path], plane: str) -> tuple[pd.DataFrame, float]:
+    letter, expected = plane.upper(), [name.format(plane) for name in _PHASE_FILES]
+    present = [files[name] for name in expected if name in files]
+    if not present and _DRIVEN_FILE.format(plane) in files:
+        raise InputError(
+            f"{root}: has only the driven motion's phases ({_DRIVEN_FILE.format(plane)}); "
+            "analyse the data again with compensation, which writes the free ones"
+        )
+    if not present:
+        raise InputError(f"{root}: no {plane} phase advances here; expected {expected[0]} or {expected[-1]}")
+    # GetLLM leaves only a header in the free files of a measurement that wasn't driven.
+    for path in present:
+        table = read_table(path, ["NAME", "NAME2", f"PHASE{letter}"], may_be_empty=path != present[-1])
+        if len(table):
+            break
+    pairs = pd.DataFrame(
+        {
+            "NAME": _names(table["NAME"]),
+            "NAME2": _names(table["NAME2"]),
+            "PHASE": numbers(path, table, f"PHASE{letter}"),
+            "ERROR": _error_bars(path, table, f"ERRPHASE{letter}", f"STDPH{letter}"),
+            "MODEL": _first_of(path, table, f"PHASE{letter}MDL", f"PH{letter}MDL"),
+        }
+    ).dropna(subset="PHASE")
+    if (pairs["PHASE"].abs() > 1.5).mean() > 0.25:
+        raise InputError(f"{path}: PHASE{letter} must be in units of 2π, modulo 1")
+    return pairs, number_header(table, f"Q{PLANES.index(plane) + 1}") % 1
+
+
+def _read_beta(files: dict[str, Path]) -> PerPlane:
+    x, y = (
+        _read_values(files, [name.format(plane) for name in _KMOD_FILES], f"BET{plane.upper()}")
+        for plane in PLANES
+    )
+    return x[x["VALUE"] > 0], y[y["VALUE"] > 0]
+
+
+def _read_values(files: dict[str, Path], choices: Sequence[str], column: str) -> pd.DataFrame:
+    """NAME, VALUE and ERROR from the first of these files that has them."""
+    for path in (files[name] for name in choices if name in files):
+        table = read_table(path, ["NAME"], may_be_empty=True)
+        if len(table) and column in table:
+            values = {"NAME": _names(table["NAME"]), "VALUE": numbers(path, table, column)}
+            errors = _error_bars(path, table, f"ERR{column}", f"STD{column}")
+            return pd.DataFrame(values | {"ERROR": errors}).dropna()
+    return pd.DataFrame({"NAME": pd.Series(dtype=str), "VALUE": np.empty(0), "ERROR": np.empty(0)})
+
+
+def _names(column: "pd.Series[str]") -> "pd.Series[str]":
+    return pd.Series(column).fillna("").astype(str).str.strip().str.upper()
+
+
+def _first_of(path: Path, table: pd.DataFrame, *columns: str) -> "pd.Series[float]":
+    present = [column for column in columns if column in table]
+    return numbers(path, table, present[0]) if present else pd.Series(np.nan, table.index)
+
+
+def _error_bars(path: Path, table: pd.DataFrame, *columns: str) -> "pd.Series[float]":
+    return _first_of(path, table, *columns).abs().fillna(0)
+
+
+def _joined_across(pairs: pd.DataFrame, gone: set[str]) -> pd.DataFrame:
+    rows: list[list] = []
+    for name, name2, phase, error, model in pairs.itertuples(index=False):
+        if name not in gone:
+            rows.append([name, name2, phase, error, model])
+        elif rows and rows[-1][1] == name:
+            # The BPM's own noise cancels in the sum, so the error bar doesn't grow.
+            first, _, before, other_error, model_before = rows[-1]
+            rows[-1] = [
+                first,
+                name2,
+                (before + phase) % 1,
+                max(error, other_error),
+                (model_before + model) % 1,
+            ]
+    return pd.DataFrame([row for row in rows if row[1] not in gone], columns=pairs.columns).astype(
+        pairs.dtypes
+    )

@@ -33,7 +33,7 @@ class Ring:
             entry; the third column is the dispersion generated on the way.
         strays: the nodes, thin multipoles amid the dipoles, where a gradient can stand in for theirs.
         direction: MAD-X's `bv`. A magnet's `k1*l` is `direction * k1l`.
-        elements: the twiss table that the ring came from.
+        elements, rows: the twiss table that the ring came from, and each node's row in it.
     """
 
     names: NDArray[np.str_]
@@ -47,6 +47,7 @@ class Ring:
     strays: Indices
     direction: int
     elements: pd.DataFrame
+    rows: Indices
 
     @cached_property
     def magnets(self) -> Indices:
@@ -65,6 +66,10 @@ class Ring:
     def node_of(self) -> dict[str, int]:
         return {name: node for node, name in enumerate(self.names.tolist())}
 
+    def nodes_named(self, names: "pd.Series[str]") -> Indices:
+        """The node of each name, or -1 if the ring has none."""
+        return np.array([self.node_of.get(name, -1) for name in names.tolist()], np.intp)
+
     def bodies(self, k1l: Floats) -> Floats:
         """(nodes, 2, 2, 3): each node's own map, from its entry to its exit, at these strengths."""
         return _with_exit_face(magnet_matrices(k1l, self.length, self.angle), self.edge)
@@ -73,7 +78,8 @@ class Ring:
 def ring_from_twiss(table: pd.DataFrame, direction: int = 1) -> Ring:
     """Build a ring from the nominal optics at the exit of each element. The last row is the ring's end."""
     table = table.assign(NAME=table["NAME"].str.upper(), KEYWORD=table["KEYWORD"].str.upper())
-    is_magnet = ((table["KEYWORD"] == "QUADRUPOLE") | (table["K1L"] != 0)).to_numpy()
+    has_gradient = table.filter(["K1L", "TRIM1", "TRIM2"]).any(axis=1)
+    is_magnet = ((table["KEYWORD"] == "QUADRUPOLE") | has_gradient).to_numpy()
     is_bpm = table["KEYWORD"].isin(_MONITORS).to_numpy()
     is_stray = _strays(table)
     chosen = is_magnet | is_bpm | is_stray | table["NAME"].str.fullmatch(IP_PATTERN).to_numpy()
@@ -104,6 +110,7 @@ def ring_from_twiss(table: pd.DataFrame, direction: int = 1) -> Ring:
         strays=np.flatnonzero(is_stray[rows]),
         direction=direction,
         elements=table,
+        rows=rows,
     )
 
 

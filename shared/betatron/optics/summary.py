@@ -1,19 +1,61 @@
-"""What `summary.json` holds for a magnet job."""
+"""What `summary.json` holds for a magnet job. Beams are numbered in the order of the measurements."""
 
 from pydantic import BaseModel, Field
 
 
 class PlaneSummary(BaseModel):
-    beam: int = Field(description="1 or 2, in the order of the models.")
+    beam: int = Field(description="1 or 2, in the order of the measurements.")
     plane: str
-    pairs: int = Field(description="Measured phase advances used.")
+    pairs: int = Field(description="Measured phase advances.")
     residual_before: float = Field(description="Robust rms of measured minus nominal advance, in 2π.")
     residual_after: float = Field(description="The same against the fitted model.")
+    residual_held_out: float = Field(
+        description="The same at BPMs that were hidden from the fit, in ten folds."
+    )
     beta_beating: float = Field(description="rms of the fitted relative beta-beating at the BPMs.")
+    beta_sigma: float | None = Field(description="rms of the fitted beta's relative error bar there.")
+    beta_beating_corrected: float | None = Field(
+        description="rms beta-beating of the corrected fitted model."
+    )
+
+
+class BetaStar(BaseModel):
+    beam: int
+    name: str
+    plane: str
+    nominal: float = Field(description="In m, as are the others.")
+    beta: float
+    sigma: float | None
+
+
+class Suspect(BaseModel):
+    name: str
+    error: float = Field(description="The relative error that it has if it is the faulty one.")
+    sigma: float
+    probability: float = Field(description="That it is far outside its family's spread.")
+    fault: int = Field(description="Suspects with one number are rival explanations of the same sign.")
+
+
+class Rejection(BaseModel):
+    beam: int
+    name: str
+    quantity: str = Field(description="phase x, phase y, tune x, tune y, beta x, beta y or dispersion.")
+    reason: str = Field(description="reversed, faulty, or jump: the measured phase jumps just before it.")
+    miss: float = Field(description="From what the other readings predict: 2π, relative for beta, or √m.")
 
 
 class MagnetsSummary(BaseModel):
+    version: int = 1
     method: str
     magnets: int
-    iterations: int
+    iterations: int | None
+    error_scale: float | None = Field(description="The size of the errors found, over the prior's.")
+    residual_held_out: float = Field(description="Over all planes and beams, in 2π.")
+    beta_beating: float = Field(description="Over all planes and beams.")
+    beta_beating_corrected: float | None
+    correctors: int = Field(description="Circuits in the correction; 0 if there is none.")
     planes: list[PlaneSummary]
+    beta_star: list[BetaStar]
+    suspects: list[Suspect]
+    rejected: list[Rejection]
+    warnings: list[str]

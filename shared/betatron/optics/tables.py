@@ -30,6 +30,8 @@ def read_table(path: Path, required: Sequence[str] = (), may_be_empty: bool = Fa
     """
     text = read_text(path, "a TFS table")
     names, types = (re.search(rf"^[ \t]*\{mark}(.*)\n?", text, re.M) for mark in "*$")
+    if may_be_empty and not re.search(r"^[ \t]*[^@*$#\s]", text, re.M):
+        return tfs.TfsDataFrame()
     if not (names and types):
         raise InputError(f"{path}: not a TFS table: it lacks the lines that start with * and $")
     columns, formats = names[1].upper().split(), types[1].split()
@@ -45,9 +47,9 @@ def read_table(path: Path, required: Sequence[str] = (), may_be_empty: bool = Fa
         table = pd.read_csv(io.BytesIO(body.encode()), sep=r"\s+", names=columns, dtype=dtypes)
     if not isinstance(table.index, pd.RangeIndex):
         raise InputError(f"{path}: the rows have more values than the table has columns")
-    if table.empty and not may_be_empty:
+    if table.empty:
         raise InputError(f"{path}: the table has no rows")
-    if len(table) and len(body.rstrip().rpartition("\n")[2].split()) < len(columns):
+    if len(body.rstrip().rpartition("\n")[2].split()) < len(columns):
         raise InputError(f"{path}: the last row is incomplete, so the file was cut off")
     headers = re.findall(r"^[ \t]*@[ \t]*(\S+)[ \t]+%\S+[ \t]+(.*)", text[: names.start()], re.M)
     return tfs.TfsDataFrame(table, headers={name.upper(): _header_value(value) for name, value in headers})
@@ -66,7 +68,26 @@ def numbers(path: Path, table: pd.DataFrame, column: str) -> "pd.Series[float]":
 
 
 def write_table(path: Path, table: pd.DataFrame, **headers: Any) -> None:
-    tfs.write(path, table, headers_dict=headers)
+    """Write a TFS file, with twelve digits. `tfs.write` takes longer than fitting the LHC does."""
+    lines = [
+        f'@ {name} %s "{value}"' if isinstance(value, str) else f"@ {name} %le {value:.12g}"
+        for name, value in headers.items()
+    ]
+    kinds = [
+        "%le" if kind == "f" else "%d" if kind in "iub" else "%s" for kind in (t.kind for t in table.dtypes)
+    ]
+    columns = [
+        [f'"{text}"' for text in table[name].astype(str).str.replace(r'["\n\r]', "", regex=True).tolist()]
+        if kind == "%s"
+        else table[name].tolist()
+        for name, kind in zip(table, kinds, strict=True)
+    ]
+    row = "  " + " ".join({"%le": "%20.12g", "%d": "%20d", "%s": "%20s"}[kind] for kind in kinds)
+    lines += [
+        mark + "".join(f" {word:>20}" for word in words) for mark, words in (("*", table), ("$", kinds))
+    ]
+    lines += [row % values for values in zip(*columns, strict=True)]
+    path.write_text("\n".join(lines) + "\n", "utf-8")
 
 
 def _header_value(text: str) -> float | str:

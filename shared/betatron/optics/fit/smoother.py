@@ -1,0 +1,125 @@
+"""Kalman recursions for a random walk that is read along the way.
+
+A walk is a list of events, each with a vector h and a variance. A *kick* adds h times a random number
+to the state. A *reading* gives h·state plus noise. With K the covariance of the readings, these
+functions apply K^(-1/2) and K^(-1), in time proportional to the number of events (de Jong's smoother).
+"""
+
+import numpy as np
+from numba import njit
+
+from betatron.optics.ring import Floats, Mask
+
+# The eight gains of `response`, and the slip of the measured phase in each plane.
+STATE = 10
+
+_kernel = njit(cache=True, nogil=True, fastmath={"contract", "reassoc"}, error_model="numpy")
+
+
+@_kernel
+def filter_gains(vectors: Floats, is_reading: Mask, variance: Floats) -> tuple[Floats, Floats]:
+    """At each reading: how a surprise moves the state, and 1 / the rms surprise given earlier readings."""
+    gains, weight = np.zeros_like(vectors), np.zeros(len(vectors))
+    covariance, spread = np.zeros((STATE, STATE)), np.zeros(STATE)
+    for event in range(len(vectors)):
+        h = vectors[event]
+        if is_reading[event]:
+            expected = 0.0
+            for i in range(STATE):
+                spread[i] = 0.0
+                for j in range(STATE):
+                    spread[i] += covariance[i, j] * h[j]
+                expected += h[i] * spread[i]
+            scale = -1 / (max(expected, 0.0) + variance[event])
+            weight[event] = np.sqrt(-scale)
+            for i in range(STATE):
+                gains[event, i] = -scale * spread[i]
+            h = spread
+        else:
+            scale = variance[event]
+        for i in range(STATE):
+            for j in range(STATE):
+                covariance[i, j] += scale * h[i] * h[j]
+    return gains, weight
+
+
+@_kernel
+def whiten(vectors: Floats, is_reading: Mask, gains: Floats, weight: Floats, signals: Floats) -> Floats:
+    """(readings, columns): K^(-1/2) times what each column of `signals` (events, columns) makes them read.
+
+    A signal's entry at a kick is a kick, and at a reading it adds to that reading.
+    """
+    columns = signals.shape[1]
+    white, state = np.empty((np.count_nonzero(is_reading), columns)), np.zeros((STATE, columns))
+    reading = 0
+    for event in range(len(vectors)):
+        if is_reading[event]:
+            surprise = white[reading]
+            reading += 1
+            for k in range(columns):
+                surprise[k] = signals[event, k]
+            _add_projection(surprise, 1.0, vectors[event], state)
+            _add_outer(state, -1.0, gains[event], surprise)
+            for k in range(columns):
+                surprise[k] *= weight[event]
+        else:
+            _add_outer(state, 1.0, vectors[event], signals[event])
+    return white
+
+
+@_kernel
+def scores(vectors: Floats, is_reading: Mask, gains: Floats, weight: Floats, white: Floats) -> Floats:
+    """(events, columns): jᵀ K⁻¹ y, for j the readings' response to the event and y a whitened column."""
+    columns = white.shape[1]
+    result, later = np.zeros((len(vectors), columns)), np.zeros((STATE, columns))
+    reading = len(white)
+    for event in range(len(vectors) - 1, -1, -1):
+        score = result[event]
+        if is_reading[event]:
+            reading -= 1
+            for k in range(columns):
+                score[k] = white[reading, k] * weight[event]
+            _add_projection(score, -1.0, gains[event], later)
+            _add_outer(later, 1.0, vectors[event], score)
+        else:
+            _add_projection(score, 1.0, vectors[event], later)
+    return result
+
+
+@_kernel
+def informations(vectors: Floats, is_reading: Mask, gains: Floats, weight: Floats) -> Floats:
+    """jᵀ K⁻¹ j for each event."""
+    result, later, pull = np.zeros(len(vectors)), np.zeros((STATE, STATE)), np.zeros(STATE)
+    for event in range(len(vectors) - 1, -1, -1):
+        h = vectors[event]
+        probe = gains[event] if is_reading[event] else h
+        total = weight[event] ** 2
+        for i in range(STATE):
+            pull[i] = 0.0
+            for j in range(STATE):
+                pull[i] += later[i, j] * probe[j]
+            total += probe[i] * pull[i]
+        result[event] = total
+        if is_reading[event]:
+            for i in range(STATE):
+                for j in range(STATE):
+                    later[i, j] += total * h[i] * h[j] - h[i] * pull[j] - pull[i] * h[j]
+    return result
+
+
+@_kernel
+def _add_projection(target: Floats, sign: float, vector: Floats, matrix: Floats) -> None:
+    for i in range(STATE):
+        factor = sign * vector[i]
+        if factor != 0:
+            for k in range(len(target)):
+                target[k] += factor * matrix[i, k]
+
+
+@_kernel
+def _add_outer(matrix: Floats, sign: float, vector: Floats, row: Floats) -> None:
+    for i in range(STATE):
+        factor = sign * vector[i]
+        if factor != 0:
+            for k in range(len(row)):
+                matrix[i, k] += factor * row[k]

@@ -1,0 +1,133 @@
+"""The prior variance of every term, learned from the data.
+
+Stated error bars can be zero or far too small, and a machine can be better or worse than its magnets'
+specification. So each variance is a sum of components of known shape, whose sizes maximise the evidence
+(MacKay's update). On top of that, a term far outside its expected size gets a variance of its own: that is
+how a faulty BPM drops out, and how one bad magnet keeps its error instead of sharing it with its neighbours.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from betatron.optics.fit.linear import Layout, Posterior
+from betatron.optics.fit.readings import Readings
+from betatron.optics.fit.unknowns import ARC, FIXED, STRAY, Unknowns
+from betatron.optics.response import Quantity
+from betatron.optics.ring import Floats, Indices
+from betatron.optics.twiss import Optics
+
+# A variance that makes a reading count for nothing, or lets a phase start anywhere.
+IGNORED = 1e2
+# How many sigmas make a term an outlier.
+_NOISE_LIMIT, _MAGNET_LIMIT, _SLIP_LIMIT = 2.5, 3.5, 4.0
+_TUNE_RMS = 2e-4
+# What is assumed, before the data say otherwise, for the noise that the error bars leave out.
+_UNSTATED_RMS = {Quantity.BETA_X: 3e-3, Quantity.BETA_Y: 3e-3, Quantity.NORMALISED_DISPERSION: 1e-3}
+_UNSTATED_PHASE_RMS, _SLIP_RMS = 2e-4, 5e-5
+# The families' sizes are held towards a common scale as firmly as by this many well-measured magnets.
+_FAMILY_BELIEF, _SCALE_BELIEF = 20.0, 5.0
+_SMALLEST_SCALE = 0.25
+
+
+@dataclass(frozen=True)
+class _Component:
+    terms: Indices
+    shape: Floats
+    belief: float = 1.0
+
+
+class Variances:
+    def __init__(
+        self,
+        unknowns: Unknowns,
+        readings: Sequence[Readings],
+        layouts: Sequence[Layout],
+        nominal: Sequence[Optics],
+    ) -> None:
+        count = len(unknowns.rms) + sum(len(one.noise_terms) + len(one.slip_terms) for one in layouts)
+        self._fixed, self._limit = np.zeros(count), np.full(count, np.inf)
+        self._noise = np.concatenate([layout.noise_terms for layout in layouts])
+        self._limit[: unknowns.relative.shape[0]], self._limit[self._noise] = _MAGNET_LIMIT, _NOISE_LIMIT
+        self._fixed[: len(unknowns.rms)] = (unknowns.group == FIXED) * unknowns.rms**2
+        self.excess = np.zeros(count)
+
+        families = sorted(set(unknowns.group) - {FIXED, STRAY, ARC})
+        self._families = len(families)
+        components = []
+        for group in (*families, STRAY, ARC):
+            terms = np.flatnonzero(unknowns.group == group)
+            components.append(_Component(terms, unknowns.rms[terms] ** 2, 1.0))
+        for read, layout, optics in zip(readings, layouts, nominal, strict=True):
+            components += self._add_beam(read, layout, optics)
+        entries = [np.concatenate([getattr(one, part) for one in components]) for part in ("shape", "terms")]
+        columns = np.repeat(np.arange(len(components)), [len(one.terms) for one in components])
+        self._shapes = sparse.csr_array((entries[0], (entries[1], columns)), shape=(count, len(components)))
+        self._belief = np.array([one.belief for one in components])
+        self._belief[: self._families] = _FAMILY_BELIEF
+        self._sizes = np.ones(len(components))
+        self.scale = 1.0
+
+    @property
+    def usual(self) -> Floats:
+        """Each term's variance if it is no outlier."""
+        return self._fixed + self._shapes @ self._sizes
+
+    @property
+    def total(self) -> Floats:
+        return self.usual + self.excess
+
+    def learn_sizes(self, posterior: Posterior) -> None:
+        squares = self._sizes**2 * (posterior.score**2 @ self._shapes)
+        measured = self._sizes * (posterior.information @ self._shapes)
+        families, expected = slice(self._families), np.ones(len(squares))
+        common = (squares[families].sum() + _SCALE_BELIEF) / (measured[families].sum() + _SCALE_BELIEF)
+        expected[families] = common = max(common, _SMALLEST_SCALE**2)
+        self.scale = float(np.sqrt(common))
+        self._sizes = (squares + self._belief * expected) / (measured + self._belief)
+
+    def learn_outliers(self, posterior: Posterior, structural: bool) -> None:
+        """With `structural`, also let magnets and slips be outliers; otherwise only readings."""
+        usual, noise = self.usual, self._noise
+        pull = posterior.score**2 / posterior.information / self._limit**2
+        wanted = posterior.variance * pull.clip(0.25, 10) if structural else usual.copy()
+        # The other readings predict a reading well, so its variance can be set at once.
+        miss, sigmas = self.surprises(posterior)
+        far = (sigmas / _NOISE_LIMIT) ** 2
+        needed = np.where(
+            far > 1,
+            (usual[noise] + (miss / _NOISE_LIMIT) ** 2 * (1 - 1 / np.maximum(far, 1))) * far,
+            usual[noise],
+        )
+        wanted[noise] = np.minimum(needed**0.6 * (usual + self.excess)[noise] ** 0.4, IGNORED)
+        self.excess = (wanted - usual).clip(min=0)
+
+    def surprises(self, posterior: Posterior) -> tuple[Floats, Floats]:
+        """How far each reading is from what all the others predict, and the same in sigmas."""
+        score, information = posterior.score[self._noise], posterior.information[self._noise]
+        doubt = (1 / information - posterior.variance[self._noise]).clip(min=0)
+        return score / information, score / information / np.sqrt(doubt + self.usual[self._noise])
+
+    def _add_beam(self, read: Readings, layout: Layout, nominal: Optics) -> list[_Component]:
+        components = []
+        for quantity in np.unique(read.quantity):
+            rows = np.flatnonzero(read.quantity == quantity)
+            terms, stated, ones = layout.noise_terms[rows], read.error[rows] ** 2, np.ones(len(rows))
+            if quantity in (Quantity.TUNE_X, Quantity.TUNE_Y):
+                self._fixed[terms] = _TUNE_RMS**2
+            elif quantity in _UNSTATED_RMS:
+                unstated = _UNSTATED_RMS[quantity] ** 2 * np.where(stated, 1, 10)
+                components += [_Component(terms, stated), _Component(terms, unstated)]
+            else:
+                beta, linked = nominal.beta[quantity, read.node[rows]], read.linked[rows]
+                floor = _UNSTATED_PHASE_RMS**2 * ones
+                components += [
+                    _Component(terms, shape) for shape in (stated, floor, floor * np.median(beta) / beta)
+                ]
+                slips = layout.slip_terms[np.searchsorted(read.phases, rows)]
+                self._fixed[slips[~linked]], self._limit[slips[linked]] = 1.0, _SLIP_LIMIT
+                shapes = (_SLIP_RMS**2 * ones, 0.01 * read.link_error[rows] ** 2)
+                components += [_Component(slips[linked], shape[linked]) for shape in shapes]
+        return components

@@ -77,6 +77,8 @@ def answer(request: dict[str, Any]) -> Any:
             return {name: libmadx.get_table_column(table, name.lower())[chosen].tolist() for name in columns}
         case {"sequences": _}:
             return {name: _direction(name) for name in libmadx.get_sequence_names()}
+        case {"variables": _}:
+            return libmadx.get_globals()
         case {"multipoles": names}:
             elements = (libmadx.get_global_element(libmadx.get_global_element_index(name)) for name in names)
             return [element["data"]["knl"].value for element in elements]

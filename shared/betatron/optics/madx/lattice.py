@@ -11,7 +11,6 @@ from betatron.errors import InputError
 from betatron.optics.madx.session import Madx, MadxError, start_madx
 from betatron.optics.madx.sources import Source, folder_source
 from betatron.optics.recipe import Beam, Recipe
-from betatron.optics.tables import write_table
 
 # Users' jobs end like this, which would end MAD-X.
 _STOP = re.compile(rb"(^|;)([ \t]*)(?:stop|exit|quit)\s*;", re.IGNORECASE | re.MULTILINE)
@@ -92,5 +91,9 @@ def error_table(errors: Mapping[str, float]) -> pd.DataFrame:
 
 
 def set_errors(madx: Madx, table: pd.DataFrame) -> None:
-    write_table(madx.folder / "betatron_errors.tfs", table, NAME="EFIELD", TYPE="EFIELD")
+    """Assign a table of NAME and then numbers, in MAD-X's order of columns."""
+    rows = zip(table["NAME"], table.iloc[:, 1:].to_numpy(float).tolist(), strict=True)
+    lines = ['@ TYPE %s "EFIELD"', f"* {' '.join(table.columns)}", "$ %s" + " %le" * (table.shape[1] - 1)]
+    lines += [f'"{name}" {" ".join(map(repr, values))}' for name, values in rows]
+    (madx.folder / "betatron_errors.tfs").write_text("\n".join(lines) + "\n")
     madx.run('readmytable, file="betatron_errors.tfs", table=field_errors; seterr, table=field_errors;')

@@ -54,6 +54,9 @@ class Madx:
         """Each sequence's name in lower case, with its `bv` if it has a beam."""
         return dict(self._ask(sequences=True))
 
+    def variables(self) -> list[str]:
+        return list(self._ask(variables=True))
+
     def multipoles(self, names: Sequence[str]) -> list[list[float]]:
         """The `knl` of each of these elements."""
         return list(self._ask(multipoles=names))

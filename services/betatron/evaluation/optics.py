@@ -1,0 +1,33 @@
+from functools import partial
+from pathlib import Path
+
+from betatron.jobs.kind import SUMMARY, Step
+from betatron.jobs.kinds.optics_models import EvaluateOpticsParams, StudyMagnetsParams
+from betatron.optics.learning.model import load_model
+from betatron.optics.learning.report import evaluation_report
+from betatron.optics.learning.training import apply_to, unseen_rows
+from betatron.optics.manifests import EvaluationSummary
+from betatron.optics.simulation.dataset import Dataset
+from betatron.optics.study.plan import dataset_path, model_path
+from betatron.optics.study.results import Outcome, write_study
+
+
+def evaluate(params: EvaluateOpticsParams, step: Step) -> None:
+    model, dataset = load_model(params.method), Dataset(Path(params.dataset))
+    tested = apply_to(model, dataset, unseen_rows(model, dataset))
+    summary = EvaluationSummary(samples=len(tested.true), scores=tested.scores())
+    (step.out / SUMMARY).write_text(summary.model_dump_json(indent=2))
+    evaluation_report(tested, summary.scores).write(step.out)
+
+
+def report_study(params: StudyMagnetsParams, step: Step) -> None:
+    job = step.earlier("")
+
+    def folder(number: int, run: str) -> Path:
+        return job / model_path(number, run)
+
+    outcomes = [
+        Outcome(Path(errors).stem, Dataset(job / dataset_path(number)), partial(folder, number))
+        for number, errors in enumerate(params.errors)
+    ]
+    write_study(outcomes, params.model, step.out)

@@ -1,0 +1,1 @@
+"""Models that learn from simulated optics: bagged ridge regressions, and a denoising autoencoder."""

@@ -1,0 +1,139 @@
+"""From real measurements, with their missing and faulty BPMs, to the features that a model expects."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.linalg import inv
+
+from betatron.errors import InputError
+from betatron.optics.measurement import Measurement, robust_rms, wrap
+from betatron.optics.ring import Floats
+from betatron.optics.simulation.features import BETAS, DISPERSION, PHASES
+
+# The rms difference (2π) between two models' phase advances beyond which they are other optics.
+# Another tune or tune knob gives about half of it.
+SAME_OPTICS = 2e-3
+# A value is dropped if the others predict it this many times worse than they do a typical one.
+OUTLIER_PULL = 5.0
+_OUTLIER_ROUNDS = 8
+
+
+@dataclass(frozen=True)
+class Observed:
+    """Measured deviations from the nominal optics, each the sum of some features.
+
+    A pair of BPMs with missing ones between them is the sum of several. `sums` is (values, features).
+    """
+
+    sums: sparse.csr_array
+    values: Floats
+    errors: Floats
+
+    def direct(self) -> tuple[Floats, np.ndarray]:
+        """The features that were measured on their own, with zero for the others; and which those are."""
+        single = np.diff(self.sums.indptr) == 1
+        values, present = np.zeros(self.sums.shape[1]), np.zeros(self.sums.shape[1], bool)
+        columns = self.sums.indices[self.sums.indptr[:-1][single]]
+        values[columns], present[columns] = self.values[single], True
+        return values, present
+
+    def inferred(self, mean: Floats, covariance: Floats, noise: Floats) -> tuple[Floats, np.ndarray, Floats]:
+        """The most probable features, given their statistics in training with rms `noise`.
+
+        A linear model on these is the one that training on just the measured values would have given.
+        Also returns the values that were kept, and the inverse of their covariance.
+        """
+        spread = self.sums @ covariance.astype(float)
+        joint = self.sums @ spread.T
+        # Where the measurement is noisier than the training data, it counts for less.
+        extra = np.maximum(self.errors**2 - self.sums @ noise**2, 0)
+        joint.flat[:: len(joint) + 1] += extra + 1e-6 * joint.diagonal() + 1e-14
+        precision, centred = inv(joint, assume_a="pos"), self.values - self.sums @ mean
+        kept = np.arange(len(centred))
+        for _ in range(_OUTLIER_ROUNDS):
+            pulls = np.abs(precision @ centred[kept]) / np.sqrt(precision.diagonal())
+            # One bad value spoils its neighbours' pulls too, so only the worst go in each round.
+            bad = pulls > max(OUTLIER_PULL * max(1.0, robust_rms(pulls)), pulls.max() / 2)
+            if not bad.any():
+                break
+            cross = precision[np.ix_(~bad, bad)]
+            removed = cross @ np.linalg.solve(precision[np.ix_(bad, bad)], cross.T)
+            precision, kept = precision[np.ix_(~bad, ~bad)] - removed, kept[~bad]
+        return mean + (precision @ centred[kept]) @ spread[kept], kept, precision
+
+
+def beam_of(features: pd.DataFrame, measurement: Measurement) -> int:
+    """Which of a model's beams was measured."""
+    names = measurement.phases[0]["NAME"]
+    shares = features.groupby("BEAM")["NAME"].apply(lambda known: names.isin(known).mean())
+    if not shares.max() > 0.5:
+        raise InputError(f"{measurement.folder}: its BPMs are not those that the model was trained on")
+    return int(shares.idxmax())
+
+
+def observe(features: pd.DataFrame, measurements: Sequence[Measurement]) -> Observed:
+    """Place the measurements on a model's features. Refuses those analysed with other optics."""
+    beams = [beam_of(features, measurement) for measurement in measurements]
+    if len(set(beams)) < len(beams):
+        raise InputError("both measurements are of the same beam")
+    parts = []
+    for beam, measurement in zip(beams, measurements, strict=True):
+        blocks = features[features["BEAM"] == beam].groupby("KIND", sort=False)
+        tables = [*measurement.phases, measurement.dispersion, *measurement.beta]
+        by_kind = dict(zip((*PHASES, DISPERSION, *BETAS), tables, strict=True))
+        for kind, block in blocks:
+            place = _pairs if kind in PHASES else _points
+            columns, values, errors = place(block, by_kind[str(kind)], measurement)
+            parts.append((columns, values, errors))
+    columns = [spanned for part in parts for spanned in part[0]]
+    starts = np.cumsum([0, *map(len, columns)])
+    sums = sparse.csr_array(
+        (np.ones(starts[-1]), np.concatenate(columns), starts), (len(columns), len(features))
+    )
+    return Observed(sums, *(np.concatenate([part[n] for part in parts]) for n in (1, 2)))
+
+
+def require_same_optics(differences: Floats, what: object) -> None:
+    """`differences` are between the phase advances (2π) of `what` and those that a model was trained on."""
+    known = wrap(differences[np.isfinite(differences)])
+    if len(known) and (rms := float(np.sqrt(np.mean(known**2)))) > SAME_OPTICS:
+        raise InputError(
+            f"{what}: has other optics than the model was trained on (the phase advances differ by "
+            f"{rms:.1e} × 2π rms); train a model on these optics, or use --method fit"
+        )
+
+
+_Placed = tuple[list[np.ndarray], Floats, Floats]
+
+
+def _places(block: pd.DataFrame, names: pd.Series) -> np.ndarray:
+    """Where each name first is in the block, or -1."""
+    first = ~block["NAME"].duplicated().to_numpy()
+    return np.append(np.flatnonzero(first), -1)[pd.Index(block["NAME"][first]).get_indexer(names)]
+
+
+def _pairs(block: pd.DataFrame, table: pd.DataFrame, measurement: Measurement) -> _Placed:
+    start, end = _places(block, table["NAME"]), _places(block, table["NAME2"])
+    known = (start >= 0) & (end >= 0) & (start != end)
+    table, start, end = table[known], start[known], end[known]
+    if known.sum() < len(known) / 2 or not len(table):
+        raise InputError(f"{measurement.folder}: most of its BPM pairs are not among the model's BPMs")
+    spans = [np.arange(a, a + (b - a) % len(block)) % len(block) for a, b in zip(start, end, strict=True)]
+    each, columns = block["NOMINAL"].to_numpy(), block.index.to_numpy()
+    nominal = np.array([each[span].sum() for span in spans])
+    require_same_optics(table["MODEL"].to_numpy(float) - nominal, measurement.folder)
+    # Modulo a half, which also mends the pairs on both sides of a BPM of reversed polarity.
+    deviation = wrap(2 * (table["PHASE"].to_numpy(float) - nominal)) / 2
+    return [columns[span] for span in spans], deviation, table["ERROR"].to_numpy(float)
+
+
+def _points(block: pd.DataFrame, table: pd.DataFrame, _: Measurement) -> _Placed:
+    place = _places(block, table["NAME"])
+    table, at = table[place >= 0], block.iloc[place[place >= 0]]
+    nominal = at["NOMINAL"].to_numpy()
+    unit = nominal if block["KIND"].iloc[0] in BETAS else 1.0
+    deviation = (table["VALUE"].to_numpy(float) - nominal) / unit
+    return list(at.index.to_numpy()[:, None]), deviation, table["ERROR"].to_numpy(float) / unit

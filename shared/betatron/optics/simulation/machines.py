@@ -1,0 +1,72 @@
+"""Whole machines from MAD-X, with the measurement folders that they would give: truths to test methods on."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from betatron.optics.madx.session import UnstableError
+from betatron.optics.madx.tables import COLUMNS
+from betatron.optics.measurement import PLANES
+from betatron.optics.registered import beam_sources
+from betatron.optics.simulation.engines import FastEngine, random_streams
+from betatron.optics.simulation.ensemble import Ensemble
+from betatron.optics.simulation.error_model import Measured
+from betatron.optics.simulation.features import BETAS, DISPERSION, PHASES, Monitors, draw_noise, feature_table
+from betatron.optics.simulation.madx_engine import open_madx_engine
+from betatron.optics.tables import write_table
+
+
+@dataclass(frozen=True)
+class Machine:
+    """The relative `errors` by magnet, and MAD-X's `twiss` of all elements for each beam."""
+
+    errors: "pd.Series[float]"
+    twiss: list[pd.DataFrame]
+
+
+def madx_machines(models: Sequence[str | Path], ensemble: Ensemble, seed: int) -> Iterator[Machine]:
+    """Stable machines without end, with the tune trims that the kernel finds. `models` are the lattice's."""
+    fast = FastEngine(ensemble)
+    fast.require_complete()
+    with open_madx_engine(beam_sources(models), fast) as engine:
+        for batch in fast.batches(random_streams(seed)[0]):
+            for lane in np.flatnonzero(batch.stable):
+                draw, beams = batch.draws[:, lane], zip(engine.beams, batch.trims, strict=True)
+                try:
+                    tables = [beam.twiss(draw, trims[:, lane], COLUMNS) for beam, trims in beams]
+                except UnstableError:
+                    continue
+                names = ensemble.magnets.names
+                yield Machine(pd.Series(draw[: len(names)], names, float), tables)
+
+
+def write_measurement(
+    folder: Path, twiss: pd.DataFrame, measured: Measured, rng: np.random.Generator, missing: float = 0.0
+) -> None:
+    """Write omc3's files of phases, dispersion and k-modulation, with noise and some BPMs `missing`."""
+    lost = twiss["KEYWORD"].str.endswith("MONITOR") & (rng.random(len(twiss)) < missing)
+    twiss = twiss[~lost]
+    features = feature_table([twiss], [Monitors.of(twiss, measured)], measured)
+    noise = draw_noise(features, rng, 1)[0] * features["NOISE"]
+    is_beta = features["KIND"].isin(BETAS)
+    unit = features["NOMINAL"].where(is_beta, 1.0)
+    features = features.assign(VALUE=features["NOMINAL"] + unit * noise, ERROR=unit * features["NOISE"])
+    folder.mkdir(parents=True, exist_ok=True)
+    tunes = dict(zip(("Q1", "Q2"), twiss[["MUX", "MUY"]].iloc[-1] % 1, strict=True))
+
+    def write(name: str, kind: str, column: str) -> None:
+        rows = features[features["KIND"] == kind]
+        table = pd.DataFrame({"NAME": rows["NAME"], column: rows["VALUE"], f"ERR{column}": rows["ERROR"]})
+        if kind in PHASES:
+            table[column] %= 1
+            table.insert(1, "NAME2", rows["NAME2"])
+        if len(table):
+            write_table(folder / name, table, **tunes)
+
+    write("normalised_dispersion_x.tfs", DISPERSION, "NDX")
+    for plane, phases, betas in zip(PLANES, PHASES, BETAS, strict=True):
+        write(f"phase_{plane}.tfs", phases, f"PHASE{plane.upper()}")
+        write(f"beta_kmod_{plane}.tfs", betas, f"BET{plane.upper()}")

@@ -1,0 +1,170 @@
+"""The same machines in MAD-X, which also follows orbits, feed-down and coupling."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+import pandas as pd
+
+from betatron.errors import InputError
+from betatron.optics.madx.lattice import load_beam, resolve_beams, set_errors
+from betatron.optics.madx.session import Madx, UnstableError
+from betatron.optics.madx.sources import Source
+from betatron.optics.manifests import MadxGap
+from betatron.optics.ring import Floats
+from betatron.optics.simulation.engines import Batch, FastEngine, match_tunes, random_streams
+from betatron.optics.simulation.ensemble import GRADIENT, BeamErrors
+from betatron.optics.simulation.features import Deviations, advances
+from betatron.optics.simulation.lanes import LANES
+
+TUNE_TOLERANCE = 1e-5
+_COLUMNS = ("MUX", "MUY", "BETX", "BETY", "DX")
+# `seterr` takes its columns by position: 42 field errors, then the alignment.
+_ERROR_COLUMNS = [f"K{order}{skew}L" for order in range(21) for skew in ("", "S")]
+_ERROR_COLUMNS += ["DX", "DY", "DS", "DPHI", "DTHETA", "DPSI"]
+_ALIGNMENT = {"dx": "DX", "dy": "DY", "ds": "DS", "roll": "DPSI"}
+
+
+class MadxBeam:
+    """One beam in a running MAD-X, prepared to take one machine's errors after another.
+
+    `seterr` searches the whole ring for each of its rows, which takes longer than a twiss. So gradients
+    go through a variable for each magnet, and only misalignments through `seterr`.
+    """
+
+    def __init__(self, madx: Madx, beam: BeamErrors, knobs: dict[str, float]) -> None:
+        self.madx, self._beam, self.twiss_calls = madx, beam, 0
+        elements, changes = beam.ring.elements, beam.changes
+        self._gradients = changes[changes["KIND"] == GRADIENT]
+        self._alignments = changes[changes["KIND"] != GRADIENT]
+        self._magnets = np.union1d(self._gradients["ROW"], np.flatnonzero(beam.trims.any(axis=1)))
+        self._rows = np.r_[np.union1d(*beam.monitors.rows), len(elements) - 1]
+        self._nominal = elements.iloc[self._rows][list(_COLUMNS)].to_numpy(float).T
+
+        # The table already holds the matched tunes, so take its strengths instead of matching again.
+        loaded = madx.twiss(["K1L"], self._magnets.tolist())["K1L"].to_numpy()
+        self._matched = elements["K1L"].to_numpy()[self._magnets] - loaded
+        if unknown := sorted({knob.lower() for knob in knobs} - set(madx.variables())):
+            raise InputError(f"the lattice has no knob {unknown[0]}")
+        madx.run("".join(f"{knob} = {value!r};" for knob, value in knobs.items()))
+        self._attach_variables(elements.iloc[self._magnets])
+
+    def twiss(self, draw: np.ndarray, trims: Floats, columns: tuple[str, ...]) -> pd.DataFrame:
+        """The whole table of the machine with these variables and trims."""
+        self._set_alignment(draw)
+        self._set_gradients(draw, trims)
+        return self.madx.twiss(columns)
+
+    def matched(self, draw: np.ndarray, start: Floats, response: Floats | None) -> tuple[Floats, Deviations]:
+        """The (2, 1) trims and the optics of one machine, rematched from `start` if there is a `response`."""
+        self._set_alignment(draw)
+        tried: list[Deviations] = []
+
+        def shifts_at(trims: Floats) -> Floats:
+            self._set_gradients(draw, trims[:, 0])
+            tried.append(self._deviations())
+            return tried[-1].tunes
+
+        if response is None:
+            shifts_at(start)
+            return start, tried[-1]
+        trims = match_tunes(shifts_at, start, response, TUNE_TOLERANCE)
+        tried[-1].tunes[np.isnan(trims)] = np.nan
+        return trims, tried[-1]
+
+    def _attach_variables(self, magnets: pd.DataFrame) -> None:
+        statements = []
+        thin = magnets["KEYWORD"] == "MULTIPOLE"
+        orders = iter(self.madx.multipoles(magnets["NAME"][thin].str.lower().tolist()))
+        gradients = iter(self.madx.evaluate(*(f"{name.lower()}->k1" for name in magnets["NAME"][~thin])))
+        for number, (name, length, is_thin) in enumerate(
+            zip(magnets["NAME"], magnets["L"], thin, strict=True)
+        ):
+            if is_thin:
+                knl = [repr(value) for value in [*next(orders), 0.0, 0.0]]
+                knl[1] += f" + betatron{number}"
+                statements.append(f"{name}, knl := {{{', '.join(knl)}}};")
+            else:
+                statements.append(f"{name}, k1 := {next(gradients)!r} + betatron{number} / {length!r};")
+        self.madx.run("\n".join(statements))
+
+    def _set_gradients(self, draw: np.ndarray, trims: Floats) -> None:
+        sizes = self._gradients["WEIGHT"].to_numpy() * draw[self._gradients["VARIABLE"]]
+        change = np.bincount(self._gradients["ROW"], sizes, len(self._beam.trims)) + self._beam.trims @ trims
+        values = self._beam.ring.direction * (self._matched + change[self._magnets])
+        self.madx.run("\n".join(f"betatron{n} = {value!r};" for n, value in enumerate(values.tolist())))
+
+    def _set_alignment(self, draw: np.ndarray) -> None:
+        if self._alignments.empty:
+            return
+        rows, place = np.unique(self._alignments["ROW"], return_inverse=True)
+        values = np.zeros((len(rows), len(_ERROR_COLUMNS)))
+        column = pd.Index(_ERROR_COLUMNS).get_indexer(self._alignments["KIND"].map(_ALIGNMENT))
+        np.add.at(values, (place, column), draw[self._alignments["VARIABLE"]])
+        table = pd.DataFrame(values, columns=_ERROR_COLUMNS)
+        table.insert(0, "NAME", self._beam.ring.elements["NAME"].iloc[rows].to_numpy())
+        set_errors(self.madx, table)
+
+    def _deviations(self) -> Deviations:
+        self.twiss_calls += 1
+        try:
+            found = self.madx.twiss(_COLUMNS, self._rows.tolist()).to_numpy(float).T
+        except UnstableError:
+            found = np.full(self._nominal.shape, np.nan)
+        phase, beating = found[:2] - self._nominal[:2], found[2:4] / self._nominal[2:4] - 1
+        dispersion = found[4] / np.sqrt(found[2]) - self._nominal[4] / np.sqrt(self._nominal[2])
+        bpms = [np.searchsorted(self._rows, rows) for rows in self._beam.monitors.rows]
+        return Deviations(
+            tuple(advances(phase[plane, at, None], phase[plane, -1]) for plane, at in enumerate(bpms)),
+            tuple(beating[plane, at, None] for plane, at in enumerate(bpms)),
+            dispersion[bpms[0], None],
+            phase[:, -1:],
+        )
+
+
+class MadxEngine:
+    """A MAD-X process for each beam. The kernel gives the tune match its start, which saves most twisses."""
+
+    def __init__(self, fast: FastEngine, beams: list[MadxBeam]) -> None:
+        self.ensemble, self.beams, self._fast = fast.ensemble, beams, fast
+
+    def batches(self, rng: np.random.Generator) -> Iterator[Batch]:
+        rematch, kernels = self.ensemble.model.rematch, self._fast.kernels
+        while True:
+            draws = self.ensemble.draw(rng, LANES)
+            starts = [np.nan_to_num(self._fast.trims(kernel, draws)) for kernel in kernels]
+            for lane in range(LANES):
+                results = [
+                    beam.matched(draws[:, lane], start[:, [lane]], kernel.trim_response if rematch else None)
+                    for beam, kernel, start in zip(self.beams, kernels, starts, strict=True)
+                ]
+                yield Batch(draws[:, [lane]], *map(list, zip(*results, strict=True)))
+
+
+@contextmanager
+def open_madx_beam(source: Source, place: int, fast: FastEngine, beam: int) -> Iterator[MadxBeam]:
+    unmatched = resolve_beams(source)[place].model_copy(update={"tunes": None})
+    with load_beam(source, unmatched) as madx:
+        yield MadxBeam(madx, fast.ensemble.beams[beam], fast.ensemble.model.knobs)
+
+
+@contextmanager
+def open_madx_engine(sources: list[tuple[Source, int]], fast: FastEngine) -> Iterator[MadxEngine]:
+    with ExitStack() as stack:
+        beams = (open_madx_beam(*source, fast, beam) for beam, source in enumerate(sources))
+        yield MadxEngine(fast, [stack.enter_context(beam) for beam in beams])
+
+
+def gap_to_madx(madx: MadxBeam, fast: FastEngine, beam: int, seed: int, machines: int) -> MadxGap:
+    """The largest differences on one beam of the first machines that `simulate` makes from this seed."""
+    batch = next(batch for batch in fast.batches(random_streams(seed)[0]) if batch.stable.any())
+    ours, lanes, gaps = batch.optics[beam], np.flatnonzero(batch.stable)[:machines], []
+    for lane in lanes:
+        _, theirs = madx.matched(batch.draws[:, lane], batch.trims[beam][:, [lane]], None)
+        groups = [(ours.advance, theirs.advance), (ours.beating, theirs.beating)]
+        groups.append(((ours.dispersion,), (theirs.dispersion,)))
+        gaps.append([np.abs(np.vstack(a)[:, lane] - np.vstack(b)[:, 0]).max() for a, b in groups])
+    if np.isnan(gaps).any():
+        raise InputError("MAD-X finds a machine unstable that the kernel finds stable: use --engine madx")
+    phase, beta, dispersion = np.max(gaps, axis=0).tolist()
+    return MadxGap(beam=beam + 1, machines=len(lanes), phase=phase, beta=beta, dispersion=dispersion)

@@ -1,0 +1,1 @@
+"""The magnet-error paper from start to finish, with its figures beside ours."""

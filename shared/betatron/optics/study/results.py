@@ -1,0 +1,238 @@
+"""From a study's datasets and trained models to its table and its report."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from betatron.networks import Network
+from betatron.optics.learning.autoencoder import MISSING, denoise
+from betatron.optics.learning.beating import Beating, Validation
+from betatron.optics.learning.model import Model, load_model
+from betatron.optics.learning.report import (
+    beating_figures,
+    error_figures,
+    feature_figures,
+    histogram,
+    score_table,
+)
+from betatron.optics.learning.scores import ALL, ARCS, INNER_PAIR, OUTER_PAIR, SYSTEMATIC, TRIPLETS
+from betatron.optics.learning.training import Trained, apply_to
+from betatron.optics.manifests import Comparison, ModelManifest, Score, StudySummary
+from betatron.optics.simulation.dataset import Dataset
+from betatron.optics.study import plan
+from betatron.optics.study.equivalence import Equivalence, sextupole_equivalence, triplet_shifts
+from betatron.reports import Figure, Report, Table, line
+
+VALIDATION_SAMPLES = 1000
+
+
+@dataclass
+class Outcome:
+    """One error model's dataset, and the folder of each of its runs."""
+
+    name: str
+    dataset: Dataset
+    folder: Callable[[str], Path]
+
+    def model(self, run: str) -> Model:
+        return load_model(self.folder(run))
+
+    def manifest(self, run: str) -> ModelManifest:
+        return ModelManifest.read(self.folder(run))
+
+    def score(self, run: str, group: str) -> Score | None:
+        return next((score for score in self.manifest(run).scores if score.group == group), None)
+
+    def tested(self, run: str) -> Trained:
+        return apply_to(self.model(run), self.dataset, range(len(self.dataset))[-self._tested :])
+
+    @cached_property
+    def validation(self) -> Validation:
+        return Validation(self.model("ridge"))
+
+    @cached_property
+    def beating(self) -> Beating:
+        ridge = self.model("ridge")
+        return self.validation.beating(ridge.function(self.validation.measured(ridge)))
+
+    def row_values(self) -> dict[str, float | None]:
+        """Ours, for each quantity of `PAPER` that this lattice has."""
+        values: dict[str, float | None] = {
+            "Unstable draws, %": 100 * self.dataset.manifest.unstable / self._draws
+        }
+        for run, suffix in (("ridge", ""), ("noise-free", ", without noise")):
+            for group, label in _BIASES.items():
+                score = self.score(run, group)
+                values[f"Bias, {label}{suffix}, %"] = score and 100 * score.bias
+        for group, label in _BIASES.items():
+            score = self.score("ridge", group)
+            values[f"R², {label}"] = score and score.r2
+        silent = self.validation.beating(self.model("noise-free").function(self.validation.optics))
+        values["β-beating of the machines, mean rms, %"] = 100 * np.mean(self.beating.true)
+        values["β-beating rebuilt to, mean rms, %"] = 100 * np.nanmean(self.beating.residual)
+        values["β-beating rebuilt to, median rms, %"] = 100 * np.nanmedian(self.beating.residual)
+        values["β-beating rebuilt to, without noise, mean rms, %"] = 100 * np.nanmean(silent.residual)
+        for group, label in {"Noisy input": "before", "All": "after"}.items():
+            score = self.score(plan.AUTOENCODER, group)
+            values[f"Phase error {label} the autoencoder, 10⁻³ × 2π"] = score and 1e3 * score.rms_residual
+        if self.folder("beta").exists():
+            beta = self.tested("beta")
+            values["β at the IPs rebuilt to, %"] = 100 * _rms((beta.predicted - beta.true) / (1 + beta.true))
+        dispersion = self.tested("dispersion")
+        left, nominal = _rms(dispersion.predicted - dispersion.true), dispersion.model.targets["NOMINAL"]
+        values["Dispersion rebuilt to, % of its deviation"] = 100 * left / _rms(dispersion.true)
+        values["Dispersion rebuilt to, % of its value"] = 100 * left / _rms(nominal.to_numpy())
+        return values
+
+    def with_missing_phases(self) -> dict[str, float | None]:
+        """The phases-only ridge with a tenth of its inputs missing, as the paper treats real data."""
+        ridge, network, validation = (
+            self.model("phases"),
+            self.model(plan.AUTOENCODER).function,
+            self.validation,
+        )
+        assert isinstance(network, Network)
+        measured = validation.measured(ridge)
+        present = validation.rng.random(measured.shape) >= MISSING
+        inputs = {
+            "all phases": measured,
+            "10% zero-filled": measured * present,
+            "10% filled by the autoencoder": denoise(network, measured, present),
+        }
+        residuals = {name: validation.beating(ridge.function(x)).residual for name, x in inputs.items()}
+        return {f"β-beating from {name}, mean rms, %": 100 * np.nanmean(x) for name, x in residuals.items()}
+
+    @property
+    def _tested(self) -> int:
+        return min(VALIDATION_SAMPLES, self.manifest("ridge").test_samples)
+
+    @property
+    def _draws(self) -> int:
+        return self.dataset.manifest.unstable + len(self.dataset)
+
+
+_BIASES = {
+    TRIPLETS: "triplet magnet",
+    OUTER_PAIR: "Q1+Q3",
+    INNER_PAIR: "Q2A+Q2B",
+    SYSTEMATIC: "triplets' systematic part",
+    ARCS: "arc quadrupole",
+}
+# From the paper's text; the unstable draws are from its first author's job files.
+PAPER = {
+    "Unstable draws, %": 2,
+    "Bias, triplet magnet, %": 16,
+    "Bias, Q1+Q3, %": 8,
+    "Bias, Q2A+Q2B, %": 2,
+    "Bias, arc quadrupole, %": 30,
+    "Bias, triplet magnet, without noise, %": 12,
+    "Bias, arc quadrupole, without noise, %": 1,
+    "β-beating rebuilt to, mean rms, %": 1,
+    "β-beating rebuilt to, without noise, mean rms, %": 0.5,
+    "Phase error after the autoencoder, 10⁻³ × 2π": 0.8,
+    "β at the IPs rebuilt to, %": 1,
+    "Dispersion rebuilt to, % of its deviation": 7,
+}
+
+
+def write_study(outcomes: Sequence[Outcome], models: Sequence[str | Path], out: Path) -> StudySummary:
+    """Write `summary.json`, `table.md` and the report."""
+    first, columns = outcomes[0], [outcome.row_values() for outcome in outcomes]
+    ring = first.validation.engine.ensemble.rings[0]
+    equivalence, shifts = (
+        sextupole_equivalence(ring, models),
+        triplet_shifts(ring, first.dataset.manifest.seed),
+    )
+    columns[0] |= first.with_missing_phases()
+    figures = [*error_figures(first.tested("ridge")), *beating_figures(first.beating), *_scans(first)]
+    for run in ("beta", "dispersion", plan.AUTOENCODER):
+        figures += feature_figures(first.tested(run)) if first.folder(run).exists() else []
+    if equivalence:
+        left = _rms(equivalence.from_offset - equivalence.from_gradient) / _rms(equivalence.from_offset)
+        columns[0]["A sextupole offset's β-beating that a quadrupole can't match, %"] = 100 * left
+        figures.append(_equivalence_figure(equivalence))
+    if shifts:
+        names = "gradient errors", "gradient errors and 6 mm shifts"
+        traces = [histogram(name, 100 * rms) for name, rms in zip(names, shifts, strict=True)]
+        figures.append(
+            Figure("β-beating from the triplets", "rms [%]", "Machines", traces, {"barmode": "overlay"})
+        )
+        for name, rms in zip(names, shifts, strict=True):
+            columns[0][f"β-beating from the triplets' {name}, mean rms, %"] = 100 * np.mean(rms)
+
+    rows = [
+        Comparison(quantity=name, paper=PAPER.get(name), ours=[column.get(name) for column in columns])
+        for name, value in columns[0].items()
+        if value is not None
+    ]
+    summary = StudySummary(
+        samples=len(first.dataset), error_models=[one.name for one in outcomes], table=rows
+    )
+    heading = ["Quantity", "Paper (LHC)", *summary.error_models]
+    cells = [[row.quantity, row.paper, *row.ours] for row in rows]
+    scores = [score_table(one.manifest("ridge").scores, "Bagged ridge", one.name) for one in outcomes]
+    table = Table("The paper beside ours", heading, cells, "Simulated machines.")
+    facts = {"Samples": f"{summary.samples:,}", "Features": f"{first.dataset.manifest.features:,}"}
+    Report("Magnet errors by supervised learning", facts, [table, *scores, *figures]).write(out)
+    (out / "summary.json").write_text(summary.model_dump_json(indent=2))
+    (out / "table.md").write_text(_markdown(heading, rows), "utf-8")
+    return summary
+
+
+def _scans(outcome: Outcome) -> list[Figure]:
+    sizes = [plan.size_run(fraction) for fraction in plan.SIZE_FRACTIONS]
+    measured = outcome.dataset.manifest.error_model.measured
+    scans = {
+        "Learning curve": (
+            "Training samples",
+            sizes,
+            [outcome.manifest(run).training_samples for run in sizes],
+        ),
+        "Phase noise, with phases only": (
+            "Noise at the reference β [2π]",
+            [plan.phase_noise_run(factor) for factor in plan.PHASE_NOISE_FACTORS],
+            [measured.phase_noise * factor for factor in plan.PHASE_NOISE_FACTORS],
+        ),
+        "Dispersion noise": (
+            "Scale of the noise [√m]",
+            [plan.dispersion_noise_run(factor) for factor in plan.DISPERSION_NOISE_FACTORS],
+            [measured.dispersion_noise * factor for factor in plan.DISPERSION_NOISE_FACTORS],
+        ),
+    }
+    figures = []
+    for title, (axis, runs, values) in scans.items():
+        for field, label, groups in (("r2", "R²", (ALL, TRIPLETS, ARCS)), ("mae", "MAE [1/m]", (ALL,))):
+            scores = {group: [outcome.score(run, group) for run in runs] for group in groups}
+            traces = [
+                line(group, values, [getattr(score, field) for score in found], mode="lines+markers")
+                for group, found in scores.items()
+                if all(found)
+            ]
+            figures.append(Figure(title, axis, label, traces, tab=label))
+    return figures
+
+
+def _equivalence_figure(found: Equivalence) -> Figure:
+    horizontal = slice(int(np.argmin(np.diff(found.s))) + 1)
+    curves = {
+        f"{found.sextupole} moved by 1 mm": found.from_offset,
+        f"{found.quadrupole} off by {1e4 * found.error:.1f} × 10⁻⁴": found.from_gradient,
+    }
+    traces = [line(name, found.s[horizontal], 100 * values[horizontal]) for name, values in curves.items()]
+    return Figure("A sextupole's offset as a quadrupole's error", "s [m]", "Δβx/βx [%]", traces)
+
+
+def _markdown(heading: list[str], rows: Sequence[Comparison]) -> str:
+    def text(value: float | None) -> str:
+        return "" if value is None else f"{value:.2g}" if abs(value) < 10 else f"{value:.0f}"
+
+    lines = [heading, ["---", *["---:"] * (len(heading) - 1)]]
+    lines += [[row.quantity, *map(text, (row.paper, *row.ours))] for row in rows]
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+
+
+def _rms(values: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(values**2)))

@@ -1,7 +1,9 @@
 """The `BETATRON_*` environment variables."""
 
-from pydantic import Field, SecretStr
+from pydantic import Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from betatron.errors import BetatronError
 
 
 class Settings(BaseSettings):
@@ -9,9 +11,18 @@ class Settings(BaseSettings):
 
     model_config = SettingsConfigDict(env_prefix="BETATRON_", env_ignore_empty=True)
 
-    database_url: str = Field(description="SQLAlchemy URL: SQLite or PostgreSQL.")
-    broker_url: str = Field(description="Redis URL.")
-    artifact_url: str = Field(description="file:// or s3:// URL under which files are kept.")
+    database_url: str = Field(pattern="^(sqlite|postgresql)", description="SQLAlchemy URL.")
+    broker_url: str = Field(pattern="^rediss?://")
+    artifact_url: str = Field(pattern="^(file|s3)://", description="Where files are kept.")
     api_key: SecretStr | None = None
     lease_seconds: float = Field(15, gt=0, description="Silence after which a worker's step is requeued.")
-    max_upload_bytes: int = 8 << 30
+    max_upload_bytes: int = Field(8 << 30, gt=0)
+    max_queued_steps: int = Field(100_000, gt=0, description="Unfinished steps of all jobs together.")
+
+
+def read_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        problems = (f"BETATRON_{str(one['loc'][0]).upper()}: {one['msg']}" for one in error.errors())
+        raise BetatronError("; ".join(problems)) from None

@@ -2,10 +2,12 @@
 
 import secrets
 
-from apiflask import HTTPTokenAuth
-from flask import current_app
+from apiflask import HTTPTokenAuth, abort
+from flask import current_app, request
 
 from betatron.jobs.backend import Backend
+from betatron.jobs.views import Caller
+from betatron.store.keys import ADMIN, find_key
 
 auth = HTTPTokenAuth(scheme="Bearer")
 
@@ -14,7 +16,20 @@ def backend() -> Backend:
     return current_app.extensions["betatron"]
 
 
+def caller() -> Caller:
+    assert isinstance(auth.current_user, Caller)
+    return auth.current_user
+
+
 @auth.verify_token
-def _is_the_key(token: str) -> bool:
-    key = backend().settings.api_key
-    return key is not None and secrets.compare_digest(token.encode(), key.get_secret_value().encode())
+def _identify(token: str) -> Caller | None:
+    if not token:
+        return None
+    admin_key = backend().settings.api_key
+    if admin_key and secrets.compare_digest(token.encode(), admin_key.get_secret_value().encode()):
+        return Caller.model_validate({"name": ADMIN, "access": ADMIN})
+    with backend().sessions() as session:
+        key = find_key(session, token)
+    if key and key.access == "read" and request.method not in ("GET", "HEAD"):
+        abort(403, f"the key {key.name!r} is read-only")
+    return Caller.model_validate(key) if key else None

@@ -1,14 +1,30 @@
 """The commands that run the service."""
 
+import os
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from cyclopts import App
+from cyclopts import App, Parameter, validators
+
+if TYPE_CHECKING:
+    from betatron.settings import Settings
 
 Service = Literal["simulation", "training", "inference", "evaluation"]
+_Count = Annotated[int, Parameter(validator=validators.Number(gte=1))]
+_Port = Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))]
+_THREAD_LIMITS = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "TF_NUM_INTRAOP_THREADS",
+    "TF_NUM_INTEROP_THREADS",
+)
 
 
 def register(app: App) -> None:
@@ -16,8 +32,10 @@ def register(app: App) -> None:
         app.command(command, group="Service")
 
 
-def up(*, port: int = 8000, data: Path = Path("betatron-data")) -> None:
+def up(*, port: _Port = 8000, data: Path = Path("betatron-data")) -> None:
     """Run the whole service on this machine, until Ctrl-C.
+
+    Example: betatron up --port 8000
 
     Args:
         port: Of the API, on loopback.
@@ -25,40 +43,78 @@ def up(*, port: int = 8000, data: Path = Path("betatron-data")) -> None:
     """
     from betatron.cli.stack import running_stack
 
-    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(ending, signal.default_int_handler)
+    endings = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+
+    def stop(*_: Any) -> None:
+        for ending in endings:
+            signal.signal(ending, signal.SIG_IGN)  # A second Ctrl-C must not cut the clean-up short.
+        raise KeyboardInterrupt
+
+    for ending in endings:
+        signal.signal(ending, stop)
     with suppress(KeyboardInterrupt), running_stack(data, port) as stack:
-        print(f"betatron is up at {stack.url}. To use it from another shell:")
+        print(f"betatron is up at {stack.url}")
+        print(f"Console: {stack.url}/#key={stack.key}")
+        print("To use it from another shell:")
         print(f"  export BETATRON_SERVER={stack.url} BETATRON_API_KEY={stack.key}", flush=True)
         while True:
-            time.sleep(1)
-            stack.check()
+            time.sleep(0.5)
+            for name in stack.supervise():
+                print(f"{name} stopped, and was started again; see {stack.logs / name}.log", flush=True)
 
 
-def worker(service: Service, /, *, concurrency: int = 1) -> None:
+def worker(service: Service, /, *, concurrency: _Count = 1, threads: _Count = 1) -> None:
     """Run one more worker. It needs BETATRON_DATABASE_URL, BETATRON_BROKER_URL and BETATRON_ARTIFACT_URL.
+
+    Example: betatron worker training --concurrency 4
 
     Args:
         service: Whose queues it serves.
         concurrency: Steps run at once.
+        threads: Cores that each step may use.
     """
+    # Each library reads its limit once, when it is loaded.
+    os.environ.update(dict.fromkeys(_THREAD_LIMITS, str(threads)))
     from betatron.jobs.worker import run_worker
-    from betatron.settings import Settings
+    from betatron.store.schema import require_current
 
-    run_worker(service, concurrency, Settings())
+    run_worker(service, concurrency, _prepared(require_current))
 
 
-def api(*, host: str = "127.0.0.1", port: int = 8000, processes: int = 1) -> None:
-    """Run the HTTP API alone. It needs what a worker needs, and BETATRON_API_KEY."""
+def api(*, host: str = "127.0.0.1", port: _Port = 8000) -> None:
+    """Run the HTTP API alone. It needs what a worker needs, and BETATRON_API_KEY.
+
+    Example: betatron api --host 0.0.0.0
+
+    Args:
+        host: The address to listen on.
+        port: The port to listen on.
+    """
     from betatron.api.server import Server
-    from betatron.settings import Settings
+    from betatron.store.schema import require_current
 
-    Server(Settings(), host, port, processes).run()
+    Server(_prepared(require_current), host, port).run()
 
 
 def migrate() -> None:
-    """Create or upgrade the tables at BETATRON_DATABASE_URL."""
-    from betatron.settings import Settings
-    from betatron.store import database
+    """Create or upgrade the tables at BETATRON_DATABASE_URL.
 
-    database.migrate(database.connect(Settings().database_url))
+    Example: betatron migrate
+    """
+    from betatron.store import schema
+
+    _prepared(schema.migrate)
+
+
+def _prepared(on_database: Callable[[Any], None]) -> "Settings":
+    from betatron.jobs.logs import log_as_json
+    from betatron.settings import read_settings
+    from betatron.store.artifacts import open_artifacts
+    from betatron.store.database import briefly_connected
+
+    settings = read_settings()
+    open_artifacts(settings.artifact_url)  # So that a malformed URL is refused now.
+    log_as_json()
+    with briefly_connected(settings.database_url) as engine:
+        on_database(engine)
+    return settings

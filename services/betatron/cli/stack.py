@@ -3,78 +3,68 @@
 import fcntl
 import os
 import secrets
-import signal
+import shlex
 import socket
-import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from http.client import HTTPConnection
 from pathlib import Path
 
-import httpx
+from sqlalchemy import URL
 
 from betatron.cli.programs import find_program
+from betatron.cli.supervisor import Supervisor
 from betatron.errors import BetatronError
 from betatron.jobs.kind import SERVICE_QUEUES
-from betatron.store.database import connect, migrate
+from betatron.jobs.local import usable_cores
+from betatron.store.database import briefly_connected
+from betatron.store.schema import migrate
 
 START_SECONDS = 90
-STOP_SECONDS = 5
+BETATRON = [sys.executable, "-P", "-m", "betatron.cli.main"]
 
 
 @dataclass
-class Stack:
+class Stack(Supervisor):
     """`environment` holds the `BETATRON_*` variables that another worker would need."""
 
-    url: str
-    environment: dict[str, str]
-    logs: Path
-    commands: dict[str, list[str]]
-    processes: dict[str, "subprocess.Popen[bytes]"] = field(default_factory=dict)
+    port: int
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
 
     @property
     def key(self) -> str:
         return self.environment["BETATRON_API_KEY"]
 
-    def start(self, name: str) -> None:
-        with (self.logs / f"{name}.log").open("ab") as log:
-            self.processes[name] = subprocess.Popen(
-                self.commands[name],
-                env=os.environ | self.environment,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,  # A group of its own, to be stopped whole.
-            )
-
-    def check(self) -> None:
-        for name, process in self.processes.items():
-            if process.poll() is not None:
-                raise BetatronError(f"{name} stopped; see {self.logs / name}.log")
+    @contextmanager
+    def running(self) -> Iterator["Stack"]:
+        with briefly_connected(self.environment["BETATRON_DATABASE_URL"]) as engine:
+            migrate(engine)
+        try:
+            for name in self.commands:
+                self.start(name)
+            self.wait_until_ready()
+            yield self
+        finally:
+            # Redis goes last, so that the workers can leave in good order.
+            self.stop(self.processes.keys() - {"redis"})
+            self.stop(["redis"])
 
     def wait_until_ready(self) -> None:
         deadline = time.monotonic() + START_SECONDS
         while time.monotonic() < deadline:
             self.check()
-            with suppress(httpx.TransportError):
-                if httpx.get(f"{self.url}/healthz", trust_env=False).is_success:
+            with suppress(OSError), closing(HTTPConnection("127.0.0.1", self.port, timeout=10)) as api:
+                api.request("GET", "/healthz")
+                if api.getresponse().status == 200:
                     return
             time.sleep(0.1)
-        raise BetatronError(f"the API didn't start; see {self.logs}")
-
-    def stop(self) -> None:
-        """Steps that are cut short run again at the next start."""
-        for process in self.processes.values():
-            process.terminate()
-        deadline = time.monotonic() + STOP_SECONDS
-        for process in self.processes.values():
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(max(0, deadline - time.monotonic()))
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+        raise BetatronError(f"the API didn't become healthy; see {self.logs}")
 
 
 @contextmanager
@@ -87,15 +77,33 @@ def running_stack(data: Path, port: int) -> Iterator[Stack]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise BetatronError(f"{data}: another `betatron up` is using this folder") from None
-        stack = _configure(data, free_port(port))
-        migrate(connect(stack.environment["BETATRON_DATABASE_URL"]))
-        try:
-            for name in stack.commands:
-                stack.start(name)
-            stack.wait_until_ready()
+        with configure(data, port).running() as stack:
             yield stack
-        finally:
-            stack.stop()
+
+
+def configure(data: Path, port: int) -> Stack:
+    """The stack's own database, broker, store and key, but for those that the environment names."""
+    port = free_port(port)
+    (data / "logs").mkdir(exist_ok=True)
+    names = (f"BETATRON_{name}" for name in ("DATABASE_URL", "BROKER_URL", "ARTIFACT_URL", "API_KEY"))
+    environment = {name: value for name in names if (value := os.environ.get(name))}
+    environment.setdefault("BETATRON_DATABASE_URL", _sqlite_url(data / "betatron.db"))
+    environment.setdefault("BETATRON_ARTIFACT_URL", (data / "artifacts").as_uri())
+    if "BETATRON_API_KEY" not in environment:
+        if not (data / "api-key").exists():
+            _write_secret(data / "api-key", secrets.token_hex(32))
+        environment["BETATRON_API_KEY"] = (data / "api-key").read_text().strip()
+    commands = {"api": [*BETATRON, "api", "--port", str(port)]}
+    if "BETATRON_BROKER_URL" not in environment:
+        commands["redis"], environment["BETATRON_BROKER_URL"] = _private_redis(data)
+    # Even with every worker busy, no core is asked for twice.
+    share = max(1, usable_cores() // len(SERVICE_QUEUES))
+    concurrency = min(share, 2)
+    sizes = ["--concurrency", str(concurrency), "--threads", str(share // concurrency)]
+    commands |= {service: [*BETATRON, "worker", service, *sizes] for service in SERVICE_QUEUES}
+    exports = (f"export {name}={shlex.quote(value)}\n" for name, value in environment.items())
+    _write_secret(data / "environment", "".join(exports))
+    return Stack(commands, environment, data / "logs", port)
 
 
 def free_port(wanted: int = 0) -> int:
@@ -106,27 +114,16 @@ def free_port(wanted: int = 0) -> int:
         raise BetatronError(f"port {wanted} is not free; choose another with --port") from error
 
 
-def _configure(data: Path, port: int) -> Stack:
-    (data / "logs").mkdir(exist_ok=True)
-    key_file, redis_file = data / "api-key", data / "redis.conf"
-    if not (os.environ.get("BETATRON_API_KEY") or key_file.exists()):
-        _write_secret(key_file, secrets.token_urlsafe(32))
-    # Redis keeps nothing: the sweep rebuilds its queues from SQL.
-    redis_port, password = free_port(), secrets.token_hex(16)
-    _write_secret(redis_file, f'bind 127.0.0.1\nport {redis_port}\nrequirepass {password}\nsave ""\n')
-    environment = {
-        "BETATRON_DATABASE_URL": os.environ.get("BETATRON_DATABASE_URL") or f"sqlite:///{data}/betatron.db",
-        "BETATRON_ARTIFACT_URL": os.environ.get("BETATRON_ARTIFACT_URL") or (data / "artifacts").as_uri(),
-        "BETATRON_BROKER_URL": f"redis://:{password}@127.0.0.1:{redis_port}/0",
-        "BETATRON_API_KEY": os.environ.get("BETATRON_API_KEY") or key_file.read_text().strip(),
-    }
-    betatron = [sys.executable, "-P", "-m", "betatron.cli.main"]
-    commands = {
-        "redis": [str(find_program("redis-server", "redis-server")), str(redis_file)],
-        "api": [*betatron, "api", "--port", str(port)],
-        **{service: [*betatron, "worker", service] for service in SERVICE_QUEUES},
-    }
-    return Stack(f"http://127.0.0.1:{port}", environment, data / "logs", commands)
+def _sqlite_url(path: Path) -> str:
+    return URL.create("sqlite", database=str(path)).render_as_string()
+
+
+def _private_redis(data: Path) -> tuple[list[str], str]:
+    """Its command and URL. It saves nothing: the sweep rebuilds the queues from SQL."""
+    port, password, file = free_port(), secrets.token_hex(16), data / "redis.conf"
+    _write_secret(file, f'bind 127.0.0.1\nport {port}\nrequirepass {password}\nsave ""\n')
+    command = [str(find_program("redis-server", "redis-server")), str(file), "--dir", str(data)]
+    return command, f"redis://:{password}@127.0.0.1:{port}/0"
 
 
 def _write_secret(path: Path, text: str) -> None:

@@ -1,99 +1,157 @@
-"""Running one step in a worker: claim it, fetch its inputs, keep the lease, and commit what it wrote."""
+"""Running one step in a pool process: claim it, fetch its inputs, run it, and commit what it wrote."""
 
-import json
 import logging
-import os
+import math
 import re
+import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterable
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any, TypeVar
 
-from sqlalchemy.exc import OperationalError
+from pydantic import BaseModel
 
 from betatron.errors import BetatronError
-from betatron.jobs import lifecycle
+from betatron.jobs import lifecycle, steps
 from betatron.jobs.backend import Backend
-from betatron.jobs.kind import SUMMARY, Step, map_inputs
+from betatron.jobs.kind import Stage, Step, map_inputs
 from betatron.jobs.kinds import get_kind
-from betatron.store.resources import entry_point, files_of, find_resource
+from betatron.jobs.logs import copied_to_job
+from betatron.jobs.outcome import Outcome
+from betatron.jobs.workspace import Activity, Workspace
+from betatron.store.artifacts import Stored, StoreError, chunks_of
+from betatron.store.database import is_outage
+from betatron.store.resources import files_of, find_resource, under
+from betatron.store.tables import JobRow
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+# How long a step waits for the database or the artifact store, rather than lose its work.
+PATIENCE_SECONDS = 1800
 
 
-def run_step(backend: Backend, step_id: int) -> None:
-    claim = lifecycle.claim(backend, step_id)
-    if claim is None:
-        return
-    with tempfile.TemporaryDirectory(prefix="betatron-step-") as scratch:
+class Runner:
+    """Lives in a pool process. The worker's `Keeper` holds the lease of whatever this posts on its desk."""
+
+    def __init__(self, backend: Backend, workspace: Workspace, worker: str) -> None:
+        self.backend, self.worker = backend, worker
+        self.desk, self.cache = workspace.new_desk(), workspace.cache
+        self.scratch = self.desk.folder / "step"
+        self._activity: Activity | None = None
+        self._posted_at, self._posting = 0.0, threading.Lock()
+        tempfile.tempdir = str(self.desk.folder)
+
+    def run(self, step_id: int) -> None:
+        claim = self._persist(steps.claim, self.backend, step_id, self.worker)
+        if claim is None:
+            return
         try:
-            _run_claimed(backend, claim, Path(scratch))
+            self._attempt(claim)
         except BetatronError as error:
             # Users know their files by the names that they uploaded.
-            lifecycle.fail(backend, claim, re.sub(rf"{re.escape(scratch)}/\w+/", "", str(error)))
+            cause = re.sub(rf"{re.escape(str(self.scratch))}/\w+/", "", str(error))
+            self._persist(steps.fail, self.backend, claim, cause)
         except Exception as error:
-            log.exception("step %s of job %s crashed", step_id, claim.job.id)
-            lifecycle.retry_or_fail(backend, claim, f"{type(error).__name__}: {error}"[:1000])
+            self._persist(steps.crash, self.backend, claim, f"{type(error).__name__}: {error}")
 
+    def _attempt(self, claim: steps.Claim) -> None:
+        job, params, stages = self._persist(_plan, self.backend, claim.job_id)
+        stage, out = stages[claim.stage], self.scratch / "out"
+        self._activity = Activity(claim, time.monotonic() + job.time_limit)
+        self.desk.post(self._activity)
+        try:
+            out.mkdir(parents=True)
+            earlier = partial(self._persist, self._fetch_earlier, job.id)
+            step = Step(claim.index, stage.count, stage.seed(params, claim.index), out, earlier, self._report)
+            with copied_to_job(self.backend.engine, job.id, f"{stage.name} {claim.index}"):
+                _log_crash(stage.run, map_inputs(params, partial(self._persist, self._fetch_input)), step)
+            written = sorted(path for path in out.rglob("*") if path.is_file())
+            files = [
+                self._persist(self._store, f"{claim.key}/{number}", path, path.relative_to(out).as_posix())
+                for number, path in enumerate(written)
+            ]
+            self._persist(steps.finish, self.backend, claim, job, Outcome(out, files))
+        finally:
+            self._activity = None
+            self.desk.clear()
+            shutil.rmtree(self.scratch, ignore_errors=True)
 
-def _run_claimed(backend: Backend, claim: lifecycle.Claim, scratch: Path) -> None:
-    def fetch_input(reference: str) -> str:
-        resource_id, _, inside = reference.partition("/")
-        with backend.sessions() as session:
-            resource, files = find_resource(session, resource_id), files_of(session, resource_id)
-        folder = scratch / resource_id
-        if not folder.exists():
-            backend.artifacts.fetch(files, folder)
-        return str(entry_point(resource, files, folder) / inside)
+    def _report(self, fraction: float, message: str) -> None:
+        with self._posting:
+            if not (activity := self._activity):
+                return
+            is_news = message != activity.message or time.monotonic() > self._posted_at + 0.2
+            activity.message = message
+            if math.isfinite(fraction):
+                activity.progress = min(1.0, max(0.0, float(fraction)))
+            if is_news:
+                self._posted_at = time.monotonic()
+                self.desk.post(activity)
 
-    def fetch_earlier(prefix: str) -> Path:
-        folder = scratch / "earlier"
-        with backend.sessions() as session:
-            files = [file for file in files_of(session, claim.job.id) if file.path.startswith(prefix)]
-        backend.artifacts.fetch((file for file in files if not (folder / file.path).exists()), folder)
-        return folder
-
-    kind = get_kind(claim.job.kind)
-    params = kind.params.model_validate(claim.job.params)
-    stage, index, out = kind.stages(params)[claim.step.stage], claim.step.index, scratch / "out"
-    out.mkdir()
-    files = []
-    with _lease(backend, claim) as progress:
-        step = Step(index, stage.count, stage.seed(params, index), out, fetch_earlier, progress)
-        stage.run(map_inputs(params, fetch_input), step)
-        for path in sorted(path for path in out.rglob("*") if path.is_file()):
-            with path.open("rb") as source:
-                files.append(backend.artifacts.put(claim.job.id, path.relative_to(out).as_posix(), source))
-    summary = json.loads((out / SUMMARY).read_text()) if (out / SUMMARY).exists() else None
-    if not lifecycle.finish(backend, claim, files, summary):
-        backend.artifacts.delete(file.key for file in files)
-
-
-@contextmanager
-def _lease(backend: Backend, claim: lifecycle.Claim) -> Iterator[Callable[[float, str], None]]:
-    """Renew the lease in the background, and yield the function that reports progress."""
-    finished, latest = threading.Event(), (0.0, "")
-
-    def report(fraction: float, message: str) -> None:
-        nonlocal latest
-        latest = float(fraction), message
-
-    def keep() -> None:
-        while not finished.wait(min(1.0, backend.settings.lease_seconds / 4)):
+    def _persist(self, action: Callable[..., T], *arguments: Any) -> T:
+        """Repeat an action until the database and the artifact store let it through."""
+        started = time.monotonic()
+        while True:
             try:
-                held = lifecycle.renew(backend, claim, *latest)
-            except OperationalError:
-                continue  # The database may be back before the lease ends.
-            if not held and not finished.is_set():
-                # Compiled code can't be interrupted. MAD-X dies with this process, and Celery starts another.
-                log.warning("step %s was cancelled or taken over: ending its process", claim.step.id)
-                os._exit(1)
+                return action(*arguments)
+            except Exception as error:
+                waited = time.monotonic() - started
+                if not (isinstance(error, StoreError) or is_outage(error)) or waited > PATIENCE_SECONDS:
+                    raise
+                cause = str(error) if isinstance(error, StoreError) else "the database is unavailable"
+            self._report(math.nan, f"waiting: {cause}")
+            time.sleep(min(2.0, 0.05 + waited))
 
-    keeper = threading.Thread(target=keep, daemon=True)
-    keeper.start()
+    def _store(self, key: str, local: Path, path: str) -> Stored:
+        with local.open("rb") as source:
+            return self.backend.artifacts.put(key, path, chunks_of(source))
+
+    def _fetch_input(self, reference: str) -> str:
+        resource_id, _, inside = reference.partition("/")
+        with self.backend.sessions() as session:
+            resource, files = find_resource(session, resource_id), files_of(session, resource_id)
+        folder = self.scratch / resource_id
+        # An upload is its one file or folder.
+        entries = {file.path.partition("/")[0] for file in files}
+        entry = entries.pop() if resource.type == "upload" and len(entries) == 1 else ""
+        self._fetch(files, folder)
+        return str(folder / entry / inside)
+
+    def _fetch_earlier(self, job_id: str, prefix: str) -> Path:
+        with self.backend.engine.connect() as sql:
+            files = files_of(sql, job_id, under(prefix))
+        self._fetch(files, self.scratch / "earlier")
+        return self.scratch / "earlier"
+
+    def _fetch(self, files: Iterable[Stored], folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        for file in files:
+            if not (target := folder / file.path).exists():
+                target.parent.mkdir(parents=True, exist_ok=True)
+                self.backend.artifacts.place(file, target, self.cache)
+
+
+@lru_cache(maxsize=32)
+def _plan(backend: Backend, job_id: str) -> tuple[JobRow, BaseModel, list[Stage]]:
+    """Only the columns of the job that never change may be read from this."""
+    with backend.sessions() as session:
+        job = lifecycle.get_job(session, job_id)
+    kind = get_kind(job.kind)
+    params = kind.params.model_validate(job.params)
+    if lifecycle.stages_of(kind, params) != job.stages:
+        raise BetatronError("another release of betatron planned this job differently; rerun it")
+    return job, params, kind.stages(params)
+
+
+def _log_crash(handler: Callable[..., None], *arguments: Any) -> None:
     try:
-        yield report
-    finally:
-        finished.set()
-        keeper.join()
+        handler(*arguments)
+    except BetatronError:
+        raise
+    except Exception:
+        log.exception("crashed")
+        raise

@@ -1,66 +1,67 @@
-"""Every change of a job's or a step's state.
+"""What users do to jobs: submit, cancel, retry, rerun, relabel and delete them."""
 
-Each is one transaction of conditional UPDATEs, so any of them may race or be repeated. Those that touch
-both tables update the job first: its row lock orders them, and decides which step finished last.
-"""
-
-from collections.abc import Sequence
+import hashlib
+import json
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, Update, and_, delete, func, insert, select, update
+from sqlalchemy import delete, func, select, update
+from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
-from betatron.errors import ConflictError, InputError, NotFoundError
+from betatron.errors import BetatronError, ConflictError, InputError, NotFoundError
+from betatron.jobs import steps
 from betatron.jobs.backend import Backend
-from betatron.jobs.broker import FAN_OUT, RESUMED, SINGLE
-from betatron.jobs.kind import WORK, Kind, map_inputs
+from betatron.jobs.broker import priority_of
+from betatron.jobs.kind import Kind, map_inputs
 from betatron.jobs.kinds import get_kind
-from betatron.store.database import Now
-from betatron.store.resources import find_resource
-from betatron.store.tables import FileRow, JobRow, ResourceRow, StepRow, new_id
+from betatron.jobs.logs import note
+from betatron.jobs.views import JobChange, Rerun, Submission
+from betatron.store.database import insert_rows
+from betatron.store.history import forget
+from betatron.store.labels import labels_of, set_labels
+from betatron.store.resources import find_resource, remove_resource
+from betatron.store.tables import InputRow, JobRow, ResourceRow, StepRow, new_id, time_of
 
-ACTIVE = ("queued", "running")
-MAX_ATTEMPTS = 3
-# A message older than this that is neither in its queue nor claimed was lost.
-DELIVERY_SECONDS = 3
+MAX_STEPS = 10_000
+_BACKLOG = select(func.coalesce(func.sum(JobRow.steps_total - JobRow.steps_done), 0)).where(steps.ACTIVE)
+
+
+class QueueFullError(BetatronError):
+    """Too much work is waiting. The same request will be accepted later."""
 
 
 @dataclass(frozen=True)
-class Claim:
-    """The right to run one attempt of a step."""
+class Origin:
+    """Where a submission comes from. `key` is the name of the API key."""
 
-    job: JobRow
-    step: StepRow
-
-    @property
-    def held(self) -> ColumnElement[bool]:
-        return and_(
-            StepRow.id == self.step.id, StepRow.attempt == self.step.attempt, StepRow.state == "running"
-        )
+    key: str
+    idempotency_key: str | None = None
+    rerun_of: str | None = None
 
 
-def submit(backend: Backend, kind: Kind, params: BaseModel, name: str | None = None) -> JobRow:
-    with backend.sessions.begin() as session:
-        params = map_inputs(params, lambda reference: _pinned(session, reference))
-        job_id = new_id()
-        steps = [
-            {"job_id": job_id, "stage": number, "index": index, "queue": stage.queue, "state": "waiting"}
-            | {"priority": SINGLE if stage.count == 1 else FAN_OUT}
-            for number, stage in enumerate(kind.stages(params))
-            for index in range(stage.count)
-        ]
-        values = {"kind": kind.name, "name": name, "params": params.model_dump(mode="json")}
-        job = session.scalars(
-            insert(JobRow)
-            .values(id=job_id, state="queued", steps_total=len(steps), created_at=Now(), **values)
-            .returning(JobRow)
-        ).one()
-        session.execute(insert(StepRow), steps)
-        released = _release(session, job_id, 0)
-    backend.broker.send(released)
-    return job
+def submit(backend: Backend, submission: Submission, origin: Origin) -> JobRow:
+    """Once this returns, the job will run, whatever happens to the broker or to any process."""
+    try:
+        return _submit(backend, submission, origin)
+    except IntegrityError:
+        # Meanwhile the same idempotency key was used, or an input was deleted. A second pass finds which.
+        return _submit(backend, submission, origin)
+
+
+def rerun(backend: Backend, job_id: str, changes: Rerun, origin: Origin) -> JobRow:
+    """A new job with the same inputs, seed, labels and parameters, but for the changes."""
+    with backend.sessions() as session:
+        old = get_job(session, job_id)
+        tags, labels = labels_of(session, [job_id])[job_id]
+    kept = {"kind": old.kind, "time_limit": old.time_limit, "measured_at": old.measured_at}
+    again = Submission.model_validate(
+        kept
+        | {"params": old.params | changes.params, "name": changes.name or old.name}
+        | {"tags": tags, "labels": labels}
+    )
+    return submit(backend, again, Origin(origin.key, origin.idempotency_key, job_id))
 
 
 def get_job(session: Session, job_id: str) -> JobRow:
@@ -71,151 +72,132 @@ def get_job(session: Session, job_id: str) -> JobRow:
 
 
 def cancel(backend: Backend, job_id: str) -> None:
-    """Running steps lose their leases, and their workers stop them."""
     with backend.sessions.begin() as session:
-        if (
-            not _stop(session, job_id, "cancelled")
-            and (state := get_job(session, job_id).state) != "cancelled"
-        ):
+        steps.stop(session, job_id, "cancelled")
+        if (state := get_job(session, job_id).state) != "cancelled":
             raise ConflictError(f"the job has already {state}")
+    backend.broker.announce_end(job_id)
 
 
-def claim(backend: Backend, step_id: int) -> Claim | None:
-    """None if the message was a repeat, or the job has ended."""
-    with backend.sessions() as session:
-        job_id = select(StepRow.job_id).where(StepRow.id == step_id).scalar_subquery()
-        job = session.scalar(
-            _active_job(job_id).values(state="running", started_at=func.coalesce(JobRow.started_at, Now()))
-        )
-        step = session.scalar(
-            update(StepRow)
-            .where(StepRow.id == step_id, StepRow.state == "queued")
-            .values(
-                state="running", attempt=StepRow.attempt + 1, deadline=Now() + backend.settings.lease_seconds
-            )
-            .returning(StepRow)
-        )
-        if job is None or step is None:
-            return None
-        session.commit()
-        return Claim(job, step)
-
-
-def renew(backend: Backend, claim: Claim, progress: float, message: str) -> bool:
-    """Extend the lease. False if it is gone: the job ended, or the step went to another worker."""
-    deadline = Now() + backend.settings.lease_seconds
+def retry(backend: Backend, job_id: str) -> None:
+    """Go on with a failed or cancelled job. The steps that it finished are kept."""
+    stopped = update(JobRow).where(JobRow.id == job_id, JobRow.state.in_(["failed", "cancelled"]))
     with backend.sessions.begin() as session:
-        return _update_held(session, claim, deadline=deadline, progress=progress, message=message)
+        job = session.scalar(stopped.values(state="queued", error=None, finished_at=None).returning(JobRow))
+        if job is None:
+            state = get_job(session, job_id).state
+            raise ConflictError(f"only a failed or cancelled job can be retried, and this one is {state}")
+        _require_room(backend, session, 0)
+        left = update(StepRow).where(StepRow.job_id == job_id, StepRow.state == "stopped")
+        reset = left.values(state="waiting", crashes=0, progress=0, message=None)
+        stage = min(session.scalars(reset.returning(StepRow.stage)))
+        note(session, job_id, "retried")
+        messages = steps.release(session, job, stage)
+    backend.broker.send(messages)
 
 
-def finish(backend: Backend, claim: Claim, files: Sequence[FileRow], summary: dict[str, Any] | None) -> bool:
-    """Commit a step's files together with its state. False if the lease was gone."""
-    released: Sequence[StepRow] = ()
-    dropped: Sequence[str] = ()
-    with backend.sessions() as session:
-        job = session.scalar(_active_job(claim.job.id).values(steps_done=JobRow.steps_done + 1))
-        if job is None or not _update_held(session, claim, state="done", progress=1, message=None):
-            return False
-        session.add_all(files)
-        if job.steps_done == job.steps_total:
-            dropped = _succeed(session, job, summary)
-        else:
-            stage = (StepRow.job_id == job.id, StepRow.stage == claim.step.stage)
-            if session.scalar(select(StepRow.id).where(*stage, StepRow.state != "done").limit(1)) is None:
-                released = _release(session, job.id, claim.step.stage + 1)
-        session.commit()
-    backend.broker.send(released)
-    backend.artifacts.delete(dropped)
-    return True
-
-
-def fail(backend: Backend, claim: Claim, cause: str) -> None:
+def change(backend: Backend, job_id: str, changes: JobChange) -> None:
+    renamed = "name" in changes.model_fields_set
     with backend.sessions.begin() as session:
-        if session.scalar(_active_job(claim.job.id).values(state="running")) and _update_held(
-            session, claim, message=cause
-        ):
-            _stop(session, claim.job.id, "failed", cause)
+        # Without a new name, this still takes the job's lock.
+        named = update(JobRow).filter_by(id=job_id).values(name=changes.name if renamed else JobRow.name)
+        session.execute(named)
+        session.execute(update(ResourceRow).filter_by(id=job_id).values(name=get_job(session, job_id).name))
+        tags, labels = labels_of(session, [job_id])[job_id]
+        tags = tags if changes.tags is None else changes.tags
+        set_labels(session, job_id, tags, labels if changes.labels is None else changes.labels)
 
 
-def retry_or_fail(backend: Backend, claim: Claim, cause: str, *conditions: ColumnElement[bool]) -> None:
-    """After a crash, which may not happen again."""
-    if claim.step.attempt >= MAX_ATTEMPTS:
-        fail(backend, claim, f"{cause} (tried {claim.step.attempt} times)")
-        return
+def remove(backend: Backend, job_id: str) -> None:
+    """Delete a job that has ended, with its product, log and history. Its files go to the trash."""
     with backend.sessions.begin() as session:
-        requeued = _enqueue(session, claim.held, *conditions, priority=RESUMED, progress=0, message=cause)
-    backend.broker.send(requeued)
+        ended = delete(JobRow).where(JobRow.id == job_id, ~steps.ACTIVE)
+        if session.scalar(ended.returning(JobRow.id)) is None:
+            raise ConflictError(f"the job is {get_job(session, job_id).state}; cancel it first")
+        remove_resource(session, job_id)
+        forget(session, job_id)
 
 
-def sweep(backend: Backend) -> None:
-    """Requeue the steps whose worker went silent, and resend those whose message was lost."""
-    overdue = StepRow.deadline < Now()
-    with backend.sessions() as session:
-        silent = session.execute(
-            select(JobRow, StepRow).join(StepRow).where(StepRow.state == "running", overdue)
+def stages_of(kind: Kind, params: BaseModel) -> list[dict[str, Any]]:
+    return [{"name": stage.name, "queue": stage.queue, "count": stage.count} for stage in kind.stages(params)]
+
+
+def _submit(backend: Backend, submission: Submission, origin: Origin) -> JobRow:
+    kind = get_kind(submission.kind)
+    params = kind.params.model_validate(submission.params)
+    request = json.dumps([submission.model_dump(mode="json"), origin.rerun_of], sort_keys=True)
+    request_sha256 = hashlib.sha256(request.encode()).hexdigest()
+    with backend.sessions.begin() as session:
+        if origin.idempotency_key and (earlier := _earlier(session, origin, request_sha256)):
+            return earlier
+        inputs: set[str] = set()
+        params = map_inputs(params, lambda reference: _pinned(session, reference, inputs))
+        stages = stages_of(kind, params)
+        total = sum(stage["count"] for stage in stages)
+        if total > MAX_STEPS:
+            raise InputError(f"the job would have {total:,} steps, and the limit is {MAX_STEPS:,}: split it")
+        _require_room(backend, session, total)
+        job = JobRow(
+            id=new_id(),
+            kind=kind.name,
+            product=kind.product,
+            name=submission.name,
+            params=params.model_dump(mode="json"),
+            stages=stages,
+            time_limit=submission.time_limit,
+            state="queued",
+            steps_total=total,
+            rerun_of=origin.rerun_of,
+            submitted_by=origin.key,
+            idempotency_key=origin.idempotency_key,
+            request_sha256=request_sha256,
+            measured_at=submission.measured_at.timestamp() if submission.measured_at else None,
         )
-        claims = [Claim(job, step) for job, step in silent]
-        unclaimed = session.execute(
-            select(StepRow.queue, func.count())
-            .where(StepRow.state == "queued", overdue)
-            .group_by(StepRow.queue)
-        ).all()
-    for expired in claims:
-        retry_or_fail(backend, expired, "the worker died or stopped answering", overdue)
-    for queue, count in unclaimed:
-        if backend.broker.depth(queue) == 0 or backend.broker.depth(queue) < count // 2:
-            with backend.sessions.begin() as session:
-                lost = _enqueue(session, StepRow.state == "queued", StepRow.queue == queue, overdue)
-            backend.broker.send(lost)
+        job.created_at = time_of(job.id)
+        session.add(job)
+        session.flush()
+        _add_steps(session, job)
+        insert_rows(session, InputRow, [{"job_id": job.id, "resource_id": one} for one in inputs])
+        if submission.tags or submission.labels:
+            set_labels(session, job.id, submission.tags, submission.labels)
+        messages = steps.release(session, job, 0)
+    backend.broker.send(messages)
+    return job
 
 
-def _pinned(session: Session, reference: str) -> str:
+def _earlier(session: Session, origin: Origin, request_sha256: str) -> JobRow | None:
+    same_key = select(JobRow).filter_by(idempotency_key=origin.idempotency_key, submitted_by=origin.key)
+    job = session.scalar(same_key)
+    if job and job.request_sha256 != request_sha256:
+        raise ConflictError(f"this Idempotency-Key was used for a different request, which made job {job.id}")
+    return job
+
+
+def _require_room(backend: Backend, session: Session, more_steps: int) -> None:
+    limit = backend.settings.max_queued_steps
+    if session.scalars(_BACKLOG).one() + more_steps > limit:
+        raise QueueFullError(f"the queue is full: at most {limit:,} steps may be waiting or running")
+
+
+def _add_steps(session: Session, job: JobRow) -> None:
+    common = {"job_id": job.id, "state": "waiting", "priority": priority_of(job.steps_total)}
+    rows = [
+        common | {"stage": number, "index": index, "queue": stage["queue"]}
+        for number, stage in enumerate(job.stages)
+        for index in range(stage["count"])
+    ]
+    insert_rows(session, StepRow, rows)
+
+
+def _pinned(session: Session, reference: str, seen: set[str]) -> str:
     """An input with its name replaced by an id, so that the job means the same later."""
     head, slash, inside = reference.partition("/")
-    if ".." in inside.split("/") or inside.startswith("/"):
-        raise InputError(f"{reference!r} points outside what is stored")
+    unknown = InputError(f"{reference[:200]!r} is not an upload or a stored result; upload the file first")
+    if not reference.isprintable() or ".." in inside.split("/") or inside.startswith("/"):
+        raise unknown
     try:
-        return find_resource(session, head).id + slash + inside
+        resource_id = find_resource(session, head).id
     except NotFoundError:
-        raise InputError(
-            f"{reference!r} is not an upload or a stored result; upload the file first"
-        ) from None
-
-
-def _active_job(job_id: Any) -> Update:
-    return update(JobRow).where(JobRow.id == job_id, JobRow.state.in_(ACTIVE)).returning(JobRow)
-
-
-def _update_held(session: Session, claim: Claim, **values: Any) -> bool:
-    return (
-        session.scalar(update(StepRow).where(claim.held).values(**values).returning(StepRow.id)) is not None
-    )
-
-
-def _enqueue(session: Session, *conditions: ColumnElement[bool], **values: Any) -> Sequence[StepRow]:
-    change = (
-        update(StepRow).where(*conditions).values(state="queued", deadline=Now() + DELIVERY_SECONDS, **values)
-    )
-    return sorted(session.scalars(change.returning(StepRow)), key=lambda step: step.id)
-
-
-def _release(session: Session, job_id: str, stage: int) -> Sequence[StepRow]:
-    return _enqueue(session, StepRow.job_id == job_id, StepRow.stage == stage, StepRow.state == "waiting")
-
-
-def _succeed(session: Session, job: JobRow, summary: dict[str, Any] | None) -> Sequence[str]:
-    """Returns the keys of the files that only passed between stages."""
-    job.state, job.summary, job.finished_at = "succeeded", summary, Now()
-    product = get_kind(job.kind).product
-    session.add(ResourceRow(id=job.id, type=product, name=job.name, summary=summary, created_at=Now()))
-    work = delete(FileRow).where(FileRow.owner_id == job.id, FileRow.path.startswith(f"{WORK}/"))
-    return session.scalars(work.returning(FileRow.key)).all()
-
-
-def _stop(session: Session, job_id: str, state: str, error: str | None = None) -> bool:
-    if session.scalar(_active_job(job_id).values(state=state, error=error, finished_at=Now())) is None:
-        return False
-    session.execute(
-        update(StepRow).where(StepRow.job_id == job_id, StepRow.state != "done").values(state="stopped")
-    )
-    return True
+        raise unknown from None
+    seen.add(resource_id)
+    return resource_id + slash + inside

@@ -1,51 +1,138 @@
-"""File contents, in a folder or on S3. SQL says which file is whose; keys here mean nothing."""
+"""File contents, in a folder or on S3. SQL says which file is whose, and a stored file never changes."""
 
+import errno
 import hashlib
+import os
+import shutil
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
+from urllib.parse import unquote, urlsplit
 
-from obstore.store import LocalStore, from_url
-
-from betatron.store.tables import FileRow, new_id
+from betatron.errors import BetatronError, NotFoundError
 
 CHUNK_BYTES = 1 << 20
 
 
-class Artifacts:
-    def __init__(self, url: str) -> None:
-        self._store = from_url(url, mkdir=True) if url.startswith("file:") else from_url(url)
+class StoreError(BetatronError):
+    """The artifact store can't be reached or written, perhaps only for now."""
 
-    def put(self, owner_id: str, path: str, source: IO[bytes]) -> FileRow:
-        """Store a file under a new key, so that a stale attempt can never overwrite a result."""
-        key, digest, size = f"{owner_id}/{new_id()}", hashlib.sha256(), 0
 
-        def chunks() -> Iterator[bytes]:
+class StoreFullError(StoreError):
+    pass
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A file: its `path` among its owner's files, and its `key` in the store."""
+
+    path: str
+    key: str
+    size: int
+    sha256: str
+
+
+class Artifacts(ABC):
+    def put(self, key: str, path: str, chunks: Iterable[bytes]) -> Stored:
+        """When this returns, the file would survive a power cut."""
+        digest, size = hashlib.sha256(), 0
+
+        def measured() -> Iterator[bytes]:
             nonlocal size
-            while chunk := source.read(CHUNK_BYTES):
+            for chunk in chunks:
                 digest.update(chunk)
                 size += len(chunk)
                 yield chunk
 
-        self._store.put(key, chunks(), max_concurrency=2)
-        return FileRow(owner_id=owner_id, path=path, key=key, size=size, sha256=digest.hexdigest())
+        self._write(key, measured())
+        return Stored(path, key, size, digest.hexdigest())
 
-    def stream(self, key: str) -> Iterator[bytes]:
-        return (bytes(chunk) for chunk in self._store.get(key).stream(min_chunk_size=CHUNK_BYTES))
+    @abstractmethod
+    def _write(self, key: str, chunks: Iterator[bytes]) -> None: ...
 
-    def fetch(self, files: Iterable[FileRow], folder: Path) -> None:
-        """Make the files readable under `folder`, by their paths."""
-        for file in files:
-            target = folder / file.path
+    @abstractmethod
+    def read(self, file: Stored) -> Iterator[bytes]: ...
+
+    @abstractmethod
+    def place(self, file: Stored, target: Path, cache: Path) -> None:
+        """Make a file readable at `target`. `cache` is a folder on that disk, for downloads to stay in."""
+
+    @abstractmethod
+    def delete(self, key: str) -> None:
+        """Delete a file, or every file below a key. Finding none is no error."""
+
+
+class FolderArtifacts(Artifacts):
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def _write(self, key: str, chunks: Iterator[bytes]) -> None:
+        target = self.root / key
+        with _folder_errors():
+            new_folders = [folder for folder in target.parents if not folder.exists()]
             target.parent.mkdir(parents=True, exist_ok=True)
-            if isinstance(self._store, LocalStore):
-                target.symlink_to(Path(self._store.prefix or "/", file.key))
-            else:
-                with target.open("wb") as output:
-                    output.writelines(self.stream(file.key))
+            with target.open("wb") as output:
+                output.writelines(chunks)
+                output.flush()
+                os.fsync(output.fileno())
+            # A new name is durable only once the folder that lists it has been synced too.
+            for created in (target, *new_folders):
+                folder = os.open(created.parent, os.O_RDONLY)
+                try:
+                    os.fsync(folder)
+                finally:
+                    os.close(folder)
 
-    def delete(self, keys: Iterable[str]) -> None:
-        for key in keys:
-            with suppress(FileNotFoundError):
-                self._store.delete(key)
+    def read(self, file: Stored) -> Iterator[bytes]:
+        with _folder_errors(), self._existing(file).open("rb") as source:
+            yield from chunks_of(source)
+
+    def place(self, file: Stored, target: Path, cache: Path) -> None:
+        target.symlink_to(self._existing(file))
+
+    def delete(self, key: str) -> None:
+        path = self.root / key
+        with _folder_errors(), suppress(FileNotFoundError):
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
+                with suppress(OSError):
+                    path.parent.rmdir()
+
+    def _existing(self, file: Stored) -> Path:
+        if not (self.root / file.key).is_file():
+            raise missing(file)
+        return self.root / file.key
+
+
+def open_artifacts(url: str) -> Artifacts:
+    if url.startswith("s3:"):
+        from betatron.store.s3 import S3Artifacts
+
+        return S3Artifacts(url)
+    parts = urlsplit(url)
+    if parts.netloc or not parts.path:
+        raise BetatronError(f"{url}: a folder's URL has three slashes, as in file:///srv/betatron")
+    return FolderArtifacts(Path(unquote(parts.path)))
+
+
+def chunks_of(source: IO[bytes]) -> Iterator[bytes]:
+    return iter(lambda: source.read(CHUNK_BYTES), b"")
+
+
+def missing(file: Stored) -> NotFoundError:
+    return NotFoundError(f"{file.path} is not in the artifact store; do all processes have the same one?")
+
+
+@contextmanager
+def _folder_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise StoreFullError("the artifact store is full") from error
+        raise StoreError(f"the artifact store failed: {error.strerror}") from error

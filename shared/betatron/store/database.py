@@ -1,11 +1,29 @@
-"""Connecting to SQLite or PostgreSQL, and bringing the schema up to date."""
+"""Connecting to SQLite or PostgreSQL."""
 
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import Double, Engine, create_engine, event
+from sqlalchemy import Connection, Double, Engine, create_engine, event, exc, insert, make_url
 from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.orm import DeclarativeBase, Session
 from sqlalchemy.sql.functions import FunctionElement
+
+from betatron.errors import BetatronError
+
+Sql = Connection | Session
+
+_ON_CONNECT = {
+    "sqlite": [
+        "PRAGMA busy_timeout=30000",
+        "PRAGMA journal_mode=WAL",
+        # Some builds default to NORMAL, which in WAL mode loses the last commits in a power cut.
+        "PRAGMA synchronous=FULL",
+        "PRAGMA foreign_keys=ON",
+    ],
+    # A worker that freezes inside a transaction must not keep its row locks.
+    "postgresql": ["SET idle_in_transaction_session_timeout = '10s'"],
+}
 
 
 class Now(FunctionElement[float]):
@@ -22,27 +40,48 @@ def _sqlite_now(*_: Any, **__: Any) -> str:
 
 @compiles(Now, "postgresql")
 def _postgresql_now(*_: Any, **__: Any) -> str:
-    return "CAST(EXTRACT(EPOCH FROM clock_timestamp()) AS double precision)"
+    return "date_part('epoch', statement_timestamp())"
 
 
-def connect(url: str) -> Engine:
-    engine = create_engine(url, pool_pre_ping=True)
-    if engine.name == "sqlite":
+def connect(url: str, pre_ping: bool = True) -> Engine:
+    """`pre_ping` tests each pooled connection before use. A caller that retries can save the round trip."""
+    address = make_url(url)
+    if address.get_backend_name() == "postgresql":
+        # Without these, a server that vanishes holds its clients for minutes or hours.
+        limits = {"connect_timeout": "5", "tcp_user_timeout": "15000", "keepalives_idle": "10"}
+        address = address.set(drivername="postgresql+psycopg", query={**limits, **address.query})
+    engine = create_engine(address, pool_pre_ping=pre_ping, pool_size=10, max_overflow=5)
 
-        @event.listens_for(engine, "connect")
-        def configure(connection: Any, _: Any) -> None:
-            for pragma in ("busy_timeout=30000", "journal_mode=WAL", "foreign_keys=ON"):
-                connection.execute(f"PRAGMA {pragma}")
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        for statement in _ON_CONNECT[engine.name]:
+            connection.execute(statement)
+        connection.commit()
 
     return engine
 
 
-def migrate(engine: Engine) -> None:
-    from alembic import command
-    from alembic.config import Config
+@contextmanager
+def briefly_connected(url: str) -> Iterator[Engine]:
+    """For a process that is starting: a failure is one message, and no connection is left to a fork."""
+    try:
+        engine = connect(url)
+        try:
+            yield engine
+        finally:
+            engine.dispose()
+    except (exc.DBAPIError, exc.ArgumentError) as error:
+        cause = str(getattr(error, "orig", error)).splitlines()[0]
+        raise BetatronError(f"can't use the database: {cause}") from error
 
-    config = Config()
-    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-    with engine.begin() as connection:
-        config.attributes["connection"] = connection
-        command.upgrade(config, "head")
+
+def is_outage(error: BaseException) -> bool:
+    """Whether the same statement may well work later."""
+    disconnected = isinstance(error, exc.DBAPIError) and error.connection_invalidated
+    return disconnected or isinstance(error, exc.OperationalError | exc.TimeoutError)
+
+
+def insert_rows(sql: Sql, table: type[DeclarativeBase], rows: Sequence[dict[str, Any]]) -> None:
+    """Insert any number of rows, without the cost of an object for each."""
+    if rows:
+        sql.execute(insert(table.metadata.tables[table.__tablename__]), rows)

@@ -1,54 +1,146 @@
 """Uploads, datasets, models, lattices and results: each is a folder of files with an id."""
 
+import hashlib
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from pathlib import Path, PurePosixPath
-from typing import IO
+from dataclasses import asdict
+from pathlib import PurePosixPath
+from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, Engine, delete, func, insert, select
+from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
-from betatron.errors import InputError, NotFoundError
-from betatron.store.artifacts import Artifacts
-from betatron.store.database import Now
-from betatron.store.tables import FileRow, ResourceRow, new_id
+from betatron.errors import ConflictError, InputError, NotFoundError
+from betatron.store.artifacts import Artifacts, Stored
+from betatron.store.database import Now, Sql, insert_rows
+from betatron.store.tables import FileRow, InputRow, ResourceRow, new_id
+from betatron.store.trash import discard, reprieve
+
+MAX_UPLOAD_FILES = 10_000
+MAX_UPLOAD_SECONDS = 24 * 3600
 
 
-def add_upload(session: Session, artifacts: Artifacts, files: Sequence[tuple[str, IO[bytes]]]) -> ResourceRow:
-    """Store one file, or a folder given as files with relative paths."""
-    paths = [_relative_path(name) for name, _ in files]
-    folders = {parent for path in paths for parent in path.parents}
-    if len(set(paths)) < len(paths) or folders.intersection(paths):
-        raise InputError("two files in the upload have the same name")
-    upload = ResourceRow(id=new_id(), type="upload", name=paths[0].parts[0], created_at=Now())
-    stored = [artifacts.put(upload.id, str(path), file[1]) for path, file in zip(paths, files, strict=True)]
-    session.add_all([upload, *stored])
-    return upload
+def add_upload(engine: Engine, artifacts: Artifacts, files: Iterable[tuple[str, Iterable[bytes]]]) -> str:
+    """Store one file, or a folder given as files with relative paths, as they arrive. Returns the id."""
+    upload_id = new_id()
+    with engine.begin() as sql:
+        discard(sql, [upload_id], MAX_UPLOAD_SECONDS)  # In case this process dies half way.
+    try:
+        stored = _store_all(artifacts, upload_id, files)
+    except Exception:
+        with engine.begin() as sql:
+            discard(sql, [upload_id])
+        raise
+    with engine.begin() as sql:
+        if not reprieve(sql, upload_id):
+            raise InputError("the upload took more than a day")
+        add_files(sql, upload_id, stored)
+        add_resource(sql, upload_id, "upload", stored[0].path.partition("/")[0], None)
+    return upload_id
 
 
-def find_resource(session: Session, reference: str) -> ResourceRow:
+def add_files(sql: Sql, owner_id: str, files: Sequence[Stored]) -> None:
+    insert_rows(sql, FileRow, [{"owner_id": owner_id, **asdict(file)} for file in files])
+
+
+def drop_files(sql: Sql, owner_id: str, which: ColumnElement[bool]) -> None:
+    dropped = delete(FileRow).where(FileRow.owner_id == owner_id, which).returning(FileRow.key)
+    discard(sql, sql.scalars(dropped).all())
+
+
+def add_resource(
+    sql: Sql, owner_id: str, type: str, name: str | None, summary: dict[str, Any] | None
+) -> None:
+    """Make an owner's files a resource. Its hash is its only file's, or else that of a `sha256sum` list."""
+    files = files_of(sql, owner_id)
+    listing = "".join(f"{file.sha256}  {file.path}\n" for file in files)
+    sha256 = files[0].sha256 if len(files) == 1 else hashlib.sha256(listing.encode()).hexdigest()
+    values = {"name": name, "summary": summary, "size": sum(file.size for file in files), "sha256": sha256}
+    sql.execute(insert(ResourceRow).values(created_at=Now()), {"id": owner_id, "type": type, **values})
+
+
+def remove_resource(sql: Sql, owner_id: str) -> None:
+    """Delete a resource, or the files of a job that made none, unless a job has it as input."""
+    refusal = f"{owner_id} is an input of other jobs; delete those first"
+    if users := users_of(sql, owner_id)[:5]:
+        raise ConflictError(f"{refusal}: {', '.join(users)}")
+    try:
+        sql.execute(delete(ResourceRow).where(ResourceRow.id == owner_id))
+    except IntegrityError:
+        raise ConflictError(refusal) from None
+    sql.execute(delete(FileRow).where(FileRow.owner_id == owner_id))
+    discard(sql, [owner_id])
+
+
+def find_resource(session: Session, reference: str, type: str | None = None) -> ResourceRow:
     """By id, or else the newest dataset, model, lattice or result of that name."""
     named = select(ResourceRow).where(ResourceRow.name == reference, ResourceRow.type != "upload")
-    found = session.get(ResourceRow, reference) or session.scalar(
-        named.order_by(ResourceRow.id.desc()).limit(1)
-    )
+    if type:
+        named = named.where(ResourceRow.type == type)
+    newest = named.order_by(ResourceRow.id.desc()).limit(1)
+    found = session.get(ResourceRow, reference) or session.scalar(newest)
     if found is None:
-        raise NotFoundError(f"nothing is stored under the id or name {reference!r}")
+        raise NotFoundError(f"no {type or 'stored resource'} has the id or name {reference!r}")
+    if type and found.type != type:
+        raise NotFoundError(f"{reference} is under /{found.type}s")
     return found
 
 
-def files_of(session: Session, owner_id: str) -> Sequence[FileRow]:
-    return session.scalars(select(FileRow).where(FileRow.owner_id == owner_id).order_by(FileRow.path)).all()
+def files_of(sql: Sql, owner_id: str, *conditions: ColumnElement[bool]) -> list[Stored]:
+    columns = select(FileRow.path, FileRow.key, FileRow.size, FileRow.sha256)
+    rows = sql.execute(columns.where(FileRow.owner_id == owner_id, *conditions))
+    # Sorted here, since the databases' collations differ.
+    return [Stored(*row) for row in sorted(rows)]
 
 
-def entry_point(resource: ResourceRow, files: Iterable[FileRow], folder: Path) -> Path:
-    """What a job is given for a resource fetched into `folder`: an upload is its one file or folder."""
-    entries = {file.path.partition("/")[0] for file in files}
-    return folder / entries.pop() if resource.type == "upload" and len(entries) == 1 else folder
+def under(prefix: str) -> ColumnElement[bool]:
+    """Files whose paths start with `prefix`. LIKE would ignore letter case on SQLite."""
+    return func.substr(FileRow.path, 1, len(prefix)) == prefix
+
+
+def inputs_of(sql: Sql, job_ids: Sequence[str]) -> dict[str, list[Any]]:
+    """Each job's inputs, as rows of id, type, name and sha256."""
+    columns = select(InputRow.job_id, ResourceRow.id, ResourceRow.type, ResourceRow.name, ResourceRow.sha256)
+    found = defaultdict(list)
+    for row in sql.execute(columns.join(ResourceRow).where(InputRow.job_id.in_(job_ids)).order_by("id")):
+        found[row.job_id].append(row)
+    return found
+
+
+def users_of(sql: Sql, resource_id: str) -> Sequence[str]:
+    """The newest 100 jobs that have a resource as input."""
+    users = select(InputRow.job_id).where(InputRow.resource_id == resource_id)
+    return sql.scalars(users.order_by(InputRow.job_id.desc()).limit(100)).all()
+
+
+def _store_all(
+    artifacts: Artifacts, upload_id: str, files: Iterable[tuple[str, Iterable[bytes]]]
+) -> list[Stored]:
+    stored: dict[PurePosixPath, Stored] = {}
+    folders: set[PurePosixPath] = set()
+    for name, chunks in files:
+        path = _relative_path(name)
+        if path in stored or path in folders or any(parent in stored for parent in path.parents):
+            raise InputError(f"{name}: the upload has two files or folders of this name")
+        if len(stored) == MAX_UPLOAD_FILES:
+            raise InputError(f"an upload can have at most {MAX_UPLOAD_FILES:,} files")
+        folders.update(path.parents)
+        stored[path] = artifacts.put(f"{upload_id}/{len(stored)}", str(path), chunks)
+    if not stored:
+        raise InputError("the upload has no files")
+    return list(stored.values())
 
 
 def _relative_path(name: str) -> PurePosixPath:
     path = PurePosixPath(name)
-    too_long = len(name) > 1000 or any(len(part.encode()) > 255 for part in path.parts)
-    if not path.parts or path.is_absolute() or ".." in path.parts or not name.isprintable() or too_long:
-        raise InputError(f"{name!r} can't be the name of an uploaded file: give a relative path")
+    plain = name.isprintable() and "\\" not in name and not path.is_absolute() and ".." not in path.parts
+    if not (plain and path.parts):
+        raise InputError(f"{name[:200]!r} can't be the name of an uploaded file: give a relative path")
+    if (
+        len(name.encode()) > 1000
+        or len(path.parts) > 20
+        or any(len(part.encode()) > 255 for part in path.parts)
+    ):
+        raise InputError(f"{name[:200]!r} is too long to be the name of an uploaded file")
     return path

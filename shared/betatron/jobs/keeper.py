@@ -1,0 +1,134 @@
+"""The thread of a worker's main process that holds its steps' leases and watches its pool.
+
+It can't live in the pool processes: compiled code there may hold the interpreter's lock for minutes.
+"""
+
+import logging
+import os
+import shutil
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import psutil
+from redis import RedisError
+
+from betatron.jobs import steps
+from betatron.jobs.backend import Backend
+from betatron.jobs.processes import kill_tree
+from betatron.jobs.views import Worker
+from betatron.jobs.workspace import Activity, Desk, Workspace
+from betatron.store.trash import discard
+
+log = logging.getLogger(__name__)
+
+# A pool process this long idle is replaced by a fresh one, if it holds more memory than its service may.
+IDLE_SECONDS = 60
+
+
+class Keeper(threading.Thread):
+    def __init__(
+        self,
+        backend: Backend,
+        workspace: Workspace,
+        worker: Worker,
+        idle_bytes: int,
+        chores: Sequence[Callable[[], None]],
+    ) -> None:
+        super().__init__(daemon=True)
+        self.backend, self.workspace, self.worker = backend, workspace, worker
+        self.idle_bytes, self.chores = idle_bytes, chores
+        self._wake, self._working = threading.Event(), threading.RLock()
+        self._leaving, self._listed_at = False, -float("inf")
+        self._deaths: dict[int, str] = {}
+        os.register_at_fork(before=self._prepare_fork, after_in_parent=self._working.release)
+
+    def report_death(self, step_id: int, cause: str) -> None:
+        self._deaths[step_id] = cause
+        self._wake.set()
+
+    def leave(self) -> None:
+        """From now on, hand every step back to the queue. This is safe in a signal handler."""
+        self._leaving = True
+
+    def run(self) -> None:
+        while True:
+            for chore in (self._watch_pool, self._list_worker, *self.chores):
+                self._guarded(chore)
+            self._wake.wait(min(1.0, self.backend.settings.lease_seconds / 4))
+            self._wake.clear()
+
+    def close(self) -> None:
+        self.leave()
+        self._guarded(self._watch_pool)
+        self._working.acquire()  # For good: the workspace is about to go.
+        self.backend.broker.unlist_worker(self.worker.name)
+
+    def _guarded(self, chore: Callable[[], None]) -> None:
+        try:
+            with self._working:
+                chore()
+        except Exception as error:
+            log.warning("will try again: %s", error)
+
+    def _prepare_fork(self) -> None:
+        # A child must inherit no connection: an SQLite one would corrupt its idea of the file's locks.
+        self._working.acquire()
+        self.backend.engine.dispose()
+
+    def _watch_pool(self) -> None:
+        for desk in self.workspace.desks():
+            with suppress(psutil.NoSuchProcess):
+                self._watch(desk)
+
+    def _watch(self, desk: Desk) -> None:
+        # In this order, the activity of a dead process is its last.
+        process, activity = _child(desk.pid), desk.activity()
+        if process is None:
+            self._bury(desk, activity)
+        elif process.status() == psutil.STATUS_ZOMBIE and not self._leaving:
+            return  # Celery will reap it, and say how it died.
+        elif activity:
+            self._watch_step(desk, process, activity)
+        elif desk.idle_seconds() > IDLE_SECONDS and process.memory_info().rss > self.idle_bytes:
+            kill_tree(process)
+
+    def _watch_step(self, desk: Desk, process: psutil.Process, activity: Activity) -> None:
+        """Each of these ends the lease before the process, so that its death isn't taken for a crash."""
+        claim = activity.claim
+        if self._leaving:
+            steps.hand_back(self.backend, claim, "its worker was stopped")
+        elif time.monotonic() > activity.ends_at:
+            steps.fail(self.backend, claim, "a step ran past the job's time limit")
+        if steps.renew(self.backend, claim, activity.progress, activity.message):
+            return
+        if (latest := desk.activity()) and latest.claim == claim:
+            log.info("ending a step that is no longer wanted", extra={"fields": {"job": claim.job_id}})
+            kill_tree(process)
+            with self.backend.engine.begin() as sql:
+                discard(sql, [claim.key])
+
+    def _bury(self, desk: Desk, activity: Activity | None) -> None:
+        if activity:
+            step_id = activity.claim.step_id
+            if step_id not in self._deaths:
+                self._wake.wait(0.2)  # Celery may be about to say how it died.
+            cause = self._deaths.pop(step_id, "its process died")
+            (steps.hand_back if self._leaving else steps.crash)(self.backend, activity.claim, cause)
+        shutil.rmtree(desk.folder, ignore_errors=True)
+
+    def _list_worker(self) -> None:
+        seconds = self.backend.settings.lease_seconds
+        if time.monotonic() > self._listed_at + seconds / 4:
+            self._listed_at = time.monotonic()
+            with suppress(RedisError):
+                self.backend.broker.list_worker(self.worker.name, self.worker.model_dump_json(), seconds)
+                self.workspace.mark_healthy()
+
+
+def _child(pid: int) -> psutil.Process | None:
+    with suppress(psutil.NoSuchProcess):
+        if (process := psutil.Process(pid)).ppid() == os.getpid():
+            return process
+    return None

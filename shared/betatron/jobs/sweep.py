@@ -1,0 +1,68 @@
+"""Finding work that was dropped. Every API process does this, and several may at once."""
+
+import logging
+import time
+from collections.abc import Callable
+from functools import partial
+
+from sqlalchemy import func, select
+
+from betatron.jobs import steps
+from betatron.jobs.backend import Backend
+from betatron.store.database import Now
+from betatron.store.tables import StepRow
+from betatron.store.trash import empty_trash
+
+log = logging.getLogger(__name__)
+_OVERDUE = StepRow.deadline < Now()
+_SILENT = select(StepRow.id, StepRow.attempt, StepRow.job_id, StepRow.stage, StepRow.index).where(
+    StepRow.state == "running", _OVERDUE
+)
+_UNCLAIMED = (
+    select(StepRow.queue, StepRow.priority, func.min(StepRow.deadline))
+    .where(StepRow.state == "queued", _OVERDUE)
+    .group_by(StepRow.queue, StepRow.priority)
+)
+
+
+def chores(backend: Backend) -> list[Callable[[], None]]:
+    """Loops to run on a thread each, so that a slow broker or store can't delay the others."""
+    period = min(2.0, backend.settings.lease_seconds / 4)
+    tasks = expire_leases, resend_lost, lambda backend: empty_trash(backend.engine, backend.artifacts)
+    return [partial(_repeat, partial(task, backend), period) for task in tasks]
+
+
+def expire_leases(backend: Backend) -> None:
+    with backend.autocommit.connect() as sql:
+        silent = sql.execute(_SILENT).all()
+    for row in silent:
+        steps.crash(backend, steps.Claim(*row), "its worker died or stopped answering", _OVERDUE)
+
+
+def resend_lost(backend: Backend) -> None:
+    """A queue is first in, first out. So a step queued before its oldest message has no message in it."""
+    with backend.autocommit.connect() as sql:
+        unclaimed = sql.execute(_UNCLAIMED).all()
+    for queue, priority, oldest in unclaimed:
+        passed = backend.broker.next_deadline(queue, priority)
+        if oldest >= passed:
+            continue
+        lost = select(StepRow.id).filter_by(state="queued", queue=queue, priority=priority)
+        # Skipping locked rows, this can't deadlock with a job that is being stopped.
+        lost = lost.where(_OVERDUE, StepRow.deadline < passed).with_for_update(skip_locked=True)
+        with backend.engine.begin() as sql:
+            messages = steps.enqueue(sql, StepRow.id.in_(lost))
+        if messages:
+            log.warning("sending %d lost messages to %s again", len(messages), queue)
+            backend.broker.send(messages)
+
+
+def _repeat(task: Callable[[], None], period: float) -> None:
+    while True:
+        time.sleep(period)
+        try:
+            task()
+        except Exception as error:
+            log.warning("a sweep failed, and will be repeated: %s", error)
+            # After an outage every lease looks expired. This lets the workers renew theirs first.
+            time.sleep(period)

@@ -1,94 +1,93 @@
 """From a recording to the tune of each frame."""
 
-from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pydantic import ValidationError
 
-from betatron.errors import InputError
-from betatron.reports import Figure, Report
-from betatron.tune import baselines
-from betatron.tune.options import METHODS, TuneOptions
-from betatron.tune.recording import read_channel
-from betatron.tune.spectra import Spectra, spectra_of
-from betatron.tune.summary import TuneSummary
-from betatron.tune.tracker import track
+from betatron.errors import InputError, describe
+from betatron.tune.methods import Method, choose_method
+from betatron.tune.options import WHOLE_RANGE, TuneOptions
+from betatron.tune.recording import Recording, RecordingSource, name_of, open_recordings
+from betatron.tune.result import TuneResult
+from betatron.tune.spectrogram import Spectrogram
+from betatron.tune.summary import ChannelSummary, TuneSummary
 
-
-@dataclass(frozen=True)
-class TuneResult:
-    """`table` has a row a frame: frame, time (s), tune, sigma and status."""
-
-    table: pd.DataFrame
-    summary: TuneSummary
-    spectra: Spectra
-
-    def report(self) -> Report:
-        spectra = self.spectra
-        decibels = 10 * np.log10(np.maximum(spectra.power.T, 1e-30), dtype=np.float32)
-        traces = [
-            {
-                "type": "heatmap",
-                "x": spectra.times,
-                "y": spectra.tunes,
-                "z": decibels,
-                "colorscale": "Viridis",
-            },
-            {
-                "name": "tune",
-                "x": spectra.times,
-                "y": self.table["tune"].to_numpy(),
-                "line": {"color": "red"},
-            },
-        ]
-        facts = {"Method": self.summary.method, "Last tune": str(self.summary.last_tune)}
-        return Report(
-            f"Tune of {self.summary.file}", facts, [Figure("Spectrogram", "Time [s]", "Tune", traces)]
-        )
-
-    def write(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        self.table.to_csv(folder / "tune.csv", index=False)
-        (folder / "summary.json").write_text(self.summary.model_dump_json(indent=2))
-        self.report().write(folder)
+TABLES = ("tune.csv", "tune2.csv")
 
 
-def estimate_tune(file: str | Path, **options: Any) -> TuneResult:
-    """The tune of each frame of a recording. The options are the fields of `TuneOptions`."""
-    path, chosen = Path(file), TuneOptions(**options)
-    window = chosen.window or (0.05, 0.48)
-    spectra = spectra_of(read_channel(path, chosen.channel), chosen).within(window)
-    tune = spectra.tunes[0] + spectra.bin_width * _peaks(spectra, chosen.method)
-    found = np.isfinite(tune)
-    table = pd.DataFrame(
-        {"frame": np.arange(len(tune)), "time": spectra.times, "tune": tune, "sigma": np.nan}
-        | {"status": np.where(found, "ok", "no_peak")}
-    )
+def estimate_tune(
+    file: RecordingSource, *, progress: Callable[[float, str], None] | None = None, **options: Any
+) -> TuneResult:
+    """The tune of each frame of a recording: a file, or an array of turns, frames or spectra.
+
+    The options are the fields of `TuneOptions`. `progress` is told the fraction that is done.
+
+    >>> result = estimate_tune("example/ramp.npy", window=(0.26, 0.31))  # doctest: +SKIP
+    >>> result.table, result.summary.last_tune  # doctest: +SKIP
+    """
+    try:
+        chosen = TuneOptions(**options)
+    except ValidationError as error:
+        raise InputError(describe(error)) from None
+    label, make_method = choose_method(chosen.method)
+    tables, channels, spectrograms = [], [], []
+    with open_recordings(file, chosen) as recordings:
+        for number, recording in enumerate(recordings):
+            window = (number and chosen.second_window) or chosen.window or WHOLE_RANGE
+            method = make_method(
+                recording, chosen.model_copy(update={"window": window, "frev": recording.frev})
+            )
+            spectrogram = Spectrogram(recording, window)
+            for run, amplitudes in recording.blocks():
+                method.take(run, amplitudes)
+                spectrogram.take(run, amplitudes)
+                if progress:
+                    progress((number + run.stop / len(recording.times)) / len(recordings), "tracking")
+            tables.append(_table(recording, method))
+            spectrograms.append(spectrogram)
+            channels.append(_summarise(recording, tables[-1], TABLES[number], window, spectrogram))
     summary = TuneSummary(
-        file=path.name,
-        method=chosen.method,
-        window=window,
-        frames=len(tune),
-        frames_ok=int(found.sum()),
-        last_tune=tune[found][-1] if found.any() else None,
-        median_tune=float(np.median(tune[found])) if found.any() else None,
+        file=name_of(file),
+        method=label,
+        smoothed=chosen.smooth,
+        channels=channels,
+        **channels[0].model_dump(include={"frames", "frames_ok", "last_tune", "median_tune"}),
     )
-    return TuneResult(table, summary, spectra)
+    return TuneResult(tables, summary, spectrograms)
 
 
-def _peaks(spectra: Spectra, method: str) -> np.ndarray:
-    if method == "tracker":
-        return track(spectra)
-    usable = spectra.distance_to_comb() > baselines.NOTCH_WIDTH / 2
-    estimators: dict[str, Any] = {
-        "bq": baselines.bq,
-        "wma15": partial(baselines.wma, usable=usable, half_width=15),
-        "wma30": partial(baselines.wma, usable=usable, half_width=30),
-        "gp70": partial(baselines.gp, usable=usable, length=70 / (spectra.bin_width * spectra.frev)),
-    }
-    if method not in estimators:
-        raise InputError(f"no method {method!r}; choose from {', '.join(METHODS)}")
-    return estimators[method](baselines.averaged_amplitude(spectra.power))
+def _table(recording: Recording, method: Method) -> pd.DataFrame:
+    tune, sigma, status = method.finish()
+    frames = np.arange(len(tune))
+    return pd.DataFrame(
+        {"frame": frames, "time": recording.times, "tune": tune, "sigma": sigma, "status": status}
+    )
+
+
+def _summarise(
+    recording: Recording,
+    table: pd.DataFrame,
+    name: str,
+    window: tuple[float, float],
+    spectrogram: Spectrogram,
+) -> ChannelSummary:
+    tunes, sigmas = table["tune"].dropna(), table["sigma"].dropna()
+    return ChannelSummary(
+        channel=recording.channel.name,
+        table=name,
+        plane=recording.channel.plane,
+        beam=recording.channel.beam,
+        read_as=recording.describe(),
+        start_time=recording.start_time,
+        window=window,
+        frames=len(table),
+        frames_ok=len(tunes),
+        last_tune=tunes.iloc[-1] if len(tunes) else None,
+        median_tune=tunes.median() if len(tunes) else None,
+        median_sigma=sigmas.median() if len(sigmas) else None,
+        statuses=table["status"].value_counts().to_dict(),
+        candidates=spectrogram.candidates(),
+    )

@@ -1,31 +1,98 @@
 """How a recording is to be read and analysed. The library, the command and the API share these."""
 
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 LHC_REVOLUTION_FREQUENCY = 11245.55  # Hz
+LHC_FIXED_LINES = (3190.0,)  # Hz
 METHODS = ("tracker", "bq", "wma15", "wma30", "gp70")
+# Nearer to 0 or 0.5, the orbit's drift and the pickup's own filter make peaks.
+WHOLE_RANGE = (0.06, 0.49)
+
+MIN_TURNS = 64
+MAX_TURNS = 1 << 20
+
+Content = Literal["turns", "spectra"]
+Scale = Literal["amplitude", "power", "db"]
 
 
-class TuneOptions(BaseModel):
+def _is_a_tune_range(window: tuple[float, float]) -> tuple[float, float]:
+    if not 0 <= window[0] < window[1] <= 0.5:
+        mirrored = 0.5 <= window[0] < window[1] <= 1
+        hint = f"; this tune is seen from {1 - window[1]:.4g} to {1 - window[0]:.4g}" if mirrored else ""
+        raise ValueError(f"must be two fractional tunes, with 0 <= low < high <= 0.5{hint}")
+    return window
+
+
+Window = Annotated[tuple[float, float], AfterValidator(_is_a_tune_range)]
+
+
+class TrackingOptions(BaseModel):
+    """What files and live streams have in common."""
+
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
-    window: tuple[float, float] | None = Field(
-        None, description="Lowest and highest fractional tune to consider, between 0 and 0.5."
+    window: Window | None = Field(
+        None, description="Lowest and highest fractional tune to consider. Default: 0.06 to 0.49."
     )
-    channel: str | None = Field(None, description="HDF5 dataset path, or text column by name or number.")
-    method: str = Field("tracker", description=f"One of {', '.join(METHODS)}.")
-    content: Literal["turns", "spectra"] | None = Field(
-        None, description="What the file holds, where that can't be told from the data."
+    content: Content | None = Field(
+        None, description="Whether the numbers are turns or spectra, where the data doesn't show it."
     )
-    frev: float = Field(LHC_REVOLUTION_FREQUENCY, gt=0, description="Revolution frequency, in Hz.")
-    mains: float = Field(50.0, ge=0, description="Mains frequency, in Hz; 0 for none.")
-    frame_turns: int = Field(2048, ge=64, le=1 << 20, description="Turns in a frame.")
-    step_turns: int = Field(1800, ge=1, description="Turns from one frame to the next.")
+    scale: Scale | None = Field(None, description="The scale of spectra, where the data doesn't show it.")
+    frev: float = Field(LHC_REVOLUTION_FREQUENCY, ge=1, le=1e10, description="Revolution frequency, in Hz.")
+    mains: float = Field(50.0, ge=0, le=1e6, description="Mains frequency, in Hz; 0 for none.")
+    step_turns: int = Field(1800, ge=1, le=1 << 30, description="Turns from one frame to the next.")
+    ignore: list[Annotated[float, Field(ge=0, le=1e10)]] | None = Field(
+        None,
+        max_length=100,
+        description="Lines that are never the tune, in Hz; 0 for none. Default: 3190 at the LHC.",
+    )
 
     @model_validator(mode="after")
-    def _window_is_a_tune_range(self) -> Self:
-        if self.window and not 0 <= self.window[0] < self.window[1] <= 0.5:
-            raise ValueError("the window must be two fractional tunes, with 0 <= low < high <= 0.5")
+    def _only_spectra_have_a_scale(self) -> Self:
+        if self.scale and self.content == "turns":
+            raise ValueError("a scale applies to spectra, not to turns")
+        return self
+
+    @property
+    def ignored_lines(self) -> tuple[float, ...]:
+        if self.ignore is not None:
+            return tuple(self.ignore)
+        return LHC_FIXED_LINES if abs(self.frev - LHC_REVOLUTION_FREQUENCY) < 1 else ()
+
+
+class TuneOptions(TrackingOptions):
+    channel: list[str] | None = Field(
+        None,
+        max_length=2,
+        description="The channel's name, a unique part of it, or H or V. Give it twice for both planes.",
+    )
+    second_window: Window | None = Field(None, description="The second channel's window, if it differs.")
+    method: str = Field("tracker", description=f"One of {', '.join(METHODS)}, or a trained model.")
+    smooth: bool = Field(False, description="Let each frame's tune use the later frames too.")
+    frame_turns: int = Field(2048, ge=MIN_TURNS, le=MAX_TURNS, description="Turns in a frame.")
+    timezone: str = Field("Europe/Zurich", description="Of time stamps that the file gives in local time.")
+
+    @field_validator("channel", mode="before")
+    @classmethod
+    def _one_or_several(cls, channel: Any) -> Any:
+        return [str(channel)] if isinstance(channel, str | int) else channel
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_a_zone(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (LookupError, ValueError, OSError):
+            raise ValueError("must be a time zone such as Europe/Zurich or UTC") from None
+        return name
+
+    @model_validator(mode="after")
+    def _options_agree(self) -> Self:
+        if self.second_window and len(self.channel or ()) < 2:
+            raise ValueError("a second window needs a second channel")
+        if self.smooth and self.method != "tracker":
+            raise ValueError("only the tracker can smooth")
         return self

@@ -1,54 +1,239 @@
-"""Reading one channel of numbers from a file."""
+"""A file or an array, opened as frames whose spectra come a block at a time."""
 
-import io
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 
-import h5py
 import numpy as np
-import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import ArrayLike
 
 from betatron.errors import InputError, reading
+from betatron.tune.content import LONGEST_SPECTRUM, Form, form_of
+from betatron.tune.formats import open_channels
+from betatron.tune.formats.channel import MAX_SAMPLES, Channel, Samples, array_channels
+from betatron.tune.options import LHC_REVOLUTION_FREQUENCY, MAX_TURNS, MIN_TURNS, TuneOptions
+from betatron.tune.spectra import (
+    Spectra,
+    amplitudes_of,
+    bins_within,
+    centre_kick,
+    power_of,
+    transform,
+    turns_behind,
+)
 
-MIN_SAMPLES = 64
+MAX_FRAMES = 1 << 21
+BLOCK_SAMPLES = 1 << 17  # Small enough to stay in the processor's cache.
+LISTED_CHANNELS = 40
+_AUDIO_RATES = (8000, 11025, 16000, 22050, 32000, 44100, 48000, 88200, 96000, 192000)
+_NO_CHANNEL = f"it has no channel: {MIN_TURNS} or more real numbers in a column, or in each row"
 
-
-def read_channel(path: Path, channel: str | None) -> np.ndarray:
-    """One sample a turn (1-D), or one frame or spectrum a row (2-D)."""
-    match path.suffix.lower():
-        case ".npy":
-            with reading(path, "a NumPy array"):
-                values = np.load(path, mmap_mode="r", allow_pickle=False)
-        case ".h5" | ".hdf5":
-            with reading(path, "an HDF5 file"), h5py.File(path) as file:
-                names: list[str] = []
-                file.visit(names.append)
-                names = [name for name in names if getattr(file[name], "size", 0) >= MIN_SAMPLES]
-                values = file[_choose(path, names, channel and channel.strip("/"))][()]
-        case _:
-            with reading(path, "columns of numbers"):
-                values = _read_text(path, channel)
-    if values.dtype.kind not in "fiu" or values.ndim not in (1, 2) or values.shape[-1] < MIN_SAMPLES:
-        raise InputError(f"{path}: expected at least {MIN_SAMPLES} real numbers in a column, or in each row")
-    return values
-
-
-def _read_text(path: Path, channel: str | None) -> np.ndarray:
-    lines = [line.replace(",", " ").split() for line in path.read_text("utf-8-sig").splitlines()]
-    width = len(lines[-1] or lines[-2])
-    text = "\n".join(" ".join(fields) for fields in lines if len(fields) == width)
-    table = pd.read_csv(io.StringIO(text), sep=" ", header=0 if text[0].isalpha() else None)
-    if width >= MIN_SAMPLES:
-        return table.to_numpy(float)
-    signals = {str(name): column for name, column in table.items() if not column.is_monotonic_increasing}
-    return signals[_choose(path, list(signals), channel)].to_numpy(float)
+RecordingSource = str | Path | ArrayLike
 
 
-def _choose(path: Path, names: Sequence[str], channel: str | None) -> str:
-    if channel is None and len(names) == 1:
-        return names[0]
-    if channel not in names:
-        problem = f"no channel {channel!r}" if channel else "choose a channel with --channel"
-        raise InputError(f"{path}: {problem}; it has: {', '.join(names) or 'none'}")
-    assert channel
-    return channel
+class Recording:
+    """One channel, cut into frames.
+
+    Attributes:
+        form: whether it holds turns, or spectra on some scale.
+        turns: in a frame.
+        times: each frame's centre, in s from the start.
+        start_time: the start, in seconds since 1970, if the file says.
+    """
+
+    def __init__(
+        self, channel: Channel, options: TuneOptions, guard: Callable[[], AbstractContextManager[None]]
+    ) -> None:
+        """`guard` gives a context that names the file in whatever reading it raises."""
+        self.channel, self.mains, self._guard, self._step = channel, options.mains, guard, options.step_turns
+        with guard():
+            self._samples = samples = channel.load()
+            self.frev = _revolution_frequency(samples, options)
+            length, self._is_column = samples.shape[0], len(samples.shape) == 1
+            if (
+                np.prod(samples.shape, dtype=float) > MAX_SAMPLES
+                or max(samples.shape[1:], default=0) > MAX_TURNS
+            ):
+                raise _UnusableError(f"a channel may have {MAX_SAMPLES:,} numbers, and a frame {MAX_TURNS:,}")
+            if samples.shape[-1] < MIN_TURNS:
+                raise _UnusableError(_NO_CHANNEL)
+            self.form, self.turns = self._inspect(options)
+            self._is_cut = self._is_column and self.form == "turns"
+            frames = (
+                (length - self.turns) // self._step + 1 if self._is_cut else 1 if self._is_column else length
+            )
+            if frames > MAX_FRAMES or frames * self.turns > MAX_SAMPLES:
+                raise _UnusableError(
+                    f"{frames:,} frames are too many; split the record, or raise --step-turns"
+                )
+            self._order: np.ndarray | None = None
+            self.start_time: float | None = None
+            self.times = self._starts(frames) + self.turns / 2 / self.frev
+
+    @property
+    def tunes(self) -> np.ndarray:
+        """The centre of each bin."""
+        return np.arange(self.turns // 2 + 1) / self.turns
+
+    def describe(self) -> str:
+        if self.form == "turns":
+            return "one sample a turn" if self._is_column else f"frames of {self.turns} turns"
+        return f"spectra of {self.turns} turns, " + ("in dB" if self.form == "db" else f"as {self.form}")
+
+    def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Runs of frames, and their complex amplitudes. Those of a gap are 0."""
+        size = max(1, BLOCK_SAMPLES // max(self.turns, self._step if self._is_cut else 0))
+        for first in range(0, len(self.times), size):
+            run = slice(first, min(first + size, len(self.times)))
+            with self._guard():
+                rows = self._rows(run)
+            if self.form != "turns":
+                yield run, amplitudes_of(rows, self.form, self.turns)
+                continue
+            amplitudes = transform(rows)
+            if first == 0 and amplitudes[0].any():
+                amplitudes[0] = transform(centre_kick(rows[0].astype(float))[None])[0]
+            yield run, amplitudes
+
+    def _rows(self, run: slice) -> np.ndarray:
+        read = self._samples.read
+        if self._is_cut:
+            turns = read(slice(run.start * self._step, (run.stop - 1) * self._step + self.turns))
+            return sliding_window_view(turns, self.turns)[:: self._step]
+        if self._is_column:
+            return read(slice(0, self._samples.shape[0]))[None]
+        if self._order is None:
+            return read(run)
+        ascending, places = np.unique(self._order[run], return_inverse=True)
+        return read(ascending)[places]
+
+    def _inspect(self, options: TuneOptions) -> tuple[Form, int]:
+        samples, length = self._samples, self._samples.shape[0]
+        if (
+            self._is_column
+            and length > LONGEST_SPECTRUM
+            and options.content != "spectra"
+            and not options.scale
+        ):
+            return "turns", min(options.frame_turns, length)
+        if self._is_column and length > MAX_TURNS:
+            raise _UnusableError(f"a spectrum may have {MAX_TURNS:,} bins")
+        rows = min(length, 32, max(4, (1 << 16) // samples.shape[-1]))
+        spread = np.linspace(0, length - 1, rows).astype(int)
+        sample = samples.read(slice(0, length) if self._is_column else spread)
+        try:
+            form = form_of(sample, self.channel.name, options)
+        except InputError as error:
+            raise _UnusableError(str(error)) from None
+        if form != "turns":
+            return form, turns_behind(np.atleast_2d(sample)[-1])
+        return form, min(options.frame_turns, length) if self._is_column else samples.shape[1]
+
+    def _starts(self, frames: int) -> np.ndarray:
+        """When each frame begins. Rows are put in the order of their time stamps."""
+        stamps = self._samples.stamps
+        if stamps is not None and not np.isfinite(stamps).all():
+            raise _UnusableError("some of its time stamps are missing")
+        if stamps is not None and stamps.min() > 1e8:
+            self.start_time = float(stamps.min())
+        if stamps is None or self._is_column or len(stamps) == 1:
+            return np.arange(frames) * (self._step / self.frev)
+        if len(stamps) != frames:
+            raise _UnusableError(f"{self.channel.name} has {frames} frames but {len(stamps)} time stamps")
+        if (np.diff(stamps) < 0).any():
+            self._order = np.argsort(stamps, kind="stable")
+        return np.sort(stamps) - stamps.min()
+
+
+class _UnusableError(Exception):
+    """Something wrong with a recording, to be reported with its name."""
+
+
+def _revolution_frequency(samples: Samples, options: TuneOptions) -> float:
+    """The option's, unless that is only the default and the file is sampled at another ring's."""
+    rate = samples.rate
+    if rate is None or abs(rate / options.frev - 1) < 1e-3:
+        return options.frev
+    if options.frev == LHC_REVOLUTION_FREQUENCY and rate not in _AUDIO_RATES:
+        return rate
+    raise _UnusableError(
+        f"it has {rate:g} samples a second, and the ring {options.frev:g} turns; "
+        f"resample it to one sample a turn, or give --frev {rate:g}"
+    )
+
+
+def name_of(source: RecordingSource) -> str:
+    return Path(source).name if isinstance(source, str | Path) else "the array"
+
+
+def list_channels(path: str | Path) -> list[Channel]:
+    """The `name` and `shape` of each channel in a file."""
+    with open_channels(Path(path)) as (channels, _):
+        if not channels:
+            raise InputError(f"{path}: {_NO_CHANNEL}")
+        return channels
+
+
+@contextmanager
+def open_recordings(source: RecordingSource, options: TuneOptions) -> Iterator[list[Recording]]:
+    """The channels that the options choose, from a file or an array."""
+    is_file = isinstance(source, str | Path)
+    label = str(source) if is_file else name_of(source)
+    opened = open_channels(Path(label), options.timezone) if is_file else nullcontext((_array(source), ""))
+    with opened as (channels, what):
+
+        @contextmanager
+        def guard() -> Iterator[None]:
+            with reading(Path(label), what) if is_file else nullcontext():
+                try:
+                    yield
+                except _UnusableError as error:
+                    raise InputError(f"{label}: {error}") from None
+
+        with guard():
+            chosen = list(map(partial(_choose, channels), options.channel or [None]))  # type: ignore[list-item]
+        yield [Recording(channel, options, guard) for channel in chosen]
+
+
+def _array(source: RecordingSource) -> list[Channel]:
+    try:
+        values = np.asarray(source)
+    except ValueError:
+        raise InputError("the array: its rows differ in length") from None
+    return array_channels("", values.shape, values.dtype, values.__getitem__)
+
+
+def _choose(channels: Sequence[Channel], wanted: str | None) -> Channel:
+    if not channels:
+        raise _UnusableError(_NO_CHANNEL)
+    matches, problem = list(channels), "choose a channel with --channel"
+    if wanted is not None:
+        text = wanted.strip("/ ").removesuffix("!values").lower()
+        plane = {"h": "H", "x": "H", "v": "V", "y": "V"}.get(text)
+        matches = (
+            [channel for channel in channels if channel.name == wanted]
+            or [channel for channel in channels if channel.name.lower() == text]
+            or [
+                channel
+                for channel in channels
+                if (channel.plane == plane if plane else text in channel.name.lower())
+            ]
+        )
+        problem = f"{len(matches) or 'no'} channels match {wanted!r}"
+    if len(matches) == 1:
+        return matches[0]
+    names = [channel.name for channel in matches or channels]
+    more = f", and {len(names) - LISTED_CHANNELS} more" if len(names) > LISTED_CHANNELS else ""
+    raise _UnusableError(f"{problem}; it has: {', '.join(names[:LISTED_CHANNELS])}{more}")
+
+
+def read_spectra(source: RecordingSource, options: TuneOptions) -> Spectra:
+    """All frames of the first chosen channel, within the window if there is one."""
+    with open_recordings(source, options) as (recording, *_):
+        inside = bins_within(recording.tunes, options.window or (0, 0.5))
+        power = np.empty((len(recording.times), inside.stop - inside.start))
+        for run, amplitudes in recording.blocks():
+            power[run] = power_of(amplitudes[:, inside])
+        return Spectra(power, recording.tunes[inside], recording.times, recording.frev, recording.mains)

@@ -3,14 +3,19 @@ from typing import Annotated
 from pydantic import Field
 
 from betatron.jobs.kind import Input, Kind, Stage
-from betatron.tune.options import TuneOptions
+from betatron.tune.options import METHODS, TuneOptions
 from betatron.tune.summary import TuneSummary
 
 
 class TuneParams(TuneOptions):
     """Estimate the tune of each frame of a recording."""
 
-    file: Annotated[str, Input()] = Field(description="Turn-by-turn data or spectra.")
+    file: Annotated[str, Input()] = Field(
+        description="Turns, frames or spectra: NumPy, HDF5, CSV, Timber, Parquet, WAV or SDDS."
+    )
+    method: Annotated[str, Input(METHODS)] = Field(
+        "tracker", description=TuneOptions.model_fields["method"].description
+    )
 
 
 TUNE = Kind(
@@ -18,6 +23,6 @@ TUNE = Kind(
     TuneParams,
     TuneSummary,
     lambda _: [Stage("estimate", "inference", "betatron.inference.tune:estimate")],
-    example="turns.npy --window 0.26 0.30 --out tune",
+    example="example/ramp.npy --window 0.26 0.31 --out tune",
     positional="file",
 )

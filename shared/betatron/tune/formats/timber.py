@@ -1,0 +1,62 @@
+"""Timber's CSV export: for each variable a `VARIABLE:` line, a header, and a time and its values a line."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from betatron.tune.formats.cells import Dialect, Line, in_pieces, is_date, is_number, lines_of, seconds
+from betatron.tune.formats.channel import MAX_CHANNELS, Channel, Samples, Source, spool
+from betatron.tune.options import MIN_TURNS
+
+VARIABLE = re.compile(r'"?VARIABLE:\s*([^",;\t]+)', re.IGNORECASE)
+
+
+def channels(source: Source) -> list[Channel]:
+    counts: dict[str, int] = {}
+    firsts: dict[str, tuple[str, str]] = {}
+    for variable, timezone, (_, text) in _rows(source):
+        counts[variable] = counts.get(variable, 0) + 1
+        firsts.setdefault(variable, (text, timezone))
+        if len(counts) > MAX_CHANNELS:
+            raise ValueError(f"it has more than {MAX_CHANNELS:,} variables")
+    found = []
+    for variable, (text, timezone) in firsts.items():
+        dialect = Dialect.of(text)
+        width = len(dialect.split(text.rstrip(",;\t"))) - 1
+        if width >= MIN_TURNS:
+            load = partial(_load, source, variable, dialect, width, timezone)
+            found.append(Channel(variable, (counts[variable], width), load))
+    return found
+
+
+def _rows(source: Source) -> Iterator[tuple[str, str, Line]]:
+    """Each line of data, with its variable and the zone of its time."""
+    variable, timezone = None, source.timezone
+    for number, text in lines_of(source.path):
+        first = re.split("[,;\t]", text[:60])[0].strip('" ')
+        if named := VARIABLE.match(text):
+            variable, timezone = named[1].strip(), source.timezone
+        elif variable and (is_date(first) or is_number(first)):
+            yield variable, timezone, (number, text)
+        elif first.lower().startswith("timestamp"):
+            timezone = "UTC" if "UTC" in first.upper() else source.timezone
+        elif variable and not text.startswith("#"):
+            raise ValueError(f"line {number}: {first!r} is not a time")
+
+
+def _load(source: Source, variable: str, dialect: Dialect, width: int, timezone: str) -> Samples:
+    times: list[str] = []
+
+    def frames() -> Iterator[np.ndarray]:
+        for piece in in_pieces(line for name, _, line in _rows(source) if name == variable):
+            lines = []
+            for number, text in piece:
+                time, _, values = text.partition(dialect.separator or " ")
+                times.append(time.strip('" '))
+                lines.append((number, values))
+            yield dialect.numbers(dialect.table(lines, width), lines)
+
+    return replace(spool(frames(), source), stamps=seconds(times, timezone))

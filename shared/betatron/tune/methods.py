@@ -1,0 +1,103 @@
+"""The estimators behind `--method`, each taking a recording's spectra a block at a time."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from betatron.errors import InputError
+from betatron.tune.options import METHODS, WHOLE_RANGE, TuneOptions
+from betatron.tune.recording import Recording
+from betatron.tune.spectra import Spectra, bins_within, power_of
+from betatron.tune.tracking.follow import OK, STATUSES
+from betatron.tune.tracking.smoother import smooth
+from betatron.tune.tracking.tracker import Tracker
+
+# After this many frames, the LHC's exponential average has forgotten a frame to within 1e-9.
+AVERAGED_FRAMES = 32
+BATCH_FRAMES = 1024
+MODEL_MARGIN = 0.05  # A network sees this much of the spectrum at once, in tune units.
+
+Estimator = Callable[[Spectra, tuple[float, float]], np.ndarray]
+
+
+class Method(Protocol):
+    def take(self, run: slice, amplitudes: np.ndarray) -> None: ...
+
+    def finish(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each frame's tune, sigma and status."""
+
+
+def choose_method(name: str) -> tuple[str, Callable[[Recording, TuneOptions], Method]]:
+    """What to call a method, and how to set it up for a recording. `name` may be a model's folder."""
+    if name == "tracker":
+        return name, _Tracked
+    if name in METHODS:
+        from betatron.tune.baselines import baseline_tunes
+
+        return name, partial(_Framewise, lambda spectra, window: baseline_tunes(name, spectra.within(window)))
+    if not Path(name).is_dir():
+        raise InputError(f"no method {name!r}; choose from {', '.join(METHODS)}, or give a model's folder")
+    from betatron.tune.paper.model import TuneModel
+
+    model = TuneModel.load(name)
+    return model.manifest.label, partial(_Framewise, model.tunes)
+
+
+def tunes_of(answers: np.ndarray, turns: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The tracker's answers in tune units, with NaN where the status isn't "ok"."""
+    tune, sigma = (
+        np.where(answers["status"] == OK, answers[name] / turns, np.nan) for name in ("tune", "sigma")
+    )
+    return tune, sigma, np.array(STATUSES)[answers["status"]]
+
+
+class _Tracked:
+    def __init__(self, recording: Recording, options: TuneOptions) -> None:
+        self.turns, self.smooths, times = recording.turns, options.smooth, recording.times
+        self.tracker = Tracker(self.turns, options, recording.form == "turns", patient=len(times) > 8)
+        intervals = np.diff(times, prepend=times[0])
+        usual = np.median(intervals[1:]) if len(times) > 1 else 0
+        self.steps = intervals / usual if usual else np.ones(len(times))
+        self.answers: list[np.ndarray] = []
+
+    def take(self, run: slice, amplitudes: np.ndarray) -> None:
+        answers = self.tracker.track(amplitudes, self.steps[run])
+        brief = [("tune", float), ("sigma", float), ("status", np.int8)]
+        self.answers.append(answers if self.smooths else answers[["tune", "sigma", "status"]].astype(brief))
+
+    def finish(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        answers = np.concatenate(self.answers)
+        if self.smooths:
+            smooth(answers, self.tracker.setup)
+        return tunes_of(answers, self.turns)
+
+
+class _Framewise:
+    """A baseline or a network. These answer whatever a frame holds, and have no sigma."""
+
+    def __init__(self, estimator: Estimator, recording: Recording, options: TuneOptions) -> None:
+        self.estimator, self.recording, self.window = estimator, recording, options.window or WHOLE_RANGE
+        self.band = bins_within(
+            recording.tunes, (self.window[0] - MODEL_MARGIN, self.window[1] + MODEL_MARGIN)
+        )
+        self.tunes, self.gaps = np.empty(len(recording.times)), np.empty(len(recording.times), bool)
+        self.pending: list[np.ndarray] = []
+        self.done = 0
+
+    def take(self, run: slice, amplitudes: np.ndarray) -> None:
+        recording = self.recording
+        self.pending.append(power_of(amplitudes[:, self.band]))
+        self.gaps[run] = np.isnan(self.pending[-1][:, 0])
+        if run.stop - self.done >= BATCH_FRAMES or run.stop == len(self.tunes):
+            power = np.concatenate(self.pending)
+            times = recording.times[run.stop - len(power) : run.stop]
+            spectra = Spectra(power, recording.tunes[self.band], times, recording.frev, recording.mains)
+            self.tunes[self.done : run.stop] = self.estimator(spectra, self.window)[self.done - run.stop :]
+            self.pending, self.done = [power[-AVERAGED_FRAMES:]], run.stop
+
+    def finish(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        status = np.where(self.gaps, "gap", np.where(np.isnan(self.tunes), "no_peak", "ok"))
+        return self.tunes, np.full(len(self.tunes), np.nan), status

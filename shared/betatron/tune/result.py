@@ -1,0 +1,124 @@
+"""What `estimate_tune` returns, with its report and its files."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from math import ceil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow import csv
+
+from betatron.reports import Figure, Report, Table, band, heatmap, line, points
+from betatron.tune.spectrogram import Spectrogram
+from betatron.tune.stability import THRESHOLD, Stability
+from betatron.tune.summary import ChannelSummary, TuneSummary
+
+MOST_POINTS = 5000  # In a curve.
+TIME = "Time [s]"
+
+
+@dataclass(frozen=True)
+class TuneResult:
+    """`tables` has a table for each channel, with a row a frame: frame, time (s), tune, sigma and status."""
+
+    tables: list[pd.DataFrame]
+    summary: TuneSummary
+    spectrograms: list[Spectrogram]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The first channel's."""
+        return self.tables[0]
+
+    def report(self) -> Report:
+        summary, several = self.summary, len(self.tables) > 1
+        facts = {"Method": summary.method + (", smoothed" if summary.smoothed else "")}
+        cards, warnings = [], []
+        for number, (channel, table) in enumerate(zip(summary.channels, self.tables, strict=True), 1):
+            tab = f"{number}: {channel.plane or channel.channel}" if several else ""
+            of = f" ({tab})" if several else ""
+            facts[f"Last tune{of}"] = _last_tune(table)
+            facts[f"Frames with a tune{of}"] = f"{channel.frames_ok:,} of {channel.frames:,}"
+            cards.append(_sections(channel, table, self.spectrograms[number - 1], tab))
+            if not channel.frames_ok:
+                low, high = channel.window
+                warnings.append(f"Channel {channel.channel} shows no tune from {low:g} to {high:g}.")
+        facts["Read as"] = summary.channels[0].read_as
+        if start := summary.channels[0].start_time:
+            facts["Start"] = f"{datetime.fromtimestamp(start, UTC):%Y-%m-%d %H:%M:%S} UTC"
+        sections = [section for alike in zip(*cards, strict=True) for section in alike]
+        return Report(f"Tune of {summary.file}", facts, sections, warnings)
+
+    def write(self, folder: str | Path) -> None:
+        """Write `tune.csv`, `tune2.csv` for a second channel, `summary.json` and the report."""
+        folder = Path(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        plain = csv.WriteOptions(quoting_style="none", quoting_header="none")
+        for channel, table in zip(self.summary.channels, self.tables, strict=True):
+            rounded = table.round({"time": 6, "tune": 10, "sigma": 10})
+            csv.write_csv(pa.Table.from_pandas(rounded), folder / channel.table, plain)
+        (folder / "summary.json").write_text(self.summary.model_dump_json(indent=2))
+        self.report().write(folder)
+
+    def _repr_html_(self) -> str:
+        return self.report()._repr_html_()
+
+
+def _last_tune(table: pd.DataFrame) -> str:
+    answered = table.dropna(subset="tune")
+    if answered.empty:
+        return "none"
+    tune, sigma = answered[["tune", "sigma"]].iloc[-1]
+    digits = max(5, ceil(-np.log10(sigma))) if sigma > 0 else 5
+    return f"{tune:.{digits}f}" + (f" ± {sigma:.{digits}f}" if sigma > 0 else "")
+
+
+def _sections(
+    channel: ChannelSummary, table: pd.DataFrame, spectrogram: Spectrogram, tab: str
+) -> list[Figure | Table]:
+    every = ceil(len(table) / MOST_POINTS)
+    time, tune, sigma = table[["time", "tune", "sigma"]].to_numpy().T
+    interval = np.median(np.diff(time)) if len(time) > 1 else 0
+    fast, slow = Stability(interval or 1.0).update(tune)[::every].T
+    time, tune, sigma = time[::every], tune[::every], sigma[::every]
+    mark = line if len(time) > 50 else points
+    spectrum, frames = spectrogram.last_spectrum()
+    with np.errstate(divide="ignore"):
+        decibels = np.where(spectrum > 0, 10 * np.log10(spectrum), np.nan)
+    image = heatmap(spectrogram.times, spectrogram.tunes, spectrogram.power)
+    return [
+        Figure("Spectrogram", TIME, "Tune", [image, mark("tune", time, tune)], tab=tab),
+        Figure(
+            "Tune",
+            TIME,
+            "Tune",
+            [band("tune", time, tune, 2 * sigma), mark("tune", time, tune)],
+            caption="The band is two sigma on each side.",
+            tab=tab,
+        ),
+        Figure(
+            "Stability",
+            TIME,
+            "Mean change of tune a frame",
+            [line("fast (2 s)", time, fast), line("slow (10 s)", time, slow)],
+            caption=f"The LHC's tune feedback switches off when either passes {THRESHOLD}.",
+            tab=tab,
+        ),
+        Figure(
+            "Spectrum",
+            "Tune",
+            "Power [dB]",
+            [line("mean", spectrogram.tunes, decibels)],
+            caption=f"The mean of the last {frames} frames.",
+            tab=tab,
+        ),
+        Table(
+            "Candidates",
+            ["Tune", "Half-width", "Height [dB]"],
+            [[peak.tune, peak.half_width, peak.height_db] for peak in channel.candidates],
+            caption="The peaks of that spectrum. To follow another, put the window around it.",
+            tab=tab,
+        ),
+    ]

@@ -1,0 +1,166 @@
+"""How the tune moves: interacting Kalman filters, one for each way of moving, fed with likelihood curves.
+
+A belief has a row for each mode: its probability, the tune and its rate, and their covariance.
+"""
+
+import numpy as np
+
+from betatron.tune.tracking.peak import NODES
+from betatron.tune.tracking.state import clip, kernel
+
+CHANCE, TUNE, RATE, TUNE_VARIANCE, COVARIANCE, RATE_VARIANCE = range(6)
+COLUMNS = 6
+
+# For each mode: whether it has a rate; the rms change of the tune and of the rate in a frame, in 1/2048 of
+# a turn; its chance at the start; and the chance a frame of moving on to another mode. A change passes
+# through young modes before it joins an old one, which would drown it before the evidence is in.
+_CHANGES = {"jump": 2e-3, "nudge": 1e-3, "kink": 2e-3, "swerve": 2e-4}
+_MODES: dict[str, tuple[bool, float, float, float, dict[str, float]]] = {
+    "jump": (True, 25, 0, 0, {"settling": 0.9, "swerve": 0.02, "erratic": 0.02, "jump": 0.06}),
+    "nudge": (True, 3, 0, 0, {"settling": 1}),
+    "settling": (True, 0.02, 0.002, 0, {"resting": 0.15, "young ramp": 0.05, "kink": 0.01}),
+    "resting": (False, 0.005, 0, 0.55, {"steady": 0.05} | _CHANGES),
+    "steady": (False, 0.003, 0, 0, {"drifting": 1e-3} | _CHANGES),
+    "drifting": (False, 0.08, 0, 0.03, {"resting": 0.01} | _CHANGES),
+    "kink": (True, 0, 0.12, 0.35, {"new ramp": 1}),
+    "new ramp": (True, 0, 0.003, 0, {"young ramp": 0.2, "curving": 0.01, "jump": 2e-3}),
+    "young ramp": (True, 0, 0.001, 0, {"ramp": 0.05, "curving": 3e-3, "resting": 2e-3} | _CHANGES),
+    "ramp": (True, 0, 0.0003, 0, {"resting": 4e-3, "curving": 1e-3} | _CHANGES),
+    "curving": (True, 0, 0.025, 0.03, {"young ramp": 0.01, "resting": 5e-3} | _CHANGES),
+    "swerve": (True, 0, 0.8, 0.03, {"curving": 0.6, "erratic": 0.4}),
+    "erratic": (True, 0.3, 0.2, 0.01, {"curving": 0.02, "resting": 0.02, "jump": 5e-3}),
+}
+MODES = len(_MODES)
+HAS_RATE, TUNE_STEP, RATE_STEP, FIRST_CHANCE = (
+    np.array([mode[column] for mode in _MODES.values()], float) for column in range(4)
+)
+TRANSITIONS = np.array([[mode[4].get(name, 0.0) for name in _MODES] for mode in _MODES.values()])
+TRANSITIONS += np.diag(1 - TRANSITIONS.sum(axis=1))
+
+# The chance that a frame shows a peak where the tune isn't. So a far jump takes two frames to be believed.
+GLITCH = 2e-3
+
+
+@kernel
+def start(belief: np.ndarray, tune: float, variance: float, unit: float) -> None:
+    """`unit` is 1/2048 of a turn, in bins."""
+    belief[:] = 0
+    for mode in range(MODES):
+        belief[mode, CHANCE], belief[mode, TUNE] = FIRST_CHANCE[mode], tune
+        belief[mode, TUNE_VARIANCE], belief[mode, RATE_VARIANCE] = variance, (unit * RATE_STEP[mode]) ** 2
+
+
+@kernel
+def predict(belief: np.ndarray, unit: float) -> None:
+    """Move the belief on by one frame."""
+    before = belief.copy()
+    origin = before[np.argmax(before[:, CHANCE]), TUNE]
+    for mode in range(MODES):
+        chance, tune, rate, tunes, both, rates = 1e-200, 0.0, 0.0, 0.0, 0.0, 0.0
+        for source in range(MODES):
+            share = TRANSITIONS[source, mode] * before[source, CHANCE]
+            offset, speed = before[source, TUNE] - origin, before[source, RATE] * HAS_RATE[mode]
+            chance += share
+            tune += share * offset
+            rate += share * speed
+            tunes += share * (before[source, TUNE_VARIANCE] + offset * offset)
+            both += share * (before[source, COVARIANCE] * HAS_RATE[mode] + offset * speed)
+            rates += share * (before[source, RATE_VARIANCE] * HAS_RATE[mode] + speed * speed)
+        tune, rate = tune / chance, rate / chance
+        tunes, both = max(tunes / chance - tune**2, 1e-12), both / chance - tune * rate
+        rates = max(rates / chance - rate**2, 0.0) + (unit * RATE_STEP[mode]) ** 2
+        belief[mode, CHANCE], belief[mode, TUNE], belief[mode, RATE] = chance, origin + tune + rate, rate
+        belief[mode, TUNE_VARIANCE] = tunes + 2 * both + rates + (unit * TUNE_STEP[mode]) ** 2
+        belief[mode, COVARIANCE], belief[mode, RATE_VARIANCE] = both + rates, rates
+
+
+@kernel
+def update(belief: np.ndarray, curve: np.ndarray, middle: float, step: float) -> float:
+    """Take in a frame's log likelihood at `NODES` tunes, `step` apart around `middle`.
+
+    Returns the frame's log likelihood under the belief as it was.
+    """
+    highest, anywhere = curve.max(), 0.0
+    for node in range(NODES):
+        anywhere += np.exp(curve[node] - highest) / NODES if curve[node] > highest - 12 else 0.0
+    total = 0.0
+    for mode in range(MODES):
+        row = belief[mode]
+        mean, variance = (row[TUNE] - middle) / step + NODES // 2, row[TUNE_VARIANCE] / step**2
+        found, narrowed, evidence = _posterior(curve, mean, variance)
+        evidence = np.exp(evidence - highest)
+        real = evidence / (evidence + GLITCH * anywhere)
+        shift = real * (found - mean) * step
+        kept = (real * narrowed + real * (1 - real) * (found - mean) ** 2) / variance + 1 - real
+        lever = row[COVARIANCE] / row[TUNE_VARIANCE]
+        row[TUNE] += shift
+        row[RATE] += lever * shift
+        row[RATE_VARIANCE] -= lever * row[COVARIANCE] * (1 - kept)
+        row[COVARIANCE] *= kept
+        row[TUNE_VARIANCE] *= kept
+        row[CHANCE] *= evidence + GLITCH * anywhere
+        total += row[CHANCE]
+    for mode in range(MODES):
+        belief[mode, CHANCE] /= total
+    return highest + np.log(total)
+
+
+@kernel
+def _posterior(curve: np.ndarray, mean: float, variance: float) -> tuple[float, float, float]:
+    """The mean, variance and log evidence of a Gaussian prior times exp(curve), in nodes."""
+    at = clip(mean, 0, NODES - 1)
+    first, last = round(max(at - 5 * np.sqrt(variance), 0)), round(min(at + 5 * np.sqrt(variance), NODES - 1))
+    if last - first > 1:
+        best = -1e300
+        for node in range(first, last + 1):
+            height = curve[node] - (node - mean) ** 2 / (2 * variance)
+            if height > best:
+                best, at = height, float(node)
+    value, precision = 0.0, 1 / variance
+    for iteration in range(3):
+        value, slope, bend = _interpolate(curve, at)
+        precision = max(1 / variance - bend, 0.5 / variance)
+        if iteration < 2:
+            at = clip(at + clip((slope - (at - mean) / variance) / precision, -1, 1), 0, NODES - 1)
+    top = value - (at - mean) ** 2 / (2 * variance)
+    if variance > 1 and precision < 2:
+        # Wide enough to be summed over the nodes, which also sees a second maximum.
+        total, moment, square = 1e-300, 0.0, 0.0
+        for node in range(first, last + 1):
+            chance = np.exp(curve[node] - (node - mean) ** 2 / (2 * variance) - top)
+            total += chance
+            moment += chance * (node - at)
+            square += chance * (node - at) ** 2
+        spread = max(square / total - (moment / total) ** 2, 0.25)
+        return at + moment / total, spread, top + np.log(total / np.sqrt(2 * np.pi * variance))
+    return at, 1 / precision, top - np.log(precision * variance) / 2
+
+
+@kernel
+def _interpolate(curve: np.ndarray, at: float) -> tuple[float, float, float]:
+    """The value and first two derivatives of the quartic through the five nearest nodes."""
+    node = min(max(round(at), 2), NODES - 3)
+    x, middle = at - node, np.float64(curve[node])
+    near_odd, far_odd = curve[node + 1] - curve[node - 1], curve[node + 2] - curve[node - 2]
+    near_even = curve[node + 1] - middle + (curve[node - 1] - middle)
+    far_even = curve[node + 2] - middle + (curve[node - 2] - middle)
+    a, b = (8 * near_odd - far_odd) / 12, (16 * near_even - far_even) / 24
+    c, d = (far_odd - 2 * near_odd) / 12, (far_even - 4 * near_even) / 24
+    value = middle + x * (a + x * (b + x * (c + x * d)))
+    return value, a + x * (2 * b + x * (3 * c + x * 4 * d)), 2 * b + x * (6 * c + x * 12 * d)
+
+
+@kernel
+def summarise(belief: np.ndarray) -> tuple[float, float, float]:
+    """The tune, its sigma and its rate. Faint chances of a far jump are left out: they would swamp the sigma."""
+    best = belief[np.argmax(belief[:, CHANCE])]
+    total, tune, square, rate = 0.0, 0.0, 0.0, 0.0
+    for mode in range(MODES):
+        chance, offset = belief[mode, CHANCE], belief[mode, TUNE] - best[TUNE]
+        distance = offset**2 + belief[mode, TUNE_VARIANCE]
+        if chance > 0.03 or distance < 30 * best[TUNE_VARIANCE]:
+            total += chance
+            tune += chance * offset
+            square += chance * distance
+            rate += chance * belief[mode, RATE]
+    return best[TUNE] + tune / total, np.sqrt(max(square / total - (tune / total) ** 2, 1e-12)), rate / total

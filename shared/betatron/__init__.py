@@ -13,6 +13,7 @@ __path__ = extend_path(__path__, __name__)
 
 __version__ = "0.1.0"
 __all__ = [
+    "AccessError",
     "BetatronError",
     "Client",
     "ConflictError",
@@ -20,6 +21,7 @@ __all__ = [
     "JobFailedError",
     "NotFoundError",
     "Result",
+    "UnavailableError",
     "estimate_tune",
     "find_magnet_errors",
     "run",
@@ -27,6 +29,7 @@ __all__ = [
 
 # Imported on first use, so that `betatron --help` and the API don't load the numerical stack.
 _HOMES = {
+    "AccessError": "client",
     "BetatronError": "errors",
     "Client": "client",
     "ConflictError": "errors",
@@ -34,13 +37,14 @@ _HOMES = {
     "JobFailedError": "client",
     "NotFoundError": "errors",
     "Result": "results",
+    "UnavailableError": "client",
     "estimate_tune": "tune.estimate",
     "find_magnet_errors": "optics.magnets",
     "run": "results",
 }
 
 if TYPE_CHECKING:
-    from betatron.client import Client, JobFailedError
+    from betatron.client import AccessError, Client, JobFailedError, UnavailableError
     from betatron.errors import BetatronError, ConflictError, InputError, NotFoundError
     from betatron.optics.magnets import find_magnet_errors
     from betatron.results import Result, run

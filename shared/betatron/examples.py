@@ -9,17 +9,22 @@ import pandas as pd
 
 from betatron.optics.families import Magnets
 from betatron.optics.madx.machine import twiss_with_errors, write_measurement
+from betatron.optics.madx.tables import TRIM_COLUMNS, lattice_tables
 from betatron.optics.model import load_rings
 from betatron.optics.recipe import BUILT_IN, read_recipe
 from betatron.optics.tables import write_table
 from betatron.tune.beam import Beam
 
+BAD_MAGNET, BAD_MAGNET_ERROR = "MQ.20R5.B1", 0.02
+REVERSED_BPM = "BPM.24R1.B2"
+
 CONTENTS = {
     "ramp.npy": "50 s of turns: the tune moves from 0.28 to 0.29 under 50 Hz harmonics",
     "ramp_truth.csv": "the true tune of ramp.npy",
     "planes.h5": "20 s of two channels: horizontal at 0.31, vertical at 0.32",
-    "b1, b2": "measured optics of the built-in collider, as omc3 writes them",
-    "hidden_errors.tfs": "the true gradient errors behind b1 and b2",
+    "b1, b2": f"the built-in collider's measured phases, as omc3 writes them; {REVERSED_BPM} is reversed",
+    "hidden_errors.tfs": f"the true gradient errors behind b1 and b2; {BAD_MAGNET} is far off",
+    "true_optics_b1.tfs, true_optics_b2.tfs": "the true optics at the BPMs",
     "model_b1.tfs, model_b2.tfs": "the collider's nominal twiss tables",
     "lattice": "the collider's MAD-X file and its recipe",
 }
@@ -43,29 +48,33 @@ def _write_recordings(folder: Path, seed: int) -> None:
 
 
 def _write_optics(folder: Path, seed: int) -> None:
-    errors = write_collider_measurements(folder, seed)
+    errors = write_collider_measurements(folder, seed, faults=True)
     write_table(folder / "hidden_errors.tfs", pd.DataFrame({"NAME": errors.index, "ERROR": errors.array}))
-    lattice = BUILT_IN["collider"]
-    recipe = read_recipe(lattice)
-    for number, beam in enumerate(recipe.beams, start=1):
-        twiss = twiss_with_errors(lattice, recipe, beam, dict.fromkeys(errors.index, 0.0))
+    for number, (twiss, direction) in enumerate(lattice_tables("collider"), start=1):
         end = twiss.iloc[-1]
-        headers = {"SEQUENCE": beam.sequence.upper(), "BV_FLAG": beam.bv, "ENERGY": recipe.energy}
-        headers |= {"LENGTH": end["S"], "Q1": end["MUX"], "Q2": end["MUY"]}
-        write_table(folder / f"model_b{number}.tfs", twiss, **headers)
+        headers = {"BV_FLAG": direction, "LENGTH": end["S"], "Q1": end["MUX"], "Q2": end["MUY"]}
+        write_table(folder / f"model_b{number}.tfs", twiss.drop(columns=list(TRIM_COLUMNS)), **headers)
     (folder / "lattice").mkdir()
-    for path in lattice.iterdir():
+    for path in BUILT_IN["collider"].iterdir():
         shutil.copyfile(path, folder / "lattice" / path.name)
 
 
-def write_collider_measurements(folder: Path, seed: int = 0) -> "pd.Series[float]":
-    """Write `b1/` and `b2/` for the built-in collider. Returns the hidden relative errors, by magnet."""
+def write_collider_measurements(folder: Path, seed: int = 0, faults: bool = False) -> "pd.Series[float]":
+    """Write `b1/`, `b2/` and the true optics of the built-in collider, with errors from the fit's prior.
+
+    Returns the hidden relative errors, by magnet. `faults` adds `BAD_MAGNET` and `REVERSED_BPM`.
+    """
     rng, lattice = np.random.default_rng(seed), BUILT_IN["collider"]
     magnets, recipe = Magnets.of(load_rings(lattice)), read_recipe(lattice)
     drawn = np.linalg.cholesky(magnets.covariance()) @ rng.standard_normal(len(magnets.names))
     errors = pd.Series(drawn, magnets.names)
+    if faults:
+        errors[BAD_MAGNET] = BAD_MAGNET_ERROR
     for number, beam in enumerate(recipe.beams, start=1):
-        write_measurement(
-            folder / f"b{number}", twiss_with_errors(lattice, recipe, beam, errors.to_dict()), rng
-        )
+        twiss = twiss_with_errors(lattice, recipe, beam, errors.to_dict())
+        at_bpms = twiss.loc[twiss["KEYWORD"] == "MONITOR", ["NAME", "S", "BETX", "BETY", "MUX", "MUY", "DX"]]
+        if faults:
+            twiss.loc[twiss["NAME"] == REVERSED_BPM, ["MUX", "MUY"]] += 0.5
+        write_measurement(folder / f"b{number}", twiss, rng)
+        write_table(folder / f"true_optics_b{number}.tfs", at_bpms)
     return errors

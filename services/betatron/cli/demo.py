@@ -1,20 +1,28 @@
 """`betatron demo`: both main jobs over HTTP, on simulated inputs whose answers are known."""
 
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cyclopts import App
 
+from betatron.cli.printing import print_table
+
 if TYPE_CHECKING:
+    import pandas as pd
+
     from betatron.client import Client
+    from betatron.results import Result
 
 
 def register(app: App) -> None:
-    app.command(demo)
+    app.command(demo, group="Service")
 
 
 def demo(*, out: Path = Path("demo")) -> None:
     """Start the service, run a tune job and a magnet job on simulated data, show the results, and stop.
+
+    Example: betatron demo --out demo
 
     Args:
         out: Folder for the inputs, the results and the service's data.
@@ -22,49 +30,79 @@ def demo(*, out: Path = Path("demo")) -> None:
     from betatron.cli.stack import running_stack
     from betatron.client import Client
 
-    (out / "inputs").mkdir(parents=True, exist_ok=True)
-    print("Starting Redis, the API and four workers")
-    with running_stack(out / "service", port=0) as stack:
-        client = Client(stack.url, stack.key)
-        _track_a_ramp(client, out)
-        _find_hidden_errors(client, out)
+    started = time.monotonic()
+    print("Starting Redis, the API and the workers. The first run also compiles the kernels.", flush=True)
+    with running_stack(out / "service", port=0) as stack, Client(stack.url, stack.key) as client:
+        example = client.run("example", out / "example", name="example", tags=["example"])
+        _track_a_ramp(client, example, out)
+        _find_hidden_errors(client, example, out)
+    print(f"\nDone in {time.monotonic() - started:.0f} s. The plots are in:")
+    print(f"  {out / 'tune' / 'report.html'}\n  {out / 'magnets' / 'report.html'}")
+    print(f"To browse these jobs in the web console: betatron up --data {out / 'service'}")
 
 
-def _track_a_ramp(client: "Client", out: Path) -> None:
+def _track_a_ramp(client: "Client", example: "Result", out: Path) -> None:
     import numpy as np
-    import pandas as pd
 
-    from betatron.examples import write_tune_ramp
-    from betatron.tune.options import LHC_REVOLUTION_FREQUENCY
-
-    print("\nTune: a simulated ramp from 0.28 to 0.29, under 50 Hz harmonics")
-    recording = out / "inputs" / "ramp.npy"
-    truth = write_tune_ramp(recording)
-    for method, folder in (("bq", "tune-bq"), ("tracker", "tune")):
-        job = client.submit("tune", file=str(recording), window=(0.26, 0.31), method=method)
-        client.download(client.wait(job.id).id, out / folder)
-        table = pd.read_csv(out / folder / "tune.csv")
-        error = table["tune"] - truth[(table["time"] * LHC_REVOLUTION_FREQUENCY).astype(int)]
-        print(
-            f"  {method:8} rms error {np.sqrt((error**2).mean()):.1e} in {error.count()} of {len(table)} frames"
+    print("\nWhat is the tune? Simulated: 50 s of turns, a ramp from 0.28 to 0.29 under 50 Hz harmonics.\n")
+    truth, rows = example.table("ramp_truth.csv"), []
+    for method, label in (("bq", "BQ, the LHC's method"), ("tracker", "betatron")):
+        params = {"file": f"{example.stored_id}/ramp.npy", "window": (0.26, 0.31), "method": method}
+        folder = out / "tune" if method == "tracker" else None
+        table = client.run("tune", folder, name=f"ramp, {method}", **params).table()
+        miss = table["tune"] - np.interp(table["time"], truth["time"], truth["tune"])
+        honest = (
+            f"{(miss.abs() < 2 * table['sigma']).sum() / miss.count():.0%}" if table["sigma"].any() else None
         )
-    print(f"  report: {out / 'tune' / 'report.html'}")
-
-
-def _find_hidden_errors(client: "Client", out: Path) -> None:
-    from betatron.examples import write_collider_measurements
-    from betatron.optics.tables import read_table
-
-    print("\nMagnets: random errors that MAD-X hid in the built-in collider")
-    hidden = write_collider_measurements(out / "inputs")
-    measurements = [str(out / "inputs" / beam) for beam in ("b1", "b2")]
-    job = client.wait(client.submit("magnets", model=["collider"], measurement=measurements).id)
-    client.download(job.id, out / "magnets")
-    found = read_table(out / "magnets" / "magnets.tfs").set_index("NAME")
-    print(f"  {len(hidden)} magnets; found and hidden errors correlate at {found['ERROR'].corr(hidden):.2f}")
-    for plane in (job.summary or {})["planes"]:
-        print(
-            f"  beam {plane['beam']} {plane['plane']}: phase residual "
-            f"{plane['residual_before']:.1e} before, {plane['residual_after']:.1e} after"
+        rows.append(
+            {
+                "": label,
+                "rms error": f"{_rms(miss):.1e}",
+                "frames answered": f"{miss.count()} of {len(table)}",
+            }
+            | {"within 2 sigma": honest}
         )
-    print(f"  report: {out / 'magnets' / 'report.html'}")
+    print_table(rows)
+
+
+def _find_hidden_errors(client: "Client", example: "Result", out: Path) -> None:
+    from betatron.examples import BAD_MAGNET, BAD_MAGNET_ERROR, REVERSED_BPM
+
+    print("\nWhich magnets are wrong? Simulated by MAD-X: a two-beam collider with an error in every")
+    print(f"quadrupole, {BAD_MAGNET} off by {BAD_MAGNET_ERROR:+.2%}, and {REVERSED_BPM} wired in reverse.\n")
+    measurements = [f"{example.stored_id}/{beam}" for beam in ("b1", "b2")]
+    result = client.run(
+        "magnets", out / "magnets", name="collider", model="collider", measurement=measurements
+    )
+    summary, rows = result.summary, []
+    for plane in summary["planes"]:
+        beam, column = plane["beam"], f"BET{plane['plane'].upper()}"
+        true, nominal, fitted = (
+            source.table(name).set_index("NAME")[column]
+            for source, name in (
+                (example, f"true_optics_b{beam}.tfs"),
+                (example, f"model_b{beam}.tfs"),
+                (result, f"beam{beam}/twiss.tfs"),
+            )
+        )
+        rows.append(
+            {
+                "": f"beam {beam} {plane['plane']}",
+                "true beta-beating": f"{_rms(true / nominal[true.index] - 1):.2%}",
+            }
+            | {"that the fit misses": f"{_rms(true / fitted[true.index] - 1):.2%}"}
+        )
+    print_table(rows)
+
+    found = result.table().set_index("NAME")
+    miss = found["ERROR"] - example.table("hidden_errors.tfs").set_index("NAME")["ERROR"]
+    suspects = [f"{one['name']} at {one['error']:+.2%} ± {one['sigma']:.2%}" for one in summary["suspects"]]
+    rejected = sorted({f"{one['name']} ({one['reason']})" for one in summary["rejected"]})
+    print(f"\nFirst suspect: {suspects[0] if suspects else 'none'}")
+    print(f"BPMs left out: {', '.join(rejected) or 'none'}")
+    covered = (miss.abs() < found["SIGMA"]).mean()
+    print(f"Of {len(found)} true errors, {covered:.0%} lie within their error bar (ideally 68%).")
+
+
+def _rms(values: "pd.Series[float]") -> float:
+    return float((values**2).mean() ** 0.5)

@@ -7,7 +7,7 @@ from cyclopts import App, CycloptsError, Group, Parameter
 from pydantic import ValidationError
 
 from betatron import __version__
-from betatron.cli import demo, run, serve
+from betatron.cli import demo, history, jobs, keys, run, serve, stored
 from betatron.errors import BetatronError, describe
 
 _HELP = """What is the tune, and which magnets are wrong?
@@ -25,13 +25,13 @@ def build_app() -> App:
         help=_HELP,
         help_format="plaintext",
         default_parameter=Parameter(negative_iterable=(), negative_none=()),
-        group_commands=Group("Commands", sort_key=9),
-        group_parameters=Group("Options"),
+        group_arguments=Group("Arguments", sort_key=0),
+        group_parameters=Group("Options", sort_key=1),
         result_action="return_none",
         exit_on_error=False,
         print_error=False,
     )
-    for commands in (run, serve, demo):
+    for commands in (run, jobs, stored, history, keys, serve, demo):
         commands.register(app)
     return app
 

@@ -26,8 +26,8 @@ def print_outcome(summary: Mapping[str, Any], result: Result | None, as_json: bo
         print_json(summary)
         return
     print_fields({name: value for name, value in summary.items() if name not in ("format", "version")})
-    print()
     if result:
+        print()
         print_written(result)
 
 

@@ -1,78 +1,154 @@
 """A command for each job kind, made from its declaration."""
 
+import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from inspect import Parameter as Argument
 from inspect import Signature, getdoc
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from cyclopts import App, Parameter
+from cyclopts import App, Group, Parameter
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
 
-from betatron.cli.printing import AsJson, print_fields, print_json
+from betatron.cli.printing import AsJson, print_json, print_outcome
+from betatron.cli.remote import ON_A_SERVER, connect, split_pairs
+from betatron.errors import InputError
 from betatron.jobs.kind import Kind
 from betatron.jobs.kinds import all_kinds
-from betatron.jobs.local import run_here
-from betatron.progress import progress_bar
+from betatron.results import run
 
-_Out = Annotated[Path, Parameter(help="Folder for the results.")]
-_Server = Annotated[str | None, Parameter(help="Run on this server, not here.", env_var="BETATRON_SERVER")]
-_Name = Annotated[str | None, Parameter(help="What to call the job and its product on the server.")]
+if TYPE_CHECKING:
+    from betatron.client import Client
+
+JOBS = Group("Jobs", sort_key=1)
+
+_Out = Annotated[
+    Path | None, Parameter(help="Folder for the results. Optional on a server, which keeps them.")
+]
+_FIRST = {"tune": 0, "magnets": 1, "example": 2}
+_ONLY_A_SUMMARY = {"channels"}
+_DEFAULT_OUT = {"example": Path("example")}
+
+
+@Parameter(name="*", group=ON_A_SERVER)
+@dataclass
+class Remote:
+    server: Annotated[str | None, Parameter(env_var="BETATRON_SERVER")] = None
+    """Run on the server at this URL, not here. The key is BETATRON_API_KEY."""
+    name: str | None = None
+    """What to call the job. Later jobs can take its output by this name."""
+    tag: list[str] | None = None
+    """A word to find it by."""
+    label: list[str] | None = None
+    """Such as fill=9000 or beam=1, to find it and its history by."""
+    measured_at: str | None = None
+    """Its place in the history, as 2026-05-01T08:00; UTC unless it says."""
+    time_limit: float | None = None
+    """Seconds that each step may take."""
+    detach: Annotated[bool, Parameter(negative=(), show_default=False)] = False
+    """Print the job's id, and don't wait for it."""
 
 
 def register(app: App) -> None:
     for kind in all_kinds().values():
-        group, _, name = kind.name.rpartition(".")
-        if group and group not in app:
-            app.command(App(name=group, help=f"Jobs that {group}.", group="Jobs"))
-        example = f"Example: betatron {kind.name.replace('.', ' ')} {kind.example}"
-        parent = app[group] if group else app
-        parent.command(_command(kind), name=name, help=f"{getdoc(kind.params)}\n\n{example}", group="Jobs")
+        verb, _, name = kind.name.rpartition(".")
+        if verb and verb not in app:
+            members = [other.partition(".")[2] for other in all_kinds() if other.startswith(f"{verb}.")]
+            app.command(App(name=verb, help=f"{verb.capitalize()}: {', '.join(members)}.", group=JOBS))
+        (app[verb] if verb else app).command(
+            _command(kind),
+            name=name,
+            help=(getdoc(kind.params) or "").replace("`", ""),
+            help_epilogue=f"Example: betatron {kind.name.replace('.', ' ')} {kind.example}",
+            group=JOBS,
+            sort_key=_FIRST.get(kind.name),
+        )
+
+
+def finish(client: "Client", job_id: str, out: Path | None, as_json: bool) -> None:
+    """Wait for a job on a server, download it if asked, and show what it found."""
+    try:
+        job = client.wait(job_id)
+    except KeyboardInterrupt:
+        print(f"The job goes on. To stop it: betatron jobs cancel {job_id}", file=sys.stderr)
+        raise
+    print_outcome(job.summary or {}, client.download(job.id, out) if out else None, as_json)
+    if not as_json:
+        print(f"In the console: {client.server}/#/jobs/{job.id}")
 
 
 def _command(kind: Kind) -> Callable[..., None]:
     def command(
         *given: Any,
-        out: Path = Path("example"),
-        server: str | None = None,
-        name: str | None = None,
+        out: Path | None = None,
         as_json: bool = False,
+        remote: Remote | None = None,
         **options: Any,
     ) -> None:
-        if kind.positional:
+        if given and kind.positional:
             options[kind.positional] = given[0]
-        params = kind.params.model_validate(options)
-        with progress_bar() as on_progress:
-            if server:
-                from betatron.client import Client
-
-                client = Client(server)
-                job = client.wait(client.submit(kind.name, name, **params.model_dump()).id, on_progress)
-                client.download(job.id, out)
-                summary = job.summary
-            else:
-                summary = run_here(kind, params, out, on_progress)
-        (print_json if as_json else print_fields)(summary or {})
+        _check(kind, options)
+        _run(kind, options, out or _DEFAULT_OUT.get(kind.name), remote or Remote(), as_json)
 
     arguments = [
-        Argument(
-            name,
-            Argument.POSITIONAL_ONLY if name == kind.positional else Argument.KEYWORD_ONLY,
-            default=Argument.empty if field.is_required() else field.get_default(call_default_factory=True),
-            annotation=Annotated[field.annotation, Parameter(help=field.description, negative_iterable=())],
-        )
-        for name, field in kind.params.model_fields.items()
+        _argument(name, field, name == kind.positional) for name, field in kind.params.model_fields.items()
     ]
     arguments += [
-        Argument(
-            "out",
-            Argument.KEYWORD_ONLY,
-            annotation=_Out,
-            default=Path("example") if kind.name == "example" else Argument.empty,
-        ),
+        Argument("out", Argument.KEYWORD_ONLY, default=_DEFAULT_OUT.get(kind.name), annotation=_Out),
         Argument("as_json", Argument.KEYWORD_ONLY, default=False, annotation=AsJson),
-        Argument("server", Argument.KEYWORD_ONLY, default=None, annotation=_Server),
-        Argument("name", Argument.KEYWORD_ONLY, default=None, annotation=_Name),
+        Argument("remote", Argument.KEYWORD_ONLY, default=None, annotation=Remote | None),
     ]
     command.__signature__ = Signature(sorted(arguments, key=lambda argument: argument.kind))  # type: ignore[attr-defined]
     command.__annotations__ = {argument.name: argument.annotation for argument in arguments}
     return command
+
+
+def _argument(name: str, field: FieldInfo, positional: bool) -> Argument:
+    default = Argument.empty if field.is_required() else field.get_default(call_default_factory=True)
+    shown = Parameter(
+        help=(field.description or "").replace("`", ""),
+        negative=() if default is False else None,
+        show_default=default is not False and default not in (Argument.empty, None, [], ()),
+        consume_multiple=not positional,
+    )
+    how = Argument.POSITIONAL_ONLY if positional else Argument.KEYWORD_ONLY
+    return Argument(name, how, default=default, annotation=Annotated[field.annotation, shown])
+
+
+def _check(kind: Kind, options: dict[str, Any]) -> None:
+    """Refuse bad values in the command's own words: --frame-turns, not frame_turns."""
+    try:
+        kind.params.model_validate(options)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        flag = "".join(f"--{str(name).replace('_', '-')}: " for name in problem["loc"][:1])
+        raise InputError(flag + problem["msg"].removeprefix("Value error, ")) from None
+
+
+def _run(kind: Kind, params: dict[str, Any], out: Path | None, remote: Remote, as_json: bool) -> None:
+    if not remote.server:
+        if remote != Remote(remote.server):
+            raise InputError("--name, --tag, --label, --measured-at, --time-limit and --detach need --server")
+        if out is None and kind.name not in _ONLY_A_SUMMARY:
+            raise InputError("name a folder for the results with --out")
+        result = run(kind.name, out, **params)
+        print_outcome(result.summary, result if out else None, as_json)
+        return
+    client = connect(remote.server)
+    job = client.submit(
+        kind.name,
+        remote.name,
+        tags=remote.tag or [],
+        labels=split_pairs(remote.label),
+        measured_at=remote.measured_at,
+        time_limit=remote.time_limit,
+        **params,
+    )
+    if not remote.detach:
+        finish(client, job.id, out, as_json)
+    elif as_json:
+        print_json(job)
+    else:
+        print(job.id)

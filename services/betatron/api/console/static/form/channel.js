@@ -1,0 +1,48 @@
+/* Picking channels from those in the chosen recording. */
+
+import { get, path, post, request } from "../api.js";
+import { el } from "../report/report.js";
+import { select, sentence } from "../widgets.js";
+
+/** Until the recording's channels are known, or if it can't be read, this is the `typed` control. */
+export function channelControl(typed, recording, schema) {
+  const note = el("p.help", { role: "status" });
+  const slot = el("div.pickers", typed.element);
+  let [pickers, latest] = [[], null];
+
+  function read() {
+    if (!pickers.length) return typed.read();
+    const names = pickers.map((picker) => picker.value).filter(Boolean);
+    if (!names.length && pickers[0].length > 2) throw new Error("choose one of the file's channels.");
+    return schema.type === "array" && names.length ? names : names[0];
+  }
+
+  recording.watch(async (reference) => {
+    const before = [(pickers.length ? pickers.map((picker) => picker.value) : typed.read()) ?? []].flat();
+    [pickers, latest] = [[], reference];
+    slot.replaceChildren(typed.element);
+    note.textContent = reference ? "Reading the file's channels…" : "";
+    const job = reference && (await listChannels(reference).catch((error) => ({ error: error.message })));
+    if (!job || reference !== latest) return;
+    note.textContent = sentence(job.error ?? "");
+    note.className = job.error ? "error" : "help";
+    if (job.error) return;
+    const options = job.summary.channels.map(({ name, shape }) => [name, `${name || "The only one"} (${shape.join(" × ")})`]);
+    const count = Math.min(options.length, schema.type === "array" ? (schema.maxItems ?? 2) : 1);
+    pickers = Array.from({ length: count }, (_, index) => {
+      const blank = options.length > 1 ? [["", index ? "No other channel" : "Choose…"]] : [];
+      const attributes = index ? { "aria-label": `Channel ${index + 1}` } : { id: typed.element.id };
+      return select(attributes, [...blank, ...options], before[index]);
+    });
+    if (count) slot.replaceChildren(...pickers);
+  });
+  return { element: el("div.pickers", slot, note), read };
+}
+
+/** A worker reads the file, so that the API never parses one. The job is of no interest afterwards. */
+async function listChannels(file) {
+  let job = await post("jobs", { kind: "channels", params: { file } });
+  while (job.state === "queued" || job.state === "running") job = await get(path`jobs/${job.id}`, { wait: 20 });
+  await request("DELETE", path`jobs/${job.id}`);
+  return job;
+}

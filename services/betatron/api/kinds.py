@@ -1,0 +1,114 @@
+"""/api/v1/kinds: what the console's forms and OpenAPI's examples are made from."""
+
+import shlex
+from inspect import getdoc
+from typing import Any
+
+from apiflask import APIBlueprint
+from pydantic import BaseModel, Field
+
+from betatron.api.context import auth
+from betatron.jobs.kind import Input, Kind, Product, map_inputs
+from betatron.jobs.kinds import all_kinds
+
+routes = APIBlueprint("kinds", __name__, url_prefix="/api/v1/kinds")
+
+
+class Example(BaseModel):
+    params: dict[str, Any]
+    needs: dict[str, str] | None = Field(
+        description="For each folder that the inputs lie in, the kind whose example makes it. "
+        "Null if the example needs files of your own."
+    )
+
+
+class KindDescription(BaseModel):
+    name: str
+    description: str
+    product: Product
+    params: dict[str, Any] = Field(description="The JSON schema of its parameters.")
+    summary: dict[str, Any] = Field(description="The JSON schema of its summary.")
+    inputs: dict[str, list[str]] = Field(
+        description="The parameters that name files, each with the built-in names that it also takes."
+    )
+    example: Example
+
+
+class KindList(BaseModel):
+    items: list[KindDescription]
+
+
+@routes.get("")
+@routes.auth_required(auth)
+@routes.output(KindList)
+def list_kinds() -> KindList:
+    """List the kinds of job, with their parameters."""
+    return KindList(items=[_described(kind) for kind in all_kinds().values()])
+
+
+def example_params(kind: Kind) -> dict[str, Any]:
+    """The parameters of the command line in `kind.example`."""
+    return _example(kind).model_dump(mode="json", exclude_unset=True)
+
+
+def example_folder(kind: Kind) -> str | None:
+    """Where that command puts its results."""
+    return next(iter(_options(kind).get("out", [])), None)
+
+
+def _described(kind: Kind) -> KindDescription:
+    fields = kind.params.model_fields.items()
+    return KindDescription(
+        name=kind.name,
+        description=getdoc(kind.params) or "",
+        product=kind.product,
+        params=kind.params.model_json_schema(),
+        summary=kind.summary.model_json_schema(),
+        inputs={
+            name: list(mark.built_in)
+            for name, field in fields
+            for mark in field.metadata
+            if isinstance(mark, Input)
+        },
+        example=Example(params=example_params(kind), needs=_needs(kind)),
+    )
+
+
+def _example(kind: Kind) -> BaseModel:
+    schemas, params = kind.params.model_json_schema()["properties"], {}
+    for name, words in _options(kind).items():
+        if name in schemas:
+            several = any(
+                option.get("type") == "array" for option in schemas[name].get("anyOf", [schemas[name]])
+            )
+            params[name] = words if several else words[0] if words else True
+        elif name.removeprefix("no_") in schemas:
+            params[name.removeprefix("no_")] = False
+    return kind.params.model_validate(params)
+
+
+def _options(kind: Kind) -> dict[str, list[str]]:
+    """The words that follow each flag of the example."""
+    name, options = kind.positional or "", dict[str, list[str]]()
+    for word in shlex.split(kind.example):
+        if word.startswith("--"):
+            options.setdefault(name := word[2:].replace("-", "_"), [])
+        else:
+            options.setdefault(name, []).append(word)
+    return options
+
+
+def _needs(kind: Kind, waiting: tuple[str, ...] = ()) -> dict[str, str] | None:
+    makers = {example_folder(other): other for other in all_kinds().values()}
+    folders: list[str] = []
+
+    def note(given: str) -> str:
+        folders.append(given.partition("/")[0])
+        return given
+
+    map_inputs(_example(kind), note)
+    waiting = (*waiting, kind.name)
+    for folder in folders:
+        if folder not in makers or makers[folder].name in waiting or _needs(makers[folder], waiting) is None:
+            return None
+    return {folder: makers[folder].name for folder in folders}

@@ -1,0 +1,149 @@
+"""`betatron jobs` and `betatron workers`."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from betatron.cli.printing import (
+    AsJson,
+    local_time,
+    print_fields,
+    print_json,
+    print_table,
+    print_written,
+    printable,
+)
+from betatron.cli.remote import ON_A_SERVER, Labels, Limit, Server, Since, Tags, Until, connect, split_pairs
+from betatron.cli.run import finish
+
+JobId = Annotated[str, Parameter(name="ID", help="The job's id.")]
+Out = Annotated[Path | None, Parameter(help="Folder to download the results into.")]
+
+
+def register(app: App) -> None:
+    jobs = App(name="jobs", help="List, follow, cancel, rerun and download jobs.", group=ON_A_SERVER)
+    jobs.command(list_jobs, name="list")
+    for command in (show, log, wait, download, cancel, retry, rerun, delete):
+        jobs.command(command)
+    app.command(jobs)
+    app.command(workers, group=ON_A_SERVER)
+
+
+def list_jobs(
+    *,
+    kind: str | None = None,
+    state: list[str] | None = None,
+    search: str | None = None,
+    tags: Tags = None,
+    labels: Labels = None,
+    metric: list[str] | None = None,
+    since: Since = None,
+    until: Until = None,
+    sort: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
+    limit: Limit = 20,
+    as_json: AsJson = False,
+    server: Server = None,
+) -> None:
+    """List jobs, newest first.
+
+    Example: betatron jobs list --kind tune --label beam=1 --metric "median_tune>0.28"
+
+    Args:
+        kind: Such as tune or simulate.optics.
+        state: queued, running, succeeded, failed or cancelled.
+        search: Part of the name.
+        metric: A condition on a number in the summary.
+        sort: created or a metric; with a minus sign in front, largest first.
+    """
+    filters = {"kind": kind, "state": state, "search": search, "tag": tags, "label": labels, "metric": metric}
+    found = list(connect(server).find_jobs(limit, since=since, until=until, sort=sort, **filters))
+    rows = [
+        {"id": job.id, "kind": job.kind, "name": job.name}
+        | {"state": f"running {job.progress:.0%}" if job.state == "running" else job.state}
+        | {"submitted": local_time(job.created_at), "labels": job.labels, "tags": job.tags}
+        for job in found
+    ]
+    print_json(found) if as_json else print_table(rows)
+
+
+def show(job_id: JobId, /, *, as_json: AsJson = False, server: Server = None) -> None:
+    """Show a job's state, parameters and summary."""
+    job = connect(server).job(job_id)
+    print_json(job) if as_json else print_fields(job.model_dump(exclude={"stages", "versions"}))
+
+
+def log(job_id: JobId, /, *, as_json: AsJson = False, server: Server = None) -> None:
+    """Print a job's log."""
+    lines = connect(server).log(job_id)
+    if as_json:
+        print_json(lines)
+    else:
+        for line in lines:
+            text = "\n".join(map(printable, line["message"].splitlines()))
+            print(f"{line['time'][:19]}Z  {line['level']:7}  {text}")
+
+
+def wait(job_id: JobId, /, *, out: Out = None, as_json: AsJson = False, server: Server = None) -> None:
+    """Wait for a job, and show what it found. The exit status says whether it succeeded.
+
+    Example: betatron jobs wait $(betatron tune example/ramp.npy --detach) --out tune
+    """
+    finish(connect(server), job_id, out, as_json)
+
+
+def download(
+    job_id: JobId, /, *, out: Annotated[Path, Parameter(help="The folder.")], server: Server = None
+) -> None:
+    """Download a finished job's files."""
+    print_written(connect(server).download(job_id, out))
+
+
+def cancel(job_id: JobId, /, *, server: Server = None) -> None:
+    """Stop a job."""
+    print(connect(server).cancel(job_id).state)
+
+
+def retry(job_id: JobId, /, *, out: Out = None, as_json: AsJson = False, server: Server = None) -> None:
+    """Let a failed or cancelled job go on from where it stopped, and wait for it."""
+    client = connect(server)
+    finish(client, client.retry(job_id).id, out, as_json)
+
+
+def rerun(
+    job_id: JobId,
+    /,
+    *changes: str,
+    name: str | None = None,
+    out: Out = None,
+    as_json: AsJson = False,
+    server: Server = None,
+) -> None:
+    """Run a job again on the same inputs, and wait for it.
+
+    Example: betatron jobs rerun ID method=bq "window=[0.27,0.30]"
+
+    Args:
+        changes: Parameters to change, as NAME=VALUE. A list is written as in JSON.
+        name: What to call the new job.
+    """
+    values = {}
+    for parameter, text in split_pairs(list(changes)).items():
+        values[key := parameter.replace("-", "_")] = text
+        with suppress(json.JSONDecodeError):
+            values[key] = json.loads(text) if text.startswith(("[", "{", "null")) else text
+    client = connect(server)
+    finish(client, client.rerun(job_id, name, **values).id, out, as_json)
+
+
+def delete(job_id: JobId, /, *, server: Server = None) -> None:
+    """Delete a job with its files and history, for good. It is refused while other jobs depend on it."""
+    connect(server).delete("jobs", job_id)
+
+
+def workers(*, as_json: AsJson = False, server: Server = None) -> None:
+    """Show the workers, and what waits in each queue."""
+    fleet = connect(server).workers()
+    print_json(fleet) if as_json else print_fields(fleet.model_dump(), rows=1000)

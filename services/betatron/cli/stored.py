@@ -1,0 +1,62 @@
+"""`betatron datasets`, `models`, `lattices` and `uploads`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from betatron.cli.printing import AsJson, local_time, print_fields, print_json, print_table, print_written
+from betatron.cli.remote import ON_A_SERVER, Limit, Server, connect
+
+Reference = Annotated[str, Parameter(name="REF", help="Its id, or its name.")]
+
+
+def register(app: App) -> None:
+    for collection in ("datasets", "models", "lattices", "uploads"):
+        app.command(_commands(collection))
+    app["uploads"].command(add)
+
+
+def add(path: Path, /, *, server: Server = None) -> None:
+    """Upload a file or a folder, and print its id, which jobs can take as input.
+
+    Example: betatron uploads add example/ramp.npy
+
+    Args:
+        path: The file or folder.
+    """
+    print(connect(server).upload(path))
+
+
+def _commands(collection: str) -> App:
+    from_one = f"one of the {collection}"
+    app = App(name=collection, help=f"List, show, download and delete {collection}.", group=ON_A_SERVER)
+
+    @app.command(name="list", help=f"List the {collection}, newest first.")
+    def list_all(*, limit: Limit = 20, as_json: AsJson = False, server: Server = None) -> None:
+        found = connect(server).stored(collection, limit)
+        rows = [
+            {"id": item.id, "name": item.name, "what": (item.summary or {}).get("format")}
+            | {"MB": item.size / 1e6, "created": local_time(item.created_at)}
+            for item in found
+        ]
+        print_json(found) if as_json else print_table(rows)
+
+    @app.command(help=f"Show {from_one}, with its files and what it was made from.")
+    def show(reference: Reference, /, *, as_json: AsJson = False, server: Server = None) -> None:
+        item = connect(server).resource(collection, reference)
+        print_json(item) if as_json else print_fields(item.model_dump())
+
+    @app.command(help=f"Download {from_one}.")
+    def download(
+        reference: Reference, /, *, out: Annotated[Path, Parameter(help="The folder.")], server: Server = None
+    ) -> None:
+        print_written(connect(server).fetch(collection, reference, out))
+
+    @app.command(help=f"Delete {from_one}, for good. It is refused while jobs depend on it.")
+    def delete(
+        item_id: Annotated[str, Parameter(name="ID", help="Its id.")], /, *, server: Server = None
+    ) -> None:
+        connect(server).delete(collection, item_id)
+
+    return app

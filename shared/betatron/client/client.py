@@ -1,0 +1,207 @@
+"""Jobs, stored resources and history on a server."""
+
+import io
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic_core import to_jsonable_python
+
+from betatron.client import transfer
+from betatron.client.connection import Connection, address
+from betatron.client.stream import LiveStream
+from betatron.errors import BetatronError, ConflictError
+from betatron.jobs.kind import map_inputs
+from betatron.jobs.local import OnProgress
+from betatron.jobs.views import Fleet, Job, Resource
+from betatron.progress import progress_bar
+from betatron.results import Result, checked_params
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+AnyPath = str | os.PathLike[str]
+
+
+class JobFailedError(BetatronError):
+    """The job failed or was cancelled. `job` is its last state."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job.error or f"job {job.id} was {job.state}")
+        self.job = job
+
+
+class Client:
+    """A connection to a server. Long calls show a progress bar in a terminal or a notebook.
+
+    >>> Client().run("tune", file="example/ramp.npy", window=(0.26, 0.31)).table()  # doctest: +SKIP
+
+    Args:
+        server, key: by default, `BETATRON_SERVER` and `BETATRON_API_KEY`.
+        patience: seconds to keep trying while the server is away.
+    """
+
+    def __init__(self, server: str | None = None, key: str | None = None, patience: float = 300) -> None:
+        self.connection = Connection(server, key, patience)
+        self.server = self.connection.server
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.connection.close()
+
+    def run(self, kind: str, /, out: AnyPath | None = None, **arguments: Any) -> Result:
+        """`submit`, `wait` and `download` in one call."""
+        return self.download(self.wait(self.submit(kind, **arguments).id).id, out)
+
+    def submit(
+        self,
+        kind: str,
+        /,
+        name: str | None = None,
+        *,
+        tags: Sequence[str] = (),
+        labels: Mapping[str, str | int] | None = None,
+        measured_at: datetime | str | None = None,
+        time_limit: float | None = None,
+        **params: Any,
+    ) -> Job:
+        """Start a job. `params` are the options of its command.
+
+        An input that is a local path is uploaded. Any other is the id or name of something stored.
+
+        Args:
+            labels: such as `{"fill": 9000, "beam": 1}`, to find the job and its history by.
+            measured_at: the result's place in the history; UTC unless it has a zone.
+            time_limit: seconds that each step may take.
+        """
+        body = {"kind": kind, "params": self._sendable(kind, params), "name": name, "tags": tags}
+        body |= {"labels": labels, "measured_at": measured_at, "time_limit": time_limit}
+        given = {key: value for key, value in body.items() if value is not None}
+        return Job(**self.connection.post("jobs", to_jsonable_python(given, fallback=str)))
+
+    def wait(self, job_id: str, on_progress: OnProgress | None = None) -> Job:
+        """Return the job when it has succeeded, or raise `JobFailedError`."""
+        with nullcontext(on_progress) if on_progress else progress_bar() as report:
+            while (job := self.job(job_id, wait=1 if report else 30)).state in ("queued", "running"):
+                if report:
+                    report(job.progress, job.message or job.state)
+        if job.state != "succeeded":
+            raise JobFailedError(job)
+        return job
+
+    def download(self, job_id: str, out: AnyPath | None = None) -> Result:
+        """A finished job's files, in `out` or else in a temporary folder."""
+        job = self.job(job_id)
+        if job.state != "succeeded":
+            raise ConflictError(f"job {job.id} has no files: it is {job.state}")
+        return self.fetch(f"{job.product}s", job.id, out)
+
+    def job(self, job_id: str, wait: float | None = None) -> Job:
+        """With `wait`, the answer comes when the job ends, or after that many seconds."""
+        return Job(**self.connection.get(address("jobs", job_id), wait=wait))
+
+    def find_jobs(self, limit: int | None = None, **filters: Any) -> Iterator[Job]:
+        """Newest first. Filters: kind, state, name, search, tag, label, since, until, input, metric, sort."""
+        return (Job(**item) for item in self.connection.items("jobs", limit, **filters))
+
+    def jobs(self, limit: int | None = 1000, **filters: Any) -> "pd.DataFrame":
+        """`find_jobs` as a table, with a column for each label and each single value of the summary."""
+        import pandas as pd
+
+        shown = ["id", "kind", "name", "state", "created_at", "tags", "error"]
+        rows = []
+        for job in self.find_jobs(limit, **filters):
+            values = {
+                name: item for name, item in (job.summary or {}).items() if not isinstance(item, list | dict)
+            }
+            rows.append(values | job.labels | {name: getattr(job, name) for name in shown})
+        return pd.DataFrame(
+            rows, columns=list(dict.fromkeys([*shown, *(name for row in rows for name in row)]))
+        )
+
+    def log(self, job_id: str) -> list[dict[str, Any]]:
+        """What the job's steps logged, oldest first: time, level and message."""
+        return list(self.connection.items(address("jobs", job_id, "log")))
+
+    def cancel(self, job_id: str) -> Job:
+        return Job(**self.connection.post(address("jobs", job_id, "cancel")))
+
+    def retry(self, job_id: str) -> Job:
+        """Let a failed or cancelled job go on from where it stopped."""
+        return Job(**self.connection.post(address("jobs", job_id, "retry")))
+
+    def rerun(self, job_id: str, name: str | None = None, **changes: Any) -> Job:
+        """Start a new job with an earlier one's inputs and parameters, but for `changes`."""
+        earlier = self.job(job_id)
+        params = self._sendable(earlier.kind, earlier.params | changes)
+        return Job(**self.connection.post(address("jobs", job_id, "rerun"), {"params": params, "name": name}))
+
+    def delete(self, collection: str, item_id: str) -> None:
+        """Delete one of the "jobs", "streams", "uploads", "datasets", "models" or "lattices", for good."""
+        self.connection.request("DELETE", address(collection, item_id))
+
+    def upload(self, path: AnyPath) -> str:
+        """Upload a file or a folder, and return its id."""
+        with progress_bar() as on_progress:
+            return transfer.upload(self.connection, Path(path), on_progress).id
+
+    def stored(self, collection: str, limit: int | None = None) -> list[Resource]:
+        """The "uploads", "datasets", "models", "lattices" or "results", newest first."""
+        return [Resource(**item) for item in self.connection.items(address(collection), limit)]
+
+    def resource(self, collection: str, reference: str) -> Resource:
+        """One of those by id or name, with its files and its lineage."""
+        return Resource(**self.connection.get(address(collection, reference)))
+
+    def fetch(self, collection: str, reference: str, out: AnyPath | None = None) -> Result:
+        """Its files, in `out` or else in a temporary folder."""
+        resource = self.resource(collection, reference)
+        result = Result(out, stored_id=resource.id)
+        with progress_bar() as on_progress:
+            transfer.download(self.connection, resource, result.folder, on_progress)
+        return result
+
+    def tune_history(self, **filters: Any) -> "pd.DataFrame":
+        """Tunes across jobs and streams. Filters: label, tag, source, since, until, points."""
+        return self._history("tunes", filters)
+
+    def magnet_history(self, **filters: Any) -> "pd.DataFrame":
+        """Magnet errors across jobs. Filters: magnet, family, label, tag, source, since, until."""
+        return self._history("magnets", filters)
+
+    def open_stream(
+        self, name: str | None = None, labels: Mapping[str, str | int] | None = None, **options: Any
+    ) -> LiveStream:
+        """Start tracking live. `options` are a tune job's, such as `window` and `frev`."""
+        body = {"name": name, "labels": labels or {}, "options": options}
+        return LiveStream(self.connection, self.connection.post("streams", body)["id"])
+
+    def workers(self) -> Fleet:
+        return Fleet(**self.connection.get("workers"))
+
+    def _history(self, what: str, filters: dict[str, Any]) -> "pd.DataFrame":
+        import pandas as pd
+
+        response = self.connection.request("GET", f"history/{what}", filters | {"format": "parquet"})
+        return pd.read_parquet(io.BytesIO(response.content))
+
+    def _sendable(self, kind: str, params: dict[str, Any]) -> dict[str, Any]:
+        """Checked parameters whose inputs the server can find."""
+        references = {
+            os.fspath(item): item.stored_id
+            for value in params.values()
+            for item in (value if isinstance(value, list | tuple) else [value])
+            if isinstance(item, Result) and item.stored_id
+        }
+
+        def reference(given: str) -> str:
+            if given not in references:
+                references[given] = self.upload(given) if Path(given).exists() else given
+            return references[given]
+
+        return map_inputs(checked_params(kind, params), reference).model_dump(mode="json")

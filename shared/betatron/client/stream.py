@@ -1,0 +1,52 @@
+"""Live tune tracking: post frames, and get each one's tune back."""
+
+from typing import TYPE_CHECKING, Self
+
+from betatron.client.connection import Connection, address
+
+Answer = dict
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from numpy.typing import ArrayLike
+
+
+class LiveStream:
+    """A stream on the server. Leaving a `with` block closes it, and its history stays."""
+
+    def __init__(self, connection: Connection, stream_id: str) -> None:
+        self._connection, self.id = connection, stream_id
+
+    def send(self, frame: "ArrayLike", time: float | None = None) -> Answer:
+        """The tune of one frame of turns, or one spectrum. `time` is seconds since 1970; by default, now."""
+        import numpy as np
+
+        response = self._connection.request(
+            "POST",
+            address("streams", self.id, "frames"),
+            {"time": time},
+            content=np.asarray(frame, "<f4").tobytes(),
+            headers={"Content-Type": "application/octet-stream"},
+        )
+        return Answer(**response.json()["answers"][0])
+
+    def table(self) -> "pd.DataFrame":
+        """Every answer so far, a row a frame."""
+        import pandas as pd
+
+        rows: list[dict[str, object]] = []
+        path = address("streams", self.id, "tunes")
+        while answers := self._connection.get(path, after=rows[-1]["frame"] if rows else -1, limit=1000)[
+            "answers"
+        ]:
+            rows += answers
+        return pd.DataFrame(rows, columns=list(Answer.model_fields))
+
+    def close(self) -> None:
+        self._connection.post(address("streams", self.id, "close"))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

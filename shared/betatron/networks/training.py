@@ -18,7 +18,7 @@ os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
 import keras
 import tensorflow as tf
 
-__all__ = ["Losses", "export", "fit", "keras", "tf"]
+__all__ = ["Losses", "export", "fit", "initialise", "keras", "tf"]
 
 CURVE_POINTS = 50
 
@@ -30,6 +30,15 @@ class Losses:
     batches: list[int] = field(default_factory=list)
     training: list[float] = field(default_factory=list)
     validation: dict[str, list[float]] = field(default_factory=dict)
+
+
+def initialise(model: keras.Model, rng: np.random.Generator) -> None:
+    """Draw Glorot-normal kernels and zero the biases, without touching any global seed."""
+    for weight in model.weights:
+        if len(weight.shape) > 1:
+            weight.assign(keras.initializers.GlorotNormal(int(rng.integers(1 << 31)))(weight.shape))
+        else:
+            weight.assign(np.zeros(weight.shape))
 
 
 def fit(

@@ -76,16 +76,19 @@ def bq(levels: np.ndarray, scale: Scale) -> np.ndarray:
 
 
 def wma(levels: np.ndarray, usable: np.ndarray, half_width: int) -> np.ndarray:
-    """The maximum of a triangular moving average over the `usable` bins."""
+    """The maximum of a triangular moving average over the `usable` bins.
+
+    Beyond the window the spectrum counts as level at its median. Leaving those bins out would pull the peak
+    to the window's ends.
+    """
     triangle = half_width + 1.0 - np.abs(np.arange(-half_width, half_width + 1))
-    weight = ndimage.convolve1d(usable.astype(float), triangle, mode="constant")
-    total = ndimage.convolve1d(levels * usable, triangle, mode="constant")
-    lowest = np.broadcast_to(levels.min(axis=1, keepdims=True), levels.shape).copy()
-    smooth = np.divide(total, weight, out=lowest, where=weight > 0)
+    weight = ndimage.convolve1d(usable.astype(float), triangle, mode="constant", cval=1)
+    raised = (levels - np.median(levels[:, usable], axis=1, keepdims=True)) * usable
+    smooth = ndimage.convolve1d(raised, triangle, mode="constant") / np.maximum(weight, 1)
     return refine_peak(smooth, smooth.argmax(axis=1))
 
 
-def gp(levels: np.ndarray, usable: np.ndarray, length: float, noise: float = 0.1) -> np.ndarray:
+def gp(levels: np.ndarray, usable: np.ndarray, length: float, noise: float = 1.0) -> np.ndarray:
     """The maximum of a Gaussian process's mean through the `usable` bins.
 
     `length` is the RBF kernel's scale in bins; `noise` is a variance, relative to the spectrum's.

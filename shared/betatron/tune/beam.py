@@ -154,9 +154,3 @@ def _resonate(kicks: np.ndarray, tunes: np.ndarray, damping: np.ndarray, state: 
         position[turn] = amplitude.real
     state[0] = amplitude
     return position
-
-
-def simulate_turns(tunes: np.ndarray, seed: int) -> np.ndarray:
-    """One position a turn, for the default beam with the given tune on each turn."""
-    knots = np.unique(np.linspace(0, len(tunes) - 1, 1000).astype(int))
-    return Beam(tune=tuple(zip(knots / len(tunes), tunes[knots], strict=True))).simulate(len(tunes), seed)

@@ -4,9 +4,9 @@ import numpy as np
 
 from betatron.tune.beam import Beam, Schedule
 from betatron.tune.options import LHC_REVOLUTION_FREQUENCY
+from betatron.tune.paper.options import LHC_WINDOW
 
-# 100 bins of a 2048-turn frame. Every tune below stays at least 10 bins inside it.
-WINDOW = (0.2595, 0.3083)
+WINDOW = LHC_WINDOW  # Every tune below stays at least 10 bins inside it.
 
 # The cases on which estimators are compared. Each has the comb on the beam.
 SCENARIOS = {

@@ -28,16 +28,19 @@ def to_bins(fraction: np.ndarray) -> np.ndarray:
     return fraction * (BINS - 1)
 
 
+def widened(window: tuple[float, float]) -> tuple[float, float]:
+    """The tunes that `BINS` bins around a tune inside `window` can reach."""
+    return max(window[0] - BINS * BIN_WIDTH, 0), min(window[1] + BINS * BIN_WIDTH, 0.5)
+
+
 def on_network_grid(spectra: Spectra, window: tuple[float, float]) -> Spectra:
-    """The bins that a window of `BINS` around a tune inside `window` can reach, `BIN_WIDTH` apart."""
-    if not np.isclose(spectra.bin_width, BIN_WIDTH, rtol=0.01):
+    """The bins in the widened window, `BIN_WIDTH` apart."""
+    if not np.isclose(spectra.bin_width, BIN_WIDTH, rtol=1e-4):
         spectra = _rebin(spectra)
-    reach = BINS * BIN_WIDTH
-    near = np.flatnonzero((spectra.tunes >= window[0] - reach) & (spectra.tunes <= window[1] + reach))
-    if len(near) < BINS:
-        raise InputError(f"a network needs spectra that span {reach:.3f} in tune around the window")
-    near_slice = slice(near[0], near[-1] + 1)
-    return replace(spectra, power=spectra.power[:, near_slice], tunes=spectra.tunes[near_slice])
+    spectra = spectra.within(widened(window))
+    if len(spectra.tunes) < BINS:
+        raise InputError(f"a network needs spectra that span {BINS * BIN_WIDTH:.3f} in tune")
+    return spectra
 
 
 def dominant_peak(levels: np.ndarray, tunes: np.ndarray, window: tuple[float, float]) -> np.ndarray:

@@ -1,0 +1,18 @@
+from pathlib import Path
+
+from betatron.jobs.kind import SUMMARY, Step
+from betatron.jobs.kinds.tune_paper import ComparisonParams
+from betatron.tune.paper.compare import compare_on_recordings, compare_on_simulator
+from betatron.tune.paper.comparison_report import comparison_report
+from betatron.tune.paper.model import TuneModel
+
+
+def compare(params: ComparisonParams, step: Step) -> None:
+    models = [TuneModel.load(folder) for folder in params.model]
+    if params.recording:
+        recordings, truths = ([Path(file) for file in files] for files in (params.recording, params.truth))
+        comparison = compare_on_recordings(models, recordings, truths, params)
+    else:
+        comparison = compare_on_simulator(models, params)
+    (step.out / SUMMARY).write_text(comparison.summary.model_dump_json(indent=2))
+    comparison_report(comparison).write(step.out)

@@ -1,0 +1,86 @@
+"""Recordings as the networks use them: unlabelled windows for SimGAN, and true tunes for scoring."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy import ndimage
+
+from betatron.errors import InputError, reading
+from betatron.tune.baselines import averaged_levels
+from betatron.tune.paper.options import RecordingOptions
+from betatron.tune.paper.windows import BINS, cut, dominant_peak, on_network_grid, widened
+from betatron.tune.recording import read_spectra
+from betatron.tune.spectra import Spectra
+
+MIN_FRAMES = 16
+# After this many frames the exponential average has all but forgotten a frame's noise.
+INDEPENDENT_FRAMES = 5
+MIN_PEAK_DB = 1.0
+
+
+def read_recording(source: str | Path | np.ndarray, options: RecordingOptions) -> Spectra:
+    """The spectra in and around the window."""
+    return read_spectra(source, options.for_reader(widened(options.window)))
+
+
+def random_windows(
+    spectra: Spectra, window: tuple[float, float], count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Windows in dB, each at a random position that holds its frame's dominant peak.
+
+    Returns the windows, the frame of each, and the tune of its first bin.
+    """
+    spectra = on_network_grid(spectra, window)
+    levels = averaged_levels(spectra.power, "db")
+    live = np.flatnonzero(np.isfinite(levels[:, 0]))
+    if len(live) < MIN_FRAMES:
+        raise InputError(f"only {len(live)} frames have data; at least {MIN_FRAMES} are needed")
+    peaks = dominant_peak(levels, spectra.tunes, window)
+    frames = rng.choice(live, count)
+    starts = np.clip(peaks[frames] - rng.integers(0, BINS, count), 0, len(spectra.tunes) - BINS)
+    return cut(levels, frames, starts), frames, spectra.tunes[starts]
+
+
+def unlabelled_windows(
+    paths: Sequence[Path], options: RecordingOptions, count: int, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """SimGAN's real set: an equal share of `count` windows from each recording."""
+    shares = []
+    for path in paths:
+        spectra = read_recording(path, options)
+        try:
+            shares.append(random_windows(spectra, options.window, -(-count // len(paths)), rng)[0])
+            _require_peak(on_network_grid(spectra, options.window), options.window)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+    return shares
+
+
+def read_truth(path: Path, times: np.ndarray) -> np.ndarray:
+    """The tune at each of `times`, from a table with the columns `time` (s) and `tune`; NaN beyond it."""
+    with reading(path, "a table with the columns time and tune"):
+        table = pd.read_csv(path, sep=None, engine="python", encoding="utf-8-sig")
+        table = table.rename(columns=lambda name: name.strip().lower())
+        if missing := {"time", "tune"} - set(table):
+            raise InputError(f"{path}: its first line names no column {' or '.join(sorted(missing))}")
+        table = table[["time", "tune"]].dropna(subset="time").astype(float).sort_values("time")
+        slack = np.diff(times).min() / 2 if len(times) > 1 else np.inf
+        covered = (times >= table["time"].min() - slack) & (times <= table["time"].max() + slack)
+        if not covered.any():
+            raise InputError(f"{path}: none of its times is in the recording's {times[-1]:.4g} s")
+        if not table["tune"].dropna().between(0, 0.5).all():
+            raise InputError(f"{path}: the tunes must be fractional, from 0 to 0.5")
+        return np.where(covered, np.interp(times, table["time"], table["tune"]), np.nan)
+
+
+def _require_peak(spectra: Spectra, window: tuple[float, float]) -> None:
+    """Noise has a highest point too, but a few frames later it is gone."""
+    levels = averaged_levels(spectra.power, "db")
+    levels = levels[np.isfinite(levels[:, 0])]
+    peaks = dominant_peak(levels, spectra.tunes, window)[:-INDEPENDENT_FRAMES]
+    later = ndimage.gaussian_filter1d(levels[INDEPENDENT_FRAMES:], 4, axis=1)
+    height = later[np.arange(len(peaks)), peaks] - np.median(later, axis=1)
+    if height.mean() < MIN_PEAK_DB:
+        raise InputError(f"there is no lasting peak from {window[0]} to {window[1]} to learn from")

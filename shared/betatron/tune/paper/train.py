@@ -1,0 +1,121 @@
+"""Training a tune network on labelled spectra."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from betatron.errors import InputError
+from betatron.networks.training import Losses, export, fit, initialise, keras
+from betatron.reports import Figure, Report, Table, line
+from betatron.tune.baselines import Scale, baseline_tunes
+from betatron.tune.paper.architectures import tune_network
+from betatron.tune.paper.datasets import Labelled, digest, read_dataset
+from betatron.tune.paper.manifests import ModelManifest, Source
+from betatron.tune.paper.model import TuneModel
+from betatron.tune.paper.options import TrainingOptions
+from betatron.tune.paper.recordings import read_recording
+from betatron.tune.paper.windows import BIN_WIDTH, operating_windows, to_bins, to_fraction
+
+VALIDATION_SAMPLES = 1000
+# Errors beyond one bin count linearly, so the few ambiguous spectra don't drown the gradient of the rest.
+HUBER_DELTA = 0.01
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: TuneModel
+    losses: Losses
+
+    def report(self, more: Sequence[Figure | Table] = ()) -> Report:
+        manifest, losses = self.model.manifest, self.losses
+        curves = {"training": losses.training} | losses.validation
+        figure = Figure(
+            "Loss",
+            "Batches",
+            "Mean squared error [window²]",
+            [line(name, np.array(losses.batches), np.array(values)) for name, values in curves.items()],
+            {"yaxis": {"type": "log", "exponentformat": "power"}},
+            "The paper's Figure 10. An estimator's curve takes its tunes on a recording as the labels.",
+        )
+        facts = {
+            "Architecture": f"{manifest.architecture}, {manifest.parameters:,} parameters",
+            "Input": f"100 bins, {'dB' if manifest.scale == 'db' else 'linear'}",
+            "Error on held-out training data": f"{manifest.scores['validation_rms']:.2f} bins rms",
+        }
+        if ensemble := manifest.ensemble:
+            facts["Refiners"] = f"{ensemble.kept} kept, {len(ensemble.dropped)} dropped"
+        return Report(manifest.label, facts, [figure, *more])
+
+
+def train_network(
+    dataset: Path,
+    options: TrainingOptions,
+    recording: Path | None = None,
+    progress: Callable[[float, str], None] = lambda *_: None,
+) -> Trained:
+    """Train on all but a held-out part of a dataset. A `recording` only adds validation curves."""
+    described, data = read_dataset(dataset)
+    scale = described.scale
+    source = Source(
+        role="dataset", name=dataset.name, digest=digest(data.windows), settings=described.settings
+    )
+    rng = np.random.default_rng(options.seed)
+    order, held_out = rng.permutation(len(data)), min(VALIDATION_SAMPLES, len(data) // 10)
+    validation = {"validation": data[order[:held_out]]}
+    if recording:
+        validation |= _labelled_by_baselines(recording, scale, options)
+    model = tune_network(options.architecture)
+    initialise(model, rng)
+    if options.recipe == "paper":
+        size, optimizer, loss = 32, keras.optimizers.SGD(0.01), keras.losses.mean_squared_error
+    else:
+        batches, size = options.batches, 128
+        rate = keras.optimizers.schedules.CosineDecay(
+            0.0, batches - batches // 20, warmup_target=3e-3, warmup_steps=batches // 20
+        )
+        optimizer, loss = (
+            keras.optimizers.Adam(rate, epsilon=1e-9),
+            partial(keras.losses.huber, delta=HUBER_DELTA),
+        )
+    losses = fit(
+        model,
+        optimizer,
+        _as_arrays(data[order[held_out:]]),
+        {name: _as_arrays(part) for name, part in validation.items()},
+        batches=options.batches,
+        batch_size=size,
+        seed=options.seed,
+        loss=loss,
+        progress=progress,
+    )
+    network = export(model)
+    manifest = ModelManifest(
+        label=options.label or options.architecture.replace("ml", "ML#"),
+        architecture=options.architecture,
+        parameters=network.parameters,
+        scale=scale,
+        scores={"validation_rms": float(to_bins(np.sqrt(losses.validation["validation"][-1])))},
+        lineage=[source],
+        settings=options.model_dump(mode="json", exclude={"dataset", "recording"}),
+    )
+    return Trained(TuneModel(manifest, network), losses)
+
+
+def _as_arrays(data: Labelled) -> tuple[np.ndarray, np.ndarray]:
+    return data.windows, to_fraction(data.peaks)[:, None]
+
+
+def _labelled_by_baselines(recording: Path, scale: Scale, options: TrainingOptions) -> dict[str, Labelled]:
+    spectra = read_recording(recording, options)
+    windows, first_tunes = operating_windows(spectra, options.window, scale)
+    live = np.flatnonzero(np.isfinite(windows[:, 0]))
+    if not len(live):
+        raise InputError(f"{recording}: no frame has data")
+    rows, inside = live[:: -(-len(live) // VALIDATION_SAMPLES)], spectra.within(options.window)
+    return {
+        method.upper(): Labelled(windows, (baseline_tunes(method, inside) - first_tunes) / BIN_WIDTH)[rows]
+        for method in ("bq", "gp70", "wma30")
+    }

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import betatron
 from betatron.cli.stack import running_stack
 from betatron.client import Client
 from betatron.examples import write_collider_measurements
@@ -65,3 +66,9 @@ def collider_case(tmp_path_factory):
     """A folder with measurements b1/ and b2/ of the built-in collider, and the errors hidden in them."""
     folder = tmp_path_factory.mktemp("collider")
     return folder, write_collider_measurements(folder)
+
+
+@pytest.fixture(scope="session")
+def example(tmp_path_factory):
+    """What `betatron example` writes."""
+    return betatron.run("example", tmp_path_factory.mktemp("example")).folder

@@ -1,5 +1,8 @@
 import pytest
 
+from betatron.jobs.kinds import all_kinds
+from tests.support import drills
+from tests.support.in_process import in_process
 from tests.support.service import running_service
 
 
@@ -14,6 +17,17 @@ def service(database_url, tmp_path_factory):
     limits = {"lease_seconds": 4, "max_upload_bytes": 30 << 20, "max_queued_steps": 3000}
     with running_service(tmp_path_factory.mktemp("service"), database_url=database_url, **limits) as running:
         yield running
+
+
+@pytest.fixture(scope="module")
+def here(database_url, tmp_path_factory):
+    with in_process(tmp_path_factory.mktemp("here"), database_url) as running:
+        yield running
+
+
+@pytest.fixture
+def with_drills(monkeypatch):
+    monkeypatch.setitem(all_kinds(), "drill", drills.DRILL)
 
 
 @pytest.fixture

@@ -66,7 +66,7 @@ def misbehave(params, folder):
         case "segfault":
             os.kill(os.getpid(), signal.SIGSEGV)
         case "hold_gil":
-            ctypes.PyDLL(None).sleep(round(params.seconds))
+            ctypes.PyDLL(None).sleep(round(1.5 * float(os.environ["BETATRON_LEASE_SECONDS"])))
             (folder / "go").touch()
         case "madx":
             from betatron.optics.madx.session import start_madx

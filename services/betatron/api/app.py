@@ -13,7 +13,7 @@ MAX_BODY_BYTES = 1 << 20  # A route that takes more raises its own limit.
 
 
 def create_app(backend: Backend) -> APIFlask:
-    app = APIFlask(__name__, title="betatron", version=__version__, docs_path=None, static_folder=None)
+    app = APIFlask(__name__, title="betatron", version=__version__, docs_path=None)
     app.extensions["betatron"] = backend
     app.config.update(MAX_CONTENT_LENGTH=MAX_BODY_BYTES)
     # Otherwise a path with two slashes gets a redirect, which is not JSON.

@@ -1,9 +1,13 @@
 """Reading an upload's files as they arrive. Flask would first copy them all to memory or to a disk."""
 
 from collections.abc import Iterator
+from itertools import takewhile
+from typing import Any
 
 from flask import request
-from werkzeug.sansio.multipart import Data, Epilogue, Event, Field, File, MultipartDecoder, NeedData
+
+# Not Werkzeug's decoder: that adds a byte to a file when a read ends inside the last boundary.
+from multipart import MultipartError, PushMultipartParser
 
 from betatron.errors import InputError
 from betatron.store.artifacts import CHUNK_BYTES
@@ -13,34 +17,19 @@ _HOW = "send the files as multipart/form-data parts named 'file', each with a fi
 
 def uploaded_files() -> Iterator[tuple[str, Iterator[bytes]]]:
     """Each file's name and contents. Read a file to its end before asking for the next."""
-    boundary = request.mimetype_params.get("boundary")
-    if request.mimetype != "multipart/form-data" or not boundary:
+    if request.mimetype != "multipart/form-data":
         raise InputError(_HOW)
-    events = _events(MultipartDecoder(boundary.encode(), max_form_memory_size=3 * CHUNK_BYTES))
-    for event in events:
-        if isinstance(event, File) and event.name == "file":
-            yield event.filename, _contents(events)
-        elif isinstance(event, File | Field):
+    events = _events()
+    for part in events:
+        if part.name != "file" or part.filename is None:
             raise InputError(_HOW)
+        yield part.filename, takewhile(lambda chunk: chunk is not None, events)
 
 
-def _contents(events: Iterator[Event]) -> Iterator[bytes]:
-    for event in events:
-        assert isinstance(event, Data)
-        yield event.data
-        if not event.more_data:
-            return
-
-
-def _events(decoder: MultipartDecoder) -> Iterator[Event]:
-    while True:
-        try:
-            event = decoder.next_event()
-            if isinstance(event, NeedData):
-                decoder.receive_data(request.stream.read(CHUNK_BYTES) or None)
-                continue
-        except (ValueError, OSError) as error:
-            raise InputError(f"the upload is cut short or malformed: {_HOW}") from error
-        if isinstance(event, Epilogue):
-            return
-        yield event
+def _events() -> Iterator[Any]:
+    """For each part: its headers, its contents in pieces, and None."""
+    try:
+        with PushMultipartParser(request.mimetype_params.get("boundary", "")) as parser:
+            yield from parser.parse_blocking(request.stream.read, CHUNK_BYTES)
+    except (MultipartError, OSError) as error:
+        raise InputError(f"the upload is cut short or malformed ({error})") from error

@@ -62,7 +62,7 @@ def health() -> dict[str, str]:
 
 @routes.get("/metrics")
 @routes.auth_required(auth)
-@routes.output({"type": "string"}, content_type="text/plain", schema_name="Metrics")
+@routes.doc(responses={200: {"content": {"text/plain": {"schema": {"type": "string"}}}}})
 def metrics() -> Response:
     """Jobs, queues, workers and request times, for Prometheus."""
     return Response(generate_latest(_registry), content_type=CONTENT_TYPE_LATEST)

@@ -22,7 +22,7 @@ from betatron.store.artifacts import Artifacts, Stored
 from betatron.store.tables import FileRow, ResourceRow
 
 routes = APIBlueprint("resources", __name__, url_prefix="/api/v1")
-_BYTES = {"type": "string", "format": "binary"}
+_BYTES: Any = {"type": "string", "format": "binary"}
 
 
 class ResourceQuery(PageQuery):

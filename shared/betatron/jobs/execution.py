@@ -4,7 +4,6 @@ import logging
 import math
 import re
 import shutil
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -43,7 +42,6 @@ class Runner:
         self.scratch = self.desk.folder / "step"
         self._activity: Activity | None = None
         self._posted_at, self._posting = 0.0, threading.Lock()
-        tempfile.tempdir = str(self.desk.folder)
 
     def run(self, step_id: int) -> None:
         claim = self._persist(steps.claim, self.backend, step_id, self.worker)

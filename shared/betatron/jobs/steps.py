@@ -33,7 +33,7 @@ ACTIVE = (JobRow.state == "queued") | (JobRow.state == "running")
 _HELD = and_(
     StepRow.id == bindparam("step"), StepRow.attempt == bindparam("held"), StepRow.state == "running"
 )
-_CLAIM = (
+_CLAIM: Any = (
     update(StepRow)
     .where(StepRow.id == bindparam("step"), StepRow.state == "queued")
     .values(state="running", attempt=StepRow.attempt + 1, worker=bindparam("name"), message=None)
@@ -145,7 +145,7 @@ def release(sql: Sql, job: JobRow, stage: int) -> list[Message]:
 
 def enqueue(sql: Sql, *conditions: ColumnElement[bool], **values: Any) -> list[Message]:
     queued = update(StepRow).where(*conditions).values(state="queued", deadline=Now() + DELIVERY_SECONDS)
-    columns = StepRow.id, StepRow.queue, StepRow.priority, StepRow.deadline
+    columns: Any = StepRow.id, StepRow.queue, StepRow.priority, StepRow.deadline
     return sorted(Message(*row) for row in sql.execute(queued.values(**values).returning(*columns)))
 
 

@@ -45,7 +45,7 @@ def resend_lost(backend: Backend) -> None:
         unclaimed = sql.execute(_UNCLAIMED).all()
     for queue, priority, oldest in unclaimed:
         passed = backend.broker.next_deadline(queue, priority)
-        if oldest >= passed:
+        if oldest and oldest >= passed:
             continue
         lost = select(StepRow.id).filter_by(state="queued", queue=queue, priority=priority)
         # Skipping locked rows, this can't deadlock with a job that is being stopped.

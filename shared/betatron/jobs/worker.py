@@ -7,6 +7,7 @@ import os
 import re
 import signal
 import socket
+import tempfile
 from datetime import UTC, datetime
 from functools import cache
 from importlib.util import find_spec
@@ -92,7 +93,9 @@ def run_worker(service: str, concurrency: int, settings: Settings) -> None:
 
         @cache
         def runner() -> Runner:
-            return Runner(Backend(settings, pre_ping=False), workspace, worker.name)
+            made = Runner(Backend(settings, pre_ping=False), workspace, worker.name)
+            tempfile.tempdir = str(made.desk.folder)
+            return made
 
         @celery.task(name=RUN_STEP)
         def run(step_id: int) -> None:

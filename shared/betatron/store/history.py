@@ -88,7 +88,9 @@ def tunes(session: Session, selection: Selection, points: int, limit: int) -> Re
     if count > points:
         position = (TuneRow.time - first) * (points / (last - first + 1e-3))
         # CAST truncates on SQLite, but rounds on PostgreSQL.
-        interval = cast(position, Integer) if session.get_bind().name == "sqlite" else func.floor(position)
+        interval = (
+            cast(position, Integer) if session.get_bind().dialect.name == "sqlite" else func.floor(position)
+        )
     series = TuneRow.source_id, TuneRow.channel, TuneRow.beam, TuneRow.plane
     rows = select(
         series[0],

@@ -20,7 +20,7 @@ class Beam(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     sequence: Identifier
-    bv: Literal[1, -1] | None = Field(None, description="By default the files' own, or 1.")
+    bv: Literal[1, -1] = 1
     start: Identifier | None = Field(None, description="The element that the ring is cycled to.")
     tunes: tuple[FiniteFloat, FiniteFloat] | None = Field(None, description="Full tunes to match to.")
     tune_knobs: tuple[Identifier, Identifier] | None = None
@@ -40,6 +40,12 @@ class Recipe(BaseModel):
     energy: FiniteFloat | None = Field(None, gt=0, description="Total, in GeV; else the files' own beam.")
     settings: dict[Identifier, FiniteFloat] = Field({}, description="Variables set after the files.")
     beams: list[Beam] = Field([], max_length=2, description="By default, the sequences that the files use.")
+
+    @model_validator(mode="after")
+    def _own_beams_have_energy(self) -> Self:
+        if self.energy is None and any(beam.bv == -1 for beam in self.beams):
+            raise ValueError("bv = -1 needs an energy; without one, the files' own beam statements count")
+        return self
 
 
 def read_recipe(folder: Path) -> Recipe:

@@ -30,6 +30,9 @@ class BaggedRidge(MultiOutputMixin, RegressorMixin, BaseEstimator):
         mean_, covariance_: of the inputs.
     """
 
+    coef_: np.ndarray
+    intercept_: np.ndarray
+
     def __init__(
         self, alpha: float = 1e-3, n_estimators: int = 10, max_samples: float = 0.8, random_state: int = 0
     ) -> None:

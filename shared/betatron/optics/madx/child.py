@@ -77,6 +77,8 @@ def answer(request: dict[str, Any]) -> Any:
             return {name: libmadx.get_table_column(table, name.lower())[chosen].tolist() for name in columns}
         case {"sequences": _}:
             return {name: _direction(name) for name in libmadx.get_sequence_names()}
+        case {"lengths": names}:
+            return [libmadx.get_sequence_length(name).value for name in names]
         case {"variables": _}:
             return libmadx.get_globals()
         case {"multipoles": names}:

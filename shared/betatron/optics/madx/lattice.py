@@ -26,27 +26,28 @@ def load_beam(source: Source, beam: Beam) -> Iterator[Madx]:
     """MAD-X with this beam in use, and its tunes matched."""
     recipe = source.recipe
     with _loaded(source) as madx:
-        directions = madx.sequences()
-        if beam.sequence.lower() not in directions:
+        if beam.sequence.lower() not in madx.sequences():
             raise InputError(f"{source.origin}: the MAD-X files define no sequence {beam.sequence}")
         madx.run("".join(f"{name} = {value!r};" for name, value in recipe.settings.items()))
-        direction = beam.bv or directions[beam.sequence.lower()] or 1
-        particle = f", particle={recipe.particle}, energy={recipe.energy!r}" if recipe.energy else ""
-        madx.run(f"beam, sequence={beam.sequence}, bv={direction}{particle};")
-        if beam.start:
-            madx.run(f"seqedit, sequence={beam.sequence}; flatten; cycle, start={beam.start}; endedit;")
+        particle = f"particle={recipe.particle}, energy={recipe.energy!r}, bv={beam.bv}"
+        # A bare `beam` keeps whatever the files defined.
+        madx.run(f"beam, sequence={beam.sequence}, {particle};" if recipe.energy else "beam;")
+        cycle = f"cycle, start={beam.start};" if beam.start else ""
+        madx.run(f"seqedit, sequence={beam.sequence}; flatten; {cycle} endedit;")
         madx.run(f"use, sequence={beam.sequence};")
         match_tunes(madx, beam)
         yield madx
 
 
 def resolve_beams(source: Source) -> list[Beam]:
-    """The recipe's beams. If it names none: the sequences that have a beam, or else all that there are."""
+    """The recipe's beams. If it names none: the longest sequences, of those with a beam if any has."""
     if source.recipe.beams:
         return source.recipe.beams
     with _loaded(source) as madx:
         directions = madx.sequences()
-    names = sorted(name for name, direction in directions.items() if direction) or sorted(directions)
+        names = sorted(name for name, direction in directions.items() if direction) or sorted(directions)
+        lengths = madx.lengths(names)
+    names = [name for name, length in zip(names, lengths, strict=True) if length >= 0.99 * max(lengths)]
     if not names:
         raise InputError(f"{source.origin}: defines no sequence; it must be a whole MAD-X lattice")
     if len(names) > 2:
@@ -63,7 +64,7 @@ def _loaded(source: Source) -> Iterator[Madx]:
             copy.write_bytes(_STOP.sub(rb"\1\2return;", path.read_bytes().removeprefix(b"\xef\xbb\xbf")))
         try:
             for name in source.recipe.files:
-                madx.run(f'call, file="{name}";')
+                madx.call(name)
             yield madx
         except MadxError as error:
             raise MadxError(f"{source.origin}: {error}") from None

@@ -16,9 +16,8 @@ from betatron.optics.tables import write_table
 def twiss_with_errors(folder: Path, recipe: Recipe, beam: Beam, errors: Mapping[str, float]) -> pd.DataFrame:
     """MAD-X's optics with these relative gradient errors. Magnets of the other beam are ignored."""
     with open_beam(folder, recipe, beam) as madx:
-        direction = madx.sequences()[beam.sequence.lower()]
         nominal = madx.twiss(("NAME", "K1L"))
-        change = (direction * nominal["K1L"] * nominal["NAME"].map(errors)).set_axis(nominal["NAME"]).dropna()
+        change = (beam.bv * nominal["K1L"] * nominal["NAME"].map(errors)).set_axis(nominal["NAME"]).dropna()
         set_errors(madx, error_table(change.to_dict()))
         return madx.twiss(TWISS_COLUMNS)
 

@@ -47,12 +47,26 @@ class Madx:
         """Run MAD-X statements. MAD-X ignores many mistakes, so check what they produce."""
         self._ask(run=script)
 
+    def call(self, name: str) -> None:
+        """Run a file. MAD-X would carry on without one that it calls and can't open, so that is checked."""
+        seen = self._log.stat().st_size
+        self.run(f'call, file="{name}";')
+        with self._log.open(errors="replace") as log:
+            log.seek(seen)
+            if missing := next((line for line in log if "cannot open input file" in line), None):
+                raise MadxError(
+                    f"it calls {missing.rpartition(':')[2].strip()[:200]}, which isn't among its files"
+                )
+
     def evaluate(self, *expressions: str) -> list[float]:
         return list(self._ask(evaluate=expressions))
 
     def sequences(self) -> dict[str, int | None]:
         """Each sequence's name in lower case, with its `bv` if it has a beam."""
         return dict(self._ask(sequences=True))
+
+    def lengths(self, sequences: Sequence[str]) -> list[float]:
+        return list(self._ask(lengths=sequences))
 
     def variables(self) -> list[str]:
         return list(self._ask(variables=True))

@@ -53,7 +53,9 @@ def load_ensemble(models: Models, errors: str | Path = DEFAULT_ERROR_MODEL, seed
         return Ensemble(rings, default_error_model(rings), seed)
     model = read_error_model(errors)
     patterns = [model.measured.bpms, model.measured.beta_bpms or ""]
-    for pattern in patterns + [part.pattern for part in (*model.families, *model.effects)]:
+    for pattern in (
+        patterns + [one.pattern for one in model.families] + [one.pattern for one in model.effects]
+    ):
         checked_pattern(Path(errors), pattern)
     try:
         return Ensemble(rings, model, seed)
@@ -72,7 +74,7 @@ def prepare_dataset(
     elif not sources:
         raise InputError("MAD-X needs a lattice with its MAD-X files, not twiss tables: use --engine fast")
     if errors == DEFAULT_ERROR_MODEL and not ensemble.model.effects:
-        notes.append("Only the quadrupoles have errors: the default adds b2 to the LHC's dipoles, if listed.")
+        notes.append("Only the quadrupoles have errors: an error model can add the dipoles' and others.")
     if not sources:
         notes.append("Not checked against MAD-X, which needs a lattice rather than twiss tables.")
     store_rings(out / LATTICE, ensemble.rings)
@@ -106,7 +108,7 @@ class Draft:
         """Compare the first samples with MAD-X, if there is such a beam and it has MAD-X files."""
         if beam < len(sources := beam_sources(models)):
             fast, machines = self.engine(), min(CHECKED_MACHINES, self._setup.samples)
-            with open_madx_beam(*sources[beam], fast, beam) as madx:
+            with open_madx_beam(sources[beam], fast, beam) as madx:
                 gap = gap_to_madx(madx, fast, beam, self._seed(0), machines)
             _write_note(out, f"outcome-beam{beam}", _Outcome(gaps=[gap]))
 

@@ -28,7 +28,7 @@ class Batch:
 
     @property
     def stable(self) -> np.ndarray:
-        return np.isfinite([beam.tunes for beam in self.optics]).all(axis=(0, 1))
+        return np.isfinite(sum(beam.tunes.sum(axis=0) for beam in self.optics))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from betatron.errors import InputError
 from betatron.optics.circuits import tune_trims
-from betatron.optics.families import Family, Magnets
+from betatron.optics.families import Family, Magnets, whole_magnet
 from betatron.optics.ring import Floats, Ring
 from betatron.optics.simulation.error_model import Effect, ErrorModel, read_error_model
 from betatron.optics.simulation.features import Deviations, Monitors, Rows, Singles, feature_table, matching
@@ -87,7 +87,7 @@ class Ensemble:
     def draw(self, rng: np.random.Generator, machines: int) -> Singles:
         """(variables, machines)."""
         values = np.empty((len(self._rms), machines), np.float32)
-        values[~self._fixed] = self._unit(rng, (np.count_nonzero(~self._fixed), machines))
+        values[~self._fixed] = self._unit(rng, (int((~self._fixed).sum()), machines))
         values[self._fixed] = self._shared
         values *= self._rms.astype(np.float32)[:, None]
         for family, members in self._systematic.items():
@@ -103,7 +103,7 @@ class Ensemble:
 
     @cached_property
     def _shared(self) -> Singles:
-        return self._unit(np.random.default_rng(self.seed), (np.count_nonzero(self._fixed), 1))
+        return self._unit(np.random.default_rng(self.seed), (int(self._fixed.sum()), 1))
 
     @cached_property
     def _systematic(self) -> dict[Family, Rows]:
@@ -131,7 +131,7 @@ class Ensemble:
         if not any(map(len, found)):
             what = "dipole" if effect.kind == "b2" else "sextupole" if effect.fold else "element"
             raise InputError(f"the model has no {what} that matches the {effect.kind} of {effect.pattern!r}")
-        place: dict[str, int] = {}
+        place: dict[tuple[str, int], int] = {}
         for beam, (ring, rows) in enumerate(zip(self.rings, found, strict=True)):
             elements = ring.elements.iloc[rows]
             if effect.fold:
@@ -140,7 +140,9 @@ class Ensemble:
                 added = np.bincount(self.magnets.columns[beam][nearest], relative**2, len(self._rms))
                 self._rms = np.sqrt(self._rms**2 + added)
                 continue
-            variables = [len(self._rms) + place.setdefault(name, len(place)) for name in elements["NAME"]]
+            # Slices of one element move together; further uses of one name don't.
+            uses = zip(elements["NAME"].map(whole_magnet), elements.groupby("NAME").cumcount(), strict=True)
+            variables = [len(self._rms) + place.setdefault(use, len(place)) for use in uses]
             if effect.kind == "b2":
                 weights = elements["ANGLE"].to_numpy() / effect.radius
                 changes[beam].append(_changes(rows, GRADIENT, variables, weights))

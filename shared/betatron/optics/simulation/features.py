@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -55,6 +56,8 @@ class Monitors:
             raise InputError(f"fewer than two BPMs a plane match {measured.bpms!r}")
         if measured.beta_bpms is not None:
             with_beta = matching(names, measured.beta_bpms)
+            if not with_beta[np.concatenate(rows)].any():
+                raise InputError(f"no BPM matches {measured.beta_bpms!r}")
             return cls(rows, tuple(np.flatnonzero(with_beta[plane]) for plane in rows))
         ips = np.flatnonzero(matching(names, r"IP\d$"))
         beside = (np.searchsorted(plane, ips)[:, None] - [0, 1] for plane in rows)
@@ -108,7 +111,7 @@ def draw_noise(features: pd.DataFrame, rng: np.random.Generator, machines: int) 
     is_dispersion = (features["KIND"] == DISPERSION).to_numpy()
     noise = np.empty((machines, len(features)), np.float32)
     edges = np.r_[0, np.flatnonzero(np.diff(is_dispersion)) + 1, len(features)]
-    for start, stop in zip(edges[:-1], edges[1:], strict=True):
+    for start, stop in pairwise(edges):
         shape = machines, stop - start
         if is_dispersion[start]:
             # With 4 degrees of freedom, it is twice the sum of two exponentials.

@@ -1,6 +1,7 @@
 """The optics of `LANES` machines at once. Like `twiss`, it is exact for uncoupled, linear motion."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -74,7 +75,7 @@ class Kernel:
         (x_advance, x_beating, dispersion), (y_advance, y_beating, _) = seen
         return Deviations((x_advance, y_advance), (x_beating, y_beating), dispersion, np.array(shifts))
 
-    def _track(self, plane: int, draws: Singles, trims: Floats, *rest: np.ndarray | bool) -> None:
+    def _track(self, plane: int, draws: Singles, trims: Floats, *rest: Any) -> None:
         if draws.shape[1] != LANES or trims.shape != (2, LANES) or len(draws) <= self._variables.max():
             raise ValueError(f"the kernel takes every variable of {LANES} machines")
         inputs = np.ascontiguousarray(draws, np.float32), np.ascontiguousarray(trims, float)
@@ -152,7 +153,7 @@ def _frames(column: Callable[[str], Floats]) -> Floats:
         position = [root * cos, root * sin, horizontal * column("DX")]
         slope = [-(alpha * cos + sin) / root, (cos - alpha * sin) / root, horizontal * column("DPX")]
         planes.append([position, slope])
-    return _affine(np.moveaxis(planes, -1, 0))
+    return _affine(np.moveaxis(np.array(planes), -1, 0))
 
 
 def _affine(maps: Floats) -> Floats:

@@ -8,13 +8,13 @@ import pandas as pd
 
 from betatron.errors import InputError
 from betatron.optics.madx.lattice import load_beam, resolve_beams, set_errors
-from betatron.optics.madx.session import Madx, UnstableError
+from betatron.optics.madx.session import Madx, MadxError, UnstableError
 from betatron.optics.madx.sources import Source
 from betatron.optics.manifests import MadxGap
 from betatron.optics.ring import Floats
 from betatron.optics.simulation.engines import Batch, FastEngine, match_tunes, random_streams
 from betatron.optics.simulation.ensemble import GRADIENT, BeamErrors
-from betatron.optics.simulation.features import Deviations, advances
+from betatron.optics.simulation.features import Deviations, Rows, advances, matching
 from betatron.optics.simulation.lanes import LANES
 
 TUNE_TOLERANCE = 1e-5
@@ -32,7 +32,7 @@ class MadxBeam:
     go through a variable for each magnet, and only misalignments through `seterr`.
     """
 
-    def __init__(self, madx: Madx, beam: BeamErrors, knobs: dict[str, float]) -> None:
+    def __init__(self, madx: Madx, sequence: str, beam: BeamErrors, knobs: dict[str, float]) -> None:
         self.madx, self._beam, self.twiss_calls = madx, beam, 0
         elements, changes = beam.ring.elements, beam.changes
         self._gradients = changes[changes["KIND"] == GRADIENT]
@@ -41,13 +41,19 @@ class MadxBeam:
         self._rows = np.r_[np.union1d(*beam.monitors.rows), len(elements) - 1]
         self._nominal = elements.iloc[self._rows][list(_COLUMNS)].to_numpy(float).T
 
+        self._names = self._separate_names(sequence, np.union1d(self._magnets, changes["ROW"]))
+
         # The table already holds the matched tunes, so take its strengths instead of matching again.
-        loaded = madx.twiss(["K1L"], self._magnets.tolist())["K1L"].to_numpy()
-        self._matched = elements["K1L"].to_numpy()[self._magnets] - loaded
+        loaded = madx.twiss(["NAME", "K1L"])
+        in_madx = _same_rows(self._names, loaded["NAME"].to_numpy())
+        self._madx_rows = in_madx[self._rows].tolist()
+        self._matched = (
+            elements["K1L"].to_numpy()[self._magnets] - loaded["K1L"].to_numpy()[in_madx[self._magnets]]
+        )
         if unknown := sorted({knob.lower() for knob in knobs} - set(madx.variables())):
             raise InputError(f"the lattice has no knob {unknown[0]}")
         madx.run("".join(f"{knob} = {value!r};" for knob, value in knobs.items()))
-        self._attach_variables(elements.iloc[self._magnets])
+        self._attach_variables(elements.assign(NAME=self._names).iloc[self._magnets])
 
     def twiss(self, draw: np.ndarray, trims: Floats, columns: tuple[str, ...]) -> pd.DataFrame:
         """The whole table of the machine with these variables and trims."""
@@ -71,6 +77,25 @@ class MadxBeam:
         trims = match_tunes(shifts_at, start, response, TUNE_TOLERANCE)
         tried[-1].tunes[np.isnan(trims)] = np.nan
         return trims, tried[-1]
+
+    def _separate_names(self, sequence: str, rows: Rows) -> np.ndarray:
+        """Each element's name, once those `rows` that share theirs have been replaced by copies."""
+        shared = self._beam.ring.elements["NAME"]
+        names, use = shared.to_numpy(object, copy=True), (shared.groupby(shared).cumcount() + 1).to_numpy()
+        rows = rows[shared.duplicated(keep=False).to_numpy()[rows]]
+        if len(rows):
+            copies = "".join(f"betatron.{row}: {names[row]};\n" for row in rows)
+            swaps = "".join(
+                f"replace, element={names[row]}[{use[row]}], by=betatron.{row};\n" for row in rows
+            )
+            # MAD-X counts the uses within each subsequence, until it reads the flattened ring anew.
+            self.madx.run(f'set, format="25.17g"; save, sequence={sequence}, file="betatron.seq", bare;')
+            self.madx.call("betatron.seq")
+            self.madx.run(
+                f"{copies} seqedit, sequence={sequence}; {swaps} endedit; use, sequence={sequence};"
+            )
+            names[rows] = [f"BETATRON.{row}" for row in rows]
+        return names
 
     def _attach_variables(self, magnets: pd.DataFrame) -> None:
         statements = []
@@ -102,13 +127,13 @@ class MadxBeam:
         column = pd.Index(_ERROR_COLUMNS).get_indexer(self._alignments["KIND"].map(_ALIGNMENT))
         np.add.at(values, (place, column), draw[self._alignments["VARIABLE"]])
         table = pd.DataFrame(values, columns=_ERROR_COLUMNS)
-        table.insert(0, "NAME", self._beam.ring.elements["NAME"].iloc[rows].to_numpy())
+        table.insert(0, "NAME", self._names[rows])
         set_errors(self.madx, table)
 
     def _deviations(self) -> Deviations:
         self.twiss_calls += 1
         try:
-            found = self.madx.twiss(_COLUMNS, self._rows.tolist()).to_numpy(float).T
+            found = self.madx.twiss(_COLUMNS, self._madx_rows).to_numpy(float).T
         except UnstableError:
             found = np.full(self._nominal.shape, np.nan)
         phase, beating = found[:2] - self._nominal[:2], found[2:4] / self._nominal[2:4] - 1
@@ -120,6 +145,18 @@ class MadxBeam:
             dispersion[bpms[0], None],
             phase[:, -1:],
         )
+
+
+def _same_rows(stored: np.ndarray, loaded: np.ndarray) -> Rows:
+    """For each stored element, its row in MAD-X's table, which may have other drifts and no subsequences."""
+    ours, theirs = (
+        np.flatnonzero(~matching(pd.Series(n), r"DRIFT_|.*\$(START|END)$")) for n in (stored, loaded)
+    )
+    if not np.array_equal(stored[ours], loaded[theirs]):
+        raise MadxError("its elements are not those of its stored optics: register the lattice again")
+    rows = np.full(len(stored), len(loaded) - 1)
+    rows[ours] = theirs
+    return rows
 
 
 class MadxEngine:
@@ -142,16 +179,18 @@ class MadxEngine:
 
 
 @contextmanager
-def open_madx_beam(source: Source, place: int, fast: FastEngine, beam: int) -> Iterator[MadxBeam]:
+def open_madx_beam(origin: tuple[Source, int], fast: FastEngine, beam: int) -> Iterator[MadxBeam]:
+    """The ensemble's `beam`, from its files and its place among their beams."""
+    source, place = origin
     unmatched = resolve_beams(source)[place].model_copy(update={"tunes": None})
     with load_beam(source, unmatched) as madx:
-        yield MadxBeam(madx, fast.ensemble.beams[beam], fast.ensemble.model.knobs)
+        yield MadxBeam(madx, unmatched.sequence, fast.ensemble.beams[beam], fast.ensemble.model.knobs)
 
 
 @contextmanager
 def open_madx_engine(sources: list[tuple[Source, int]], fast: FastEngine) -> Iterator[MadxEngine]:
     with ExitStack() as stack:
-        beams = (open_madx_beam(*source, fast, beam) for beam, source in enumerate(sources))
+        beams = (open_madx_beam(source, fast, beam) for beam, source in enumerate(sources))
         yield MadxEngine(fast, [stack.enter_context(beam) for beam in beams])
 
 

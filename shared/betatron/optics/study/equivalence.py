@@ -23,7 +23,7 @@ _PROBE = 1e-3
 
 @dataclass(frozen=True)
 class Equivalence:
-    """The Δβ/β at the BPMs (x, then y) from an offset sextupole, and from the nearest quadrupole's `error`."""
+    """Δβ/β at the BPMs (x, then y) from an offset sextupole, and from the nearest quadrupole's `error`."""
 
     sextupole: str
     quadrupole: str
@@ -50,7 +50,7 @@ def sextupole_equivalence(ring: Ring, models: Sequence[str | Path]) -> Equivalen
         draws = np.zeros((len(magnets.names) + 1, LANES), np.float32)
         draws[variable] = size
         if in_madx:
-            with open_madx_beam(*sources[0], fast, 0) as madx:
+            with open_madx_beam(sources[0], fast, 0) as madx:
                 return np.vstack(madx.matched(draws[:, 0], np.zeros((2, 1)), None)[1].beating)[:, 0]
         return np.vstack(fast.machines(draws).optics[0].beating)[:, 0]
 

@@ -58,26 +58,24 @@ class Outcome:
         ridge = self.model("ridge")
         return self.validation.beating(ridge.function(self.validation.measured(ridge)))
 
-    def row_values(self) -> dict[str, float | None]:
+    def row_values(self) -> dict[str, float]:
         """Ours, for each quantity of `PAPER` that this lattice has."""
-        values: dict[str, float | None] = {
-            "Unstable draws, %": 100 * self.dataset.manifest.unstable / self._draws
-        }
+        values: dict[str, float] = {"Unstable draws, %": 100 * self.dataset.manifest.unstable / self._draws}
         for run, suffix in (("ridge", ""), ("noise-free", ", without noise")):
             for group, label in _BIASES.items():
-                score = self.score(run, group)
-                values[f"Bias, {label}{suffix}, %"] = score and 100 * score.bias
+                if score := self.score(run, group):
+                    values[f"Bias, {label}{suffix}, %"] = 100 * score.bias
         for group, label in _BIASES.items():
-            score = self.score("ridge", group)
-            values[f"R², {label}"] = score and score.r2
+            if score := self.score("ridge", group):
+                values[f"R², {label}"] = score.r2
         silent = self.validation.beating(self.model("noise-free").function(self.validation.optics))
         values["β-beating of the machines, mean rms, %"] = 100 * np.mean(self.beating.true)
         values["β-beating rebuilt to, mean rms, %"] = 100 * np.nanmean(self.beating.residual)
         values["β-beating rebuilt to, median rms, %"] = 100 * np.nanmedian(self.beating.residual)
         values["β-beating rebuilt to, without noise, mean rms, %"] = 100 * np.nanmean(silent.residual)
         for group, label in {"Noisy input": "before", "All": "after"}.items():
-            score = self.score(plan.AUTOENCODER, group)
-            values[f"Phase error {label} the autoencoder, 10⁻³ × 2π"] = score and 1e3 * score.rms_residual
+            if score := self.score(plan.AUTOENCODER, group):
+                values[f"Phase error {label} the autoencoder, 10⁻³ × 2π"] = 1e3 * score.rms_residual
         if self.folder("beta").exists():
             beta = self.tested("beta")
             values["β at the IPs rebuilt to, %"] = 100 * _rms((beta.predicted - beta.true) / (1 + beta.true))
@@ -87,7 +85,7 @@ class Outcome:
         values["Dispersion rebuilt to, % of its value"] = 100 * left / _rms(nominal.to_numpy())
         return values
 
-    def with_missing_phases(self) -> dict[str, float | None]:
+    def with_missing_phases(self) -> dict[str, float]:
         """The phases-only ridge with a tenth of its inputs missing, as the paper treats real data."""
         ridge, network, validation = (
             self.model("phases"),
@@ -165,8 +163,7 @@ def write_study(outcomes: Sequence[Outcome], models: Sequence[str | Path], out: 
 
     rows = [
         Comparison(quantity=name, paper=PAPER.get(name), ours=[column.get(name) for column in columns])
-        for name, value in columns[0].items()
-        if value is not None
+        for name in columns[0]
     ]
     summary = StudySummary(
         samples=len(first.dataset), error_models=[one.name for one in outcomes], table=rows
@@ -185,7 +182,7 @@ def write_study(outcomes: Sequence[Outcome], models: Sequence[str | Path], out: 
 def _scans(outcome: Outcome) -> list[Figure]:
     sizes = [plan.size_run(fraction) for fraction in plan.SIZE_FRACTIONS]
     measured = outcome.dataset.manifest.error_model.measured
-    scans = {
+    scans: dict[str, tuple[str, list[str], list[float]]] = {
         "Learning curve": (
             "Training samples",
             sizes,

@@ -129,4 +129,4 @@ def _plain(value: Any) -> Any:
         return os.fspath(value)
     if hasattr(value, "tolist"):
         return value.tolist()
-    raise InputError(f"a parameter can't be a {type(value).__name__}")
+    raise InputError(f"a parameter can't be of type {type(value).__name__}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from inspect import getdoc
+from math import cos, tau
 from typing import Any
 
 from apiflask import APIFlask
@@ -10,6 +11,7 @@ from pydantic.json_schema import models_json_schema
 
 from betatron.api.kinds import example_folder, example_params
 from betatron.jobs.kinds import all_kinds
+from betatron.jobs.streams import Frames
 
 Json = dict[str, Any]
 
@@ -45,6 +47,9 @@ _PATH_PARAMETERS = {
 _BODY_EXAMPLES: dict[tuple[str, str], Json] = {
     ("patch", "/api/v1/jobs/{job_id}"): {"name": "ramp", "tags": ["md"], "labels": {"fill": 9000, "beam": 1}},
     ("post", "/api/v1/jobs/{job_id}/rerun"): {"params": {"method": "bq"}},
+    ("post", "/api/v1/streams/{stream_id}/frames"): {
+        "frames": [[round(cos(tau * 0.28 * turn), 2) for turn in range(256)]]
+    },
     ("post", "/api/v1/keys"): {"name": "control-room", "access": "read"},
     ("post", "/api/v1/streams"): {"name": "B1 H", "labels": {"beam": 1}, "options": {"window": [0.26, 0.31]}},
 }
@@ -79,6 +84,13 @@ def _completed(spec: Json) -> Json:
     upload |= {
         "tags": ["Uploads"],
         "requestBody": {"required": True, "content": {"multipart/form-data": {"schema": files}}},
+    }
+    spec["paths"]["/api/v1/streams/{stream_id}/frames"]["post"]["requestBody"] = {
+        "required": True,
+        "content": {
+            "application/json": {"schema": Frames.model_json_schema()},
+            "application/octet-stream": {"schema": _BINARY},
+        },
     }
     for method, path, operation in _operations(spec):
         _describe(method, path, operation)

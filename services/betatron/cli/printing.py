@@ -57,7 +57,7 @@ def printable(text: str) -> str:
 
 def _field_lines(fields: Mapping[str, Any], rows: int) -> Iterator[str]:
     """Single values first, then a block for each list of records or nested record."""
-    shown = {_label(name): value for name, value in fields.items() if value not in (None, [], {})}
+    shown = {_label(name): value for name, value in fields.items() if value not in (None, "", [], {})}
     blocks = {name: value for name, value in shown.items() if isinstance(value, dict) or _is_records(value)}
     width = max((len(name) for name in shown if name not in blocks), default=0)
     yield from (f"{name:{width}}  {_text(value)}" for name, value in shown.items() if name not in blocks)
@@ -101,7 +101,9 @@ def _text(value: Any, digits: int = 6) -> str:
         case bool():
             return "yes" if value else "no"
         case float():
-            return f"{value:.{digits}g}"
+            # A setting such as 11245.55 is shown whole.
+            whole = f"{value:.{digits + 1}g}"
+            return whole if float(whole) == value else f"{value:.{digits}g}"
         case datetime():
             return local_time(value)
         case dict():

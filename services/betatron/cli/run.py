@@ -128,6 +128,8 @@ def _check(kind: Kind, options: dict[str, Any]) -> None:
 
 
 def _run(kind: Kind, params: dict[str, Any], out: Path | None, remote: Remote, as_json: bool) -> None:
+    if out and out.exists() and not out.is_dir():
+        raise InputError(f"{out}: --out names a file, not a folder")
     if not remote.server:
         if remote != Remote(remote.server):
             raise InputError("--name, --tag, --label, --measured-at, --time-limit and --detach need --server")

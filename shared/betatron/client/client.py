@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 from betatron.client import transfer
 from betatron.client.connection import Connection, address
 from betatron.client.stream import LiveStream
-from betatron.errors import BetatronError, ConflictError
+from betatron.errors import BetatronError, ConflictError, InputError
 from betatron.jobs.kind import map_inputs
 from betatron.jobs.local import OnProgress
 from betatron.jobs.views import Fleet, Job, Resource
@@ -79,10 +79,9 @@ class Client:
             measured_at: the result's place in the history; UTC unless it has a zone.
             time_limit: seconds that each step may take.
         """
-        body = {"kind": kind, "params": self._sendable(kind, params), "name": name, "tags": tags}
-        body |= {"labels": labels, "measured_at": measured_at, "time_limit": time_limit}
-        given = {key: value for key, value in body.items() if value is not None}
-        return Job(**self.connection.post("jobs", to_jsonable_python(given, fallback=str)))
+        body = {"kind": kind, "name": name, "tags": tags, "labels": labels}
+        body |= {"measured_at": measured_at, "time_limit": time_limit}
+        return self._start("jobs", body, kind, params)
 
     def wait(self, job_id: str, on_progress: OnProgress | None = None) -> Job:
         """Return the job when it has succeeded, or raise `JobFailedError`."""
@@ -138,8 +137,9 @@ class Client:
     def rerun(self, job_id: str, name: str | None = None, **changes: Any) -> Job:
         """Start a new job with an earlier one's inputs and parameters, but for `changes`."""
         earlier = self.job(job_id)
-        params = self._sendable(earlier.kind, earlier.params | changes)
-        return Job(**self.connection.post(address("jobs", job_id, "rerun"), {"params": params, "name": name}))
+        return self._start(
+            address("jobs", job_id, "rerun"), {"name": name}, earlier.kind, earlier.params | changes
+        )
 
     def delete(self, collection: str, item_id: str) -> None:
         """Delete one of the "jobs", "streams", "uploads", "datasets", "models" or "lattices", for good."""
@@ -190,8 +190,8 @@ class Client:
         response = self.connection.request("GET", f"history/{what}", filters | {"format": "parquet"})
         return pd.read_parquet(io.BytesIO(response.content))
 
-    def _sendable(self, kind: str, params: dict[str, Any]) -> dict[str, Any]:
-        """Checked parameters whose inputs the server can find."""
+    def _start(self, path: str, body: dict[str, Any], kind: str, params: dict[str, Any]) -> Job:
+        """Check the parameters, upload the inputs that are here, and post them with `body`."""
         references = {
             os.fspath(item): item.stored_id
             for value in params.values()
@@ -201,7 +201,17 @@ class Client:
 
         def reference(given: str) -> str:
             if given not in references:
-                references[given] = self.upload(given) if Path(given).exists() else given
+                references[given] = self.upload(given) if given and Path(given).exists() else given
             return references[given]
 
-        return map_inputs(checked_params(kind, params), reference).model_dump(mode="json")
+        body = {name: value for name, value in body.items() if value is not None}
+        body["params"] = map_inputs(checked_params(kind, params), reference)
+        try:
+            return Job(**self.connection.post(path, to_jsonable_python(body, fallback=str)))
+        except InputError as error:
+            for given in references:
+                if str(error).startswith(f"{given!r} is not an upload"):
+                    raise InputError(
+                        f"{given}: no such file here, and nothing of that name on the server"
+                    ) from None
+            raise

@@ -18,6 +18,7 @@ from betatron.errors import BetatronError, ConflictError, InputError, NotFoundEr
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
+PAGE_SIZE = 1000
 DEFAULT_SERVER = "http://127.0.0.1:8000"
 # A server that has never answered is more likely a wrong address than a restart.
 _FIRST_CONTACT_SECONDS = 3.0
@@ -90,7 +91,7 @@ class Connection:
     def items(self, path: str, limit: int | None = None, **query: Any) -> Iterator[dict[str, Any]]:
         """The items of a listing, across its pages."""
         while limit is None or limit > 0:
-            page = self.get(path, limit=min(limit or 1000, 1000), **query)
+            page = self.get(path, limit=min(limit or PAGE_SIZE, PAGE_SIZE), **query)
             yield from page["items"]
             if not page["next_cursor"]:
                 return

@@ -3,8 +3,7 @@
 from typing import TYPE_CHECKING, Self
 
 from betatron.client.connection import Connection, address
-
-Answer = dict
+from betatron.jobs.streams import Answer
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -66,7 +66,8 @@ function sectionCard(sections, zoom) {
     if (section.caption) body.append(el("p.caption", section.caption));
   };
   const chooser = tabs(sections.map((section) => section.tab), show);
-  return el("section.card", el("header", el("h2", sections[0].title), sections[0].tab ? chooser : null), body);
+  const small = sections.every((section) => section.columns?.length <= 6);
+  return el(small ? "section.card.half" : "section.card", el("header", el("h2", sections[0].title), sections[0].tab ? chooser : null), body);
 }
 
 /** A table that sorts by the column that is clicked. Cells are values or elements. */
@@ -125,8 +126,8 @@ export function drawFigure(element, figure, xRange) {
   const narrow = element.clientWidth < 560;
   const image = figure.traces.some((trace) => trace.type === "heatmap");
   const extra = figure.layout ?? {};
-  const axis = (title, more) => ({
-    title: { text: asText(title), standoff: 8 },
+  const axis = (title, more, width = narrow ? 45 : 120) => ({
+    title: { text: wrapped(title, width), standoff: 8 },
     automargin: true,
     showgrid: !image,
     zeroline: !image,
@@ -150,7 +151,7 @@ export function drawFigure(element, figure, xRange) {
     uirevision: true,
     ...extra,
     xaxis: axis(figure.x_title, { ...extra.xaxis, ...(xRange && { range: [...xRange] }) }),
-    yaxis: axis(figure.y_title, extra.yaxis),
+    yaxis: axis(figure.y_title, extra.yaxis, 36),
   };
   const palette = image ? OVER_IMAGE : theme("series").split(/\s+/);
   return Plotly.react(element, styled(figure.traces, palette, narrow), layout, {
@@ -168,6 +169,8 @@ const IMAGE_COLOURS = [[0, "#0b0f2a"], [0.3, "#1d3a77"], [0.6, "#1f8a9e"], [0.82
 
 // plotly.js reads some HTML in its labels.
 const asText = (text) => (Array.isArray(text) ? text.map(asText) : String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;"));
+
+const wrapped = (text, width) => (text.match(new RegExp(`\\S.{0,${width - 1}}(?= |$)|\\S+`, "g")) ?? []).map(asText).join("<br>");
 
 function styled(traces, palette, narrow) {
   const names = [...new Set(traces.filter((trace) => trace.type !== "heatmap").map((trace, index) => trace.name ?? index))];

@@ -7,9 +7,10 @@ const TAG = "example";
 
 export function exampleButton(kind, label = "Run the example") {
   async function run(button) {
+    const page = location.hash;
     try {
       const job = await submitExample(kind, (step) => (button.textContent = `${step}…`));
-      if (button.isConnected) go(path`jobs/${job.id}`);
+      if (location.hash === page) go(path`jobs/${job.id}`);
     } finally {
       button.textContent = label;
     }

@@ -111,8 +111,9 @@ export function describe(value) {
   return el("span", items, value.length > 30 && ` and ${value.length - 30} more`);
 }
 
-export function fileButton(resource, file, style) {
-  return action(file, () => download(fileAddress(resource.type, resource.id, file), file.split("/").at(-1)), style);
+export function fileButton(resource, file, { whole } = {}) {
+  const name = file.split("/").at(-1);
+  return action(whole ? file : name, () => download(fileAddress(resource.type, resource.id, file), name), whole ? ".link" : "");
 }
 
 export function archiveButton({ type, id, name }) {
@@ -121,7 +122,7 @@ export function archiveButton({ type, id, name }) {
 
 export function fileTable(resource) {
   const rows = resource.files.map((file) => [
-    fileButton(resource, file.path, ".link"),
+    fileButton(resource, file.path, { whole: true }),
     bytes(file.size),
     el("code", { title: file.sha256 }, file.sha256.slice(0, 12)),
   ]);

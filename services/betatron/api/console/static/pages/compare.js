@@ -34,7 +34,7 @@ function readableParameters(job) {
 
 const sideBySide = ([a, b]) => Object.keys({ ...a, ...b }).map((name) => [name, a[name], b[name]]);
 
-/** Figures with the same title, tab and axes are drawn as one. Images would hide each other, so they are left out. */
+/** Figures with the same title, tab and axes are drawn as one. An image stays only if both have the same one. */
 function overlaid(first, second) {
   const identity = (figure) => JSON.stringify([figure.title, figure.tab, figure.x_title, figure.y_title]);
   const marks = (figure, side) =>
@@ -49,6 +49,8 @@ function overlaid(first, second) {
   return first.sections.flatMap((figure) => {
     const other = figure.traces && second.sections.find((candidate) => identity(candidate) === identity(figure));
     const traces = other ? [...marks(figure, 0), ...marks(other, 1)] : [];
+    const image = figure.traces?.find((trace) => trace.type === "heatmap");
+    if (image && other?.traces.some((trace) => trace.z?.bdata === image.z.bdata)) traces.unshift(image);
     const layout = { ...figure.layout };
     for (const axis of ["xaxis", "yaxis"]) layout[axis] = { ...layout[axis], range: undefined, autorange: true };
     return traces.length ? [{ ...figure, traces, layout, caption: "" }] : [];

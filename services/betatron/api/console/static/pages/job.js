@@ -5,6 +5,8 @@ import { drawReport, el, release, table, tabs } from "../report/report.js";
 import { action, archiveButton, badge, bar, card, chips, duration, fileButton, fileTable, go, heading, jobTitle, problem, properties, resourceLink, when, words } from "../widgets.js";
 import { lineage } from "./library.js";
 
+const MAIN_FILES = /^(tune2?\.csv|magnets\.tfs|.*_correct\.madx|report\.html)$/;
+
 const isActive = (job) => job.state === "queued" || job.state === "running";
 
 export async function jobPage(root, { parts: [id], signal }) {
@@ -84,7 +86,7 @@ async function resultView(job, log) {
     release(body);
     body.replaceChildren(...content);
   }
-  const wanted = resource.files.filter((file) => /^[^/]+\.(csv|tfs|madx|html)$/.test(file.path)).slice(0, 4);
+  const wanted = resource.files.filter((file) => MAIN_FILES.test(file.path));
   const downloads = el("div.actions.downloads", wanted.map((file) => fileButton(resource, file.path)), archiveButton(resource));
   return el("div.stack", el("div.toolbar", tabs(Object.keys(views), show), downloads), body);
 }

@@ -26,9 +26,9 @@ export async function kindsPage(root) {
   const tile = (kind) => el("a.card.tile", open(kind), el("h2", words(kind.name)), el("p.muted", firstParagraph(kind.description)));
   const others = all.filter((kind) => !(kind.name in MAIN));
   root.append(heading("New job"), el("div.columns", Object.keys(MAIN).map((name) => featured(all.find((kind) => kind.name === name)))));
-  const groups = { dataset: "Make a dataset", lattice: "Register a lattice", model: "Train a model", result: "Evaluate and study" };
-  for (const [product, title] of Object.entries(groups)) {
-    const members = others.filter((kind) => kind.product === product);
+  const groups = { "Simulate and register": ["dataset", "lattice"], Train: ["model"], "Evaluate and study": ["result"] };
+  for (const [title, products] of Object.entries(groups)) {
+    const members = others.filter((kind) => products.includes(kind.product));
     if (members.length) root.append(el("h2.group", title), el("div.tiles", members.map(tile)));
   }
 }

@@ -57,7 +57,9 @@ class Experiments:
         spectra = self.job("simulate.spectra", "spectra")
         readings = {
             "as written": {"dataset": spectra},
-            "the whole spectrum smoothed": {"dataset": self.job("simulate.spectra", "smooth", smooth_all=True)},
+            "the whole spectrum smoothed": {
+                "dataset": self.job("simulate.spectra", "smooth", smooth_all=True)
+            },
             "no noise": {"dataset": self.job("simulate.spectra", "noiseless", noise=0)},
             "10 passes over the batches": {"dataset": spectra, "batches": 200_000},
         }
@@ -70,7 +72,9 @@ class Experiments:
         """A network from the linear simulator, given spectra in dB, as the LHC logs them."""
         loaded, folder = TuneModel.load(model), model.folder.with_name(f"{model.folder.name}-db")
         shutil.copytree(model, folder, dirs_exist_ok=True)
-        loaded.manifest.model_copy(update={"scale": "db", "label": f"{loaded.manifest.label}, fed dB"}).write(folder)
+        loaded.manifest.model_copy(update={"scale": "db", "label": f"{loaded.manifest.label}, fed dB"}).write(
+            folder
+        )
         return Result(folder)
 
     def refined(self) -> Result:
@@ -91,11 +95,11 @@ class Experiments:
         ]
 
     def independent_refiners(self) -> Result:
-        return self.variant("independent", "8 independent refiners", refiners=8, starts=0)
+        return self.variant("independent", "4 independent refiners", refiners=4, starts=0)
 
     def unconstrained_refiners(self) -> Result:
-        label = "8 independent, not symmetric"
-        return self.variant("unconstrained", label, refiners=8, starts=0, symmetric=False)
+        label = "4 independent, not symmetric"
+        return self.variant("unconstrained", label, refiners=4, starts=0, symmetric=False)
 
     def ceiling(self) -> Result:
         """ML#1's architecture, trained on fills with their true tunes: what perfect refiners would give."""
@@ -112,7 +116,10 @@ class Experiments:
 
         Each copy gets a comb of its own. The reference is the peak's centroid before the comb is added.
         """
-        power = np.loadtxt(reference_data / "tune/damper_spectra_2012.csv", delimiter=",", usecols=range(1024)) ** 2
+        power = (
+            np.loadtxt(reference_data / "tune/damper_spectra_2012.csv", delimiter=",", usecols=range(1024))
+            ** 2
+        )
         folder, rng = self.work / "damper", np.random.default_rng(0)
         folder.mkdir(exist_ok=True)
         files: dict[str, list[Path]] = {}
@@ -121,9 +128,16 @@ class Experiments:
             for path in files[part]:
                 np.save(path, np.sqrt(_with_comb(frames, rng)))
         times = (1800 * np.arange(24) + 1024) / LHC_REVOLUTION_FREQUENCY
-        pd.DataFrame({"time": times, "tune": _centroids(power[:24])}).to_csv(folder / "reference.csv", index=False)
+        pd.DataFrame({"time": times, "tune": _centroids(power[:24])}).to_csv(
+            folder / "reference.csv", index=False
+        )
         reading = {"window": DAMPER_WINDOW, "content": "spectra", "scale": "amplitude"}
-        params = {"recording": files["train"], "refiners": 100, "starts": 4, "label": "ML-Refined, on the damper"}
+        params = {
+            "recording": files["train"],
+            "refiners": 40,
+            "starts": 2,
+            "label": "ML-Refined, on the damper",
+        }
         model = self.job("train.refined", "damper-refined", **params, **reading)
         return model, {"recording": files["test"], "truth": [folder / "reference.csv"] * 20, **reading}
 

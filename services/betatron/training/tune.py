@@ -30,7 +30,8 @@ def refiner(params: RefinedParams, step: Step) -> None:
 def refined_network(params: RefinedParams, step: Step) -> None:
     files, folder = Workspace(step.out, step.earlier, WORK), params.dataset_folder
     options = params.model_copy(update={"label": params.label or "ML-Refined"})
-    trained = train_network(step.earlier(f"{folder}/") / folder, options, progress=step.progress)
+    dataset = step.earlier(f"{folder}/") / folder
+    trained = train_network(dataset, options, Path(params.recording[0]), step.progress)
     refinements, manifest = files.refinements(params.refiners), trained.model.manifest
     manifest.ensemble = ensemble = describe_ensemble(refinements, params)
     manifest.lineage = files.sources()

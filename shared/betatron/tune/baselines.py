@@ -111,7 +111,3 @@ def refine_peak(values: np.ndarray, peak: np.ndarray) -> np.ndarray:
     curvature = 2 * middle - left - right
     shift = np.divide(right - left, 2 * curvature, out=np.zeros(len(values)), where=curvature > 0)
     return np.where(centre == peak, centre + np.clip(shift, -0.5, 0.5), peak)
-
-
-def averaged_amplitude(power: np.ndarray) -> np.ndarray:
-    return averaged_levels(power, "linear")

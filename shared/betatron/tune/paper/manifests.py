@@ -52,7 +52,9 @@ class ModelManifest(Manifest):
     architecture: str
     parameters: int
     scale: Literal["db", "linear"] = Field(description="The scale of the spectra that it was trained on.")
-    scores: dict[str, float] = Field(description="Errors are rms, in bins, on spectra not used in training.")
+    scores: dict[str, float] = Field(
+        description="Rms, in bins: the error on held-out training data, and the distance from each baseline."
+    )
     ensemble: Ensemble | None = None
     lineage: list[Source]
     settings: dict[str, Any] = Field(description="The options of the job that trained it.")

@@ -76,11 +76,11 @@ def read_truth(path: Path, times: np.ndarray) -> np.ndarray:
 
 
 def _require_peak(spectra: Spectra, window: tuple[float, float]) -> None:
-    """Noise has a highest point too, but a few frames later it is gone."""
+    """Noise has a highest point too, but it is soon gone. Interference lines last, but are thin."""
     levels = averaged_levels(spectra.power, "db")
-    levels = levels[np.isfinite(levels[:, 0])]
+    levels = ndimage.median_filter(levels[np.isfinite(levels[:, 0])], (1, 9))
     peaks = dominant_peak(levels, spectra.tunes, window)[:-INDEPENDENT_FRAMES]
     later = ndimage.gaussian_filter1d(levels[INDEPENDENT_FRAMES:], 4, axis=1)
     height = later[np.arange(len(peaks)), peaks] - np.median(later, axis=1)
     if height.mean() < MIN_PEAK_DB:
-        raise InputError(f"there is no lasting peak from {window[0]} to {window[1]} to learn from")
+        raise InputError(f"there is no lasting peak, broader than a line, from {window[0]} to {window[1]}")

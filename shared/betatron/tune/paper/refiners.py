@@ -74,7 +74,10 @@ def peak_profile(spectra: Labelled) -> tuple[float, float]:
     if not contrast > 0:
         return np.nan, contrast
     upper = np.maximum(profile - (profile.max() - contrast / 2), 0)
-    return float(upper @ offsets / upper.sum()), contrast
+    centre = float(upper @ offsets / upper.sum())
+    # A peak that was split in two has its centre in the right place, and its top elsewhere.
+    split = profile[PROFILE_REACH] < profile.max() - contrast / 5
+    return float(offsets[profile.argmax()]) if split else centre, contrast
 
 
 def start_of(refiner: int, options: RefiningOptions) -> int:

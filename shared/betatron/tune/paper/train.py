@@ -45,6 +45,8 @@ class Trained:
             "Input": f"100 bins, {'dB' if manifest.scale == 'db' else 'linear'}",
             "Error on held-out training data": f"{manifest.scores['validation_rms']:.2f} bins rms",
         }
+        if "wma30_rms" in manifest.scores:
+            facts["From WMA30 on the recording"] = f"{manifest.scores['wma30_rms']:.2f} bins rms"
         if ensemble := manifest.ensemble:
             facts["Refiners"] = f"{ensemble.kept} kept, {len(ensemble.dropped)} dropped"
         return Report(manifest.label, facts, [figure, *more])
@@ -97,7 +99,10 @@ def train_network(
         architecture=options.architecture,
         parameters=network.parameters,
         scale=scale,
-        scores={"validation_rms": float(to_bins(np.sqrt(losses.validation["validation"][-1])))},
+        scores={
+            f"{name.lower()}_rms": float(to_bins(np.sqrt(curve[-1])))
+            for name, curve in losses.validation.items()
+        },
         lineage=[source],
         settings=options.model_dump(mode="json", exclude={"dataset", "recording"}),
     )

@@ -1,0 +1,1 @@
+"""The tune paper's claims beside ours."""

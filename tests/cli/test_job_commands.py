@@ -51,6 +51,21 @@ def test_a_kinds_example_is_in_its_help_and_means_the_same_over_http(kind, betat
     assert all(field.description for field in kind.params.model_fields.values())
 
 
+def test_every_commands_help_has_an_example(betatron):
+    def commands(app):
+        for name in (name for name in app if not name.startswith("-")):
+            yield from (
+                [name] if app[name].default_command else (f"{name} {one}" for one in commands(app[name]))
+            )
+
+    lacking = [
+        name
+        for name in commands(build_app())
+        if f"betatron {name}" not in betatron(f"{name} --help").partition("Example:")[2]
+    ]
+    assert not lacking
+
+
 def test_help_loads_no_slow_library():
     script = "import sys; from betatron.cli.main import main; main(); print(*sys.modules, file=sys.stderr)"
     finished = subprocess.run(
@@ -125,7 +140,7 @@ def test_a_jobs_life_on_a_server(betatron, on_the_server, tmp_path):
 
 def test_stored_datasets_are_listed_downloaded_and_deleted(betatron, on_the_server, tmp_path):
     name = uuid.uuid4().hex
-    betatron(f"simulate spectra --samples 10 --name {name}")
+    betatron(f"simulate spectra --samples 100 --name {name}")
     assert name in betatron("datasets list")
     betatron(f"datasets download {name} --out copy")
     stored = json.loads(betatron(f"datasets show {name} --json"))

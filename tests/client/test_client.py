@@ -50,7 +50,7 @@ def test_jobs_and_history_come_as_tables(client, example):
 
 
 def test_a_result_from_the_server_is_passed_on_by_reference(client):
-    spectra = client.run("simulate.spectra", samples=10)
+    spectra = client.run("simulate.spectra", samples=100)
     job = client.submit("channels", file=spectra)
     assert [(parent.type, parent.id) for parent in job.inputs] == [("dataset", spectra.stored_id)]
 

@@ -83,7 +83,7 @@ def test_a_dropped_file_offers_its_channels_and_errors_show_beside_their_fields(
     run(page)
     job = job_shown(page, client)
     assert (job.params["channel"], job.params["window"]) == (["vertical"], [0.29, 0.35])
-    assert (job.labels, job.tags) == ({"beam": "2"}, ["md"])
+    assert (job.labels["beam"], job.tags) == ("2", ["md"])
     shown = traces(page)
     assert shown[0]["type"] == "heatmap"
     assert any(
@@ -97,6 +97,7 @@ def test_a_dropped_file_offers_its_channels_and_errors_show_beside_their_fields(
 
     page.get_by_role("link", name="Rerun with changes").click()
     expect(page.locator("select#field-channel")).to_have_value("vertical")
+    expect(page.get_by_label("Labels and tags")).to_have_value("beam=2, md")
     page.get_by_label("Method").select_option("wma15")
     run(page)
     assert job_shown(page, client).params == job.params | {"method": "wma15"}
@@ -142,7 +143,9 @@ def test_jobs_are_searched_and_compared_and_their_names_stay_text(page, visit, r
     expect(page.locator(".card", has_text="Parameters that differ").locator("td")).to_contain_text(
         ["method", "tracker", "bq"]
     )
-    assert {trace["name"][:2] for trace in traces(page)} == {"A:", "B:"}
+    spectrogram, *curves = traces(page)
+    assert spectrogram["type"] == "heatmap"
+    assert {curve["name"][:2] for curve in curves} == {"A:", "B:"}
     assert page.locator("main img").count() == 0
 
 

@@ -16,6 +16,7 @@ _NAMES = ("chromium", "chromium-browser", "google-chrome")
 _FLAGS = [
     f"--disable-{part}" for part in ("background-networking", "component-update", "sync", "quic", "gpu")
 ]
+_FLAGS += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 
 
 @contextmanager

@@ -70,13 +70,19 @@ def list_jobs(
 
 
 def show(job_id: JobId, /, *, as_json: AsJson = False, server: Server = None) -> None:
-    """Show a job's state, parameters and summary."""
+    """Show a job's state, parameters and summary.
+
+    Example: betatron jobs show ID --json
+    """
     job = connect(server).job(job_id)
     print_json(job) if as_json else print_fields(job.model_dump(exclude={"stages", "versions"}))
 
 
 def log(job_id: JobId, /, *, as_json: AsJson = False, server: Server = None) -> None:
-    """Print a job's log."""
+    """Print a job's log.
+
+    Example: betatron jobs log ID
+    """
     lines = connect(server).log(job_id)
     if as_json:
         print_json(lines)
@@ -97,17 +103,26 @@ def wait(job_id: JobId, /, *, out: Out = None, as_json: AsJson = False, server: 
 def download(
     job_id: JobId, /, *, out: Annotated[Path, Parameter(help="The folder.")], server: Server = None
 ) -> None:
-    """Download a finished job's files."""
+    """Download a finished job's files.
+
+    Example: betatron jobs download ID --out tune
+    """
     print_written(connect(server).download(job_id, out))
 
 
 def cancel(job_id: JobId, /, *, server: Server = None) -> None:
-    """Stop a job."""
+    """Stop a job.
+
+    Example: betatron jobs cancel ID
+    """
     print(connect(server).cancel(job_id).state)
 
 
 def retry(job_id: JobId, /, *, out: Out = None, as_json: AsJson = False, server: Server = None) -> None:
-    """Let a failed or cancelled job go on from where it stopped, and wait for it."""
+    """Let a failed or cancelled job go on from where it stopped, and wait for it.
+
+    Example: betatron jobs retry ID --out model
+    """
     client = connect(server)
     finish(client, client.retry(job_id).id, out, as_json)
 
@@ -139,11 +154,17 @@ def rerun(
 
 
 def delete(job_id: JobId, /, *, server: Server = None) -> None:
-    """Delete a job with its files and history, for good. It is refused while other jobs depend on it."""
+    """Delete a job with its files and history, for good. It is refused while other jobs depend on it.
+
+    Example: betatron jobs delete ID
+    """
     connect(server).delete("jobs", job_id)
 
 
 def workers(*, as_json: AsJson = False, server: Server = None) -> None:
-    """Show the workers, and what waits in each queue."""
+    """Show the workers, and what waits in each queue.
+
+    Example: betatron workers --server http://127.0.0.1:8000
+    """
     fleet = connect(server).workers()
     print_json(fleet) if as_json else print_fields(fleet.model_dump(), rows=1000)

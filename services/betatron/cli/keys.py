@@ -22,7 +22,10 @@ def register(app: App) -> None:
 
 
 def list_keys(*, as_json: AsJson = False, server: Server = None) -> None:
-    """List the keys' names and rights."""
+    """List the keys' names and rights.
+
+    Example: betatron keys list
+    """
     keys = connect(server).connection.get("keys")["items"]
     print_json(keys) if as_json else print_table(keys)
 
@@ -48,5 +51,8 @@ def create(
 
 
 def revoke(name: Name, /, *, server: Server = None) -> None:
-    """Stop accepting a key."""
+    """Stop accepting a key.
+
+    Example: betatron keys revoke control-room
+    """
     connect(server).delete("keys", name)

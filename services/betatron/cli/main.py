@@ -38,7 +38,7 @@ def build_app() -> App:
 
 def main() -> None:
     try:
-        build_app()()
+        build_app()(sys.argv[1:])
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader, such as `head`, has seen enough. Python would complain again as it exits.

@@ -14,6 +14,7 @@ AsJson = Annotated[
 ]
 
 _ROWS = 10
+_WIDTH = 100
 
 
 def print_json(value: Any) -> None:
@@ -68,16 +69,20 @@ def _field_lines(fields: Mapping[str, Any], rows: int) -> Iterator[str]:
         if isinstance(value, dict):
             yield from (f"  {line}".rstrip() for line in _field_lines(value, rows))
         else:
-            yield from (f"  {line}" for line in _table_lines(value[:rows]))
+            yield from (f"  {line}" for line in _table_lines(value[:rows], may_turn=True))
             if len(value) > rows:
                 yield f"  and {len(value) - rows} more"
 
 
-def _table_lines(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+def _table_lines(rows: Sequence[Mapping[str, Any]], may_turn: bool = False) -> Iterator[str]:
     names = [name for name in rows[0] if any(_is_short(row.get(name)) for row in rows)]
     cells = [[_label(name) for name in names]]
-    cells += [[_text(row.get(name), digits=4) for name in names] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells += [[_text(row.get(name), digits=5) for name in names] for row in rows]
+    columns = [list(column) for column in zip(*cells, strict=True)]
+    # A few long records read better side by side.
+    if may_turn and len(rows) <= 4 and sum(2 + max(map(len, column)) for column in columns) > _WIDTH:
+        cells, columns = columns, cells
+    widths = [max(map(len, column)) for column in columns]
     for row in cells:
         yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
 
@@ -91,7 +96,11 @@ def _is_records(value: Any) -> bool:
 
 
 def _is_short(value: Any) -> bool:
-    return value is not None and not (isinstance(value, list | dict) and not 0 < len(_text(value)) < 60)
+    return (
+        value is not None
+        and not _is_records(value)
+        and not (isinstance(value, list | dict) and not 0 < len(_text(value)) < 60)
+    )
 
 
 def _text(value: Any, digits: int = 6) -> str:

@@ -1,7 +1,7 @@
 """`betatron datasets`, `models`, `lattices` and `uploads`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
@@ -29,10 +29,14 @@ def add(path: Path, /, *, server: Server = None) -> None:
 
 
 def _commands(collection: str) -> App:
-    from_one = f"one of the {collection}"
+    one = collection.removesuffix("s")
+
+    def described(text: str, example: str) -> dict[str, Any]:
+        return {"help": text, "help_epilogue": f"Example: betatron {collection} {example}"}
+
     app = App(name=collection, help=f"List, show, download and delete {collection}.", group=ON_A_SERVER)
 
-    @app.command(name="list", help=f"List the {collection}, newest first.")
+    @app.command(name="list", **described(f"List the {collection}, newest first.", "list --limit 5"))
     def list_all(*, limit: Limit = 20, as_json: AsJson = False, server: Server = None) -> None:
         found = connect(server).stored(collection, limit)
         rows = [
@@ -42,18 +46,18 @@ def _commands(collection: str) -> App:
         ]
         print_json(found) if as_json else print_table(rows)
 
-    @app.command(help=f"Show {from_one}, with its files and what it was made from.")
+    @app.command(**described(f"Show one {one}, with its files and what it was made from.", "show ID"))
     def show(reference: Reference, /, *, as_json: AsJson = False, server: Server = None) -> None:
         item = connect(server).resource(collection, reference)
         print_json(item) if as_json else print_fields(item.model_dump())
 
-    @app.command(help=f"Download {from_one}.")
+    @app.command(**described(f"Download one {one}.", f"download ID --out {one}"))
     def download(
         reference: Reference, /, *, out: Annotated[Path, Parameter(help="The folder.")], server: Server = None
     ) -> None:
         print_written(connect(server).fetch(collection, reference, out))
 
-    @app.command(help=f"Delete {from_one}, for good. It is refused while jobs depend on it.")
+    @app.command(**described(f"Delete one {one} for good, unless jobs depend on it.", "delete ID"))
     def delete(
         item_id: Annotated[str, Parameter(name="ID", help="Its id.")], /, *, server: Server = None
     ) -> None:

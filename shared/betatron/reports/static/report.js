@@ -67,6 +67,11 @@ function sectionCard(sections, zoom) {
   };
   const chooser = tabs(sections.map((section) => section.tab), show);
   const small = sections.every((section) => section.columns?.length <= 6);
+  // Choosing a beam or a plane chooses it on the other cards too.
+  chooser.onclick = ({ target, isTrusted }) => {
+    const others = isTrusted ? chooser.closest(".report").querySelectorAll("[role=tab][aria-selected=false]") : [];
+    [...others].filter((other) => other.textContent === target.textContent).forEach((other) => other.click());
+  };
   return el(small ? "section.card.half" : "section.card", el("header", el("h2", sections[0].title), sections[0].tab ? chooser : null), body);
 }
 
@@ -119,8 +124,18 @@ export function release(element) {
   element.querySelectorAll(".js-plotly-plot").forEach((drawn) => Plotly.purge(drawn));
 }
 
+let plotlyLoaded;
+/** report.html holds plotly.js. The console fetches it, which takes a while, so not before its first page shows. */
+export function loadPlotly() {
+  return (plotlyLoaded ??= window.Plotly ?? new Promise((onload, reject) => {
+    const onerror = () => ((plotlyLoaded = undefined), reject(new Error("plotly.js didn't load")));
+    document.head.append(el("script", { src: new URL("plotly.min.js", import.meta.url), onload, onerror }));
+  }));
+}
+
 /** Draws a figure, or updates the one that is there and keeps its zoom. */
-export function drawFigure(element, figure, xRange) {
+export async function drawFigure(element, figure, xRange) {
+  await loadPlotly();
   const style = getComputedStyle(document.documentElement);
   const theme = (name) => style.getPropertyValue(`--${name}`).trim();
   const narrow = element.clientWidth < 560;
@@ -135,6 +150,7 @@ export function drawFigure(element, figure, xRange) {
     zerolinecolor: theme("line"),
     linecolor: theme("line"),
     exponentformat: "power",
+    minorloglabels: "complete",
     ...more,
   });
   const layout = {
@@ -142,7 +158,7 @@ export function drawFigure(element, figure, xRange) {
     margin: { l: narrow ? 45 : 70, r: narrow || !image ? 10 : 70, t: 30, b: 45 },
     font: { family: getComputedStyle(document.body).fontFamily, size: narrow ? 11 : 12.5, color: theme("muted") },
     paper_bgcolor: "#0000",
-    plot_bgcolor: image ? "#0d0829" : "#0000",
+    plot_bgcolor: image ? IMAGE_COLOURS[0][1] : "#0000",
     legend: { orientation: "h", x: 0, y: 1.01, yanchor: "bottom", itemsizing: "constant", maxheight: 0.3 },
     showlegend: figure.traces.some((trace) => trace.name) && figure.traces.length > 1,
     modebar: { bgcolor: "#0000", color: theme("muted"), activecolor: theme("accent") },
@@ -164,8 +180,8 @@ export function drawFigure(element, figure, xRange) {
 }
 
 // Bright enough to stand out from every colour of the image.
-const OVER_IMAGE = ["#ff3d57", "#ff9f1c", "#f472d0", "#22d3ee", "#c4b5fd", "#a3e635"];
-const IMAGE_COLOURS = [[0, "#0b0f2a"], [0.3, "#1d3a77"], [0.6, "#1f8a9e"], [0.82, "#7fd6b0"], [1, "#fbfde2"]];
+const OVER_IMAGE = ["#ff4057", "#ffd23f", "#f472d0", "#22d3ee", "#c4b5fd", "#a3e635"];
+const IMAGE_COLOURS = [[0, "#080b1f"], [0.35, "#16275c"], [0.65, "#1b6c94"], [0.87, "#46b5b8"], [1, "#c9f5e4"]];
 
 // plotly.js reads some HTML in its labels.
 const asText = (text) => (Array.isArray(text) ? text.map(asText) : String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;"));
@@ -188,7 +204,7 @@ function styled(traces, palette, narrow) {
       const alone = !traces.some((other) => other !== given && other.name === given.name);
       return { fillcolor: `${color}4d`, showlegend: alone, ...trace, line: { width: 0, ...trace.line } };
     }
-    trace.line = { color, width: 1.6, ...trace.line };
+    trace.line = { color, width: palette === OVER_IMAGE && color === palette[0] ? 2.4 : 1.6, ...trace.line };
     trace.marker = { color, size: 5, ...trace.marker };
     if (trace.error_y) trace.error_y = { color: `${color}70`, thickness: 1, width: 0, ...trace.error_y };
     return trace;

@@ -9,7 +9,7 @@ import { libraryPage, resourcePage } from "./pages/library.js";
 import { streamPage, streamsPage } from "./pages/live.js";
 import { formPage, kindsPage } from "./pages/submit.js";
 import { workersPage } from "./pages/workers.js";
-import { el, release } from "./report/report.js";
+import { el, loadPlotly, release } from "./report/report.js";
 import { empty, link, problem, sentence } from "./widgets.js";
 
 // By the first part of the address, then by how many parts follow it.
@@ -99,4 +99,4 @@ addEventListener("key-refused", () => key.get() && signIn("the server doesn't ac
 addEventListener("hashchange", route);
 // A file dropped beside its field would otherwise replace the page, and the form with it.
 for (const name of ["dragover", "drop"]) addEventListener(name, (event) => event.preventDefault());
-route();
+route().then(() => setTimeout(loadPlotly, 1000));

@@ -102,6 +102,7 @@ export function describe(value) {
   if (value instanceof Node) return value;
   if (isRecord(value)) return properties(value);
   if (!Array.isArray(value)) return typeof value === "number" ? String(+value.toPrecision(7)) : formatValue(value);
+  if (value.length === 1 && isRecord(value[0])) return properties(value[0]);
   if (value.length && value.every(isRecord)) {
     const columns = Object.keys(value[0]);
     const cell = (item) => (typeof item === "object" && item ? describe(item) : item);

@@ -18,7 +18,8 @@ export function channelControl(typed, recording, schema) {
   }
 
   recording.watch(async (reference) => {
-    const before = [(pickers.length ? pickers.map((picker) => picker.value) : typed.read()) ?? []].flat();
+    const picked = pickers.length > 0;
+    const before = [(picked ? pickers.map((picker) => picker.value) : typed.read()) ?? []].flat();
     [pickers, latest] = [[], reference];
     slot.replaceChildren(typed.element);
     note.textContent = reference ? "Reading the file's channels…" : "";
@@ -32,7 +33,9 @@ export function channelControl(typed, recording, schema) {
     pickers = Array.from({ length: count }, (_, index) => {
       const blank = options.length > 1 ? [["", index ? "No other channel" : "Choose…"]] : [];
       const attributes = index ? { "aria-label": `Channel ${index + 1}` } : { id: typed.element.id };
-      return select(attributes, [...blank, ...options], before[index]);
+      // What was typed, or given to an earlier job, may be a short form such as H.
+      const typedIn = !picked && before[index] && !options.some(([name]) => name === before[index]);
+      return select(attributes, [...blank, ...(typedIn ? [[before[index], before[index]]] : []), ...options], before[index]);
     });
     if (count) slot.replaceChildren(...pickers);
   });

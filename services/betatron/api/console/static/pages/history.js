@@ -74,6 +74,8 @@ function groupBy(rows, keyOf) {
   return [...groups];
 }
 
+const curveOf = (row) => `${row.source}/${row.channel}`;
+
 // plotly.js knows no time zones, so it is given the local time as text.
 const plotTime = (row) => `${localTime(row.time)}.${String(new Date(row.time).getMilliseconds()).padStart(3, "0")}`;
 const timeFigure = (title, y_title, traces) => ({ title, x_title: "Local time", y_title, traces, layout: { height: 420, showlegend: true } });
@@ -82,7 +84,7 @@ function tuneFigure(rows) {
   const seriesName = (row) => [row.beam && `Beam ${row.beam}`, row.plane].filter(Boolean).join(" ") || "Tune";
   const traces = groupBy(rows, seriesName).flatMap(([name, series]) => {
     // A gap between sources, so that no line joins two recordings.
-    const points = groupBy(series, (row) => row.source).flatMap(([, own]) => [...own, null]);
+    const points = groupBy(series, curveOf).flatMap(([, own]) => [...own, null]);
     const x = points.map((row) => row && plotTime(row));
     const band = bandTrace(name, x, points.map((row) => row && [row.low, row.high]));
     const text = points.map((row) => row?.name ?? "");
@@ -105,11 +107,11 @@ function magnetFigure(rows) {
 }
 
 function sourceTable(rows, what) {
-  const summary = ([source, own]) => {
+  const summary = ([, own]) => {
     const [first, last] = [own[0], own.at(-1)];
-    const values = what === "tunes" ? [own.reduce((sum, row) => sum + row.frames, 0), last.tune.toFixed(5)] : [last.magnet, 1e4 * last.error, 1e4 * last.sigma];
-    return [link(path`jobs/${source}`, first.name ?? source), localTime(first.time), first.fill, first.beam, ...values];
+    const values = what === "tunes" ? [first.plane, own.reduce((sum, row) => sum + row.frames, 0), last.tune.toFixed(5)] : [last.magnet, 1e4 * last.error, 1e4 * last.sigma];
+    return [link(path`jobs/${first.source}`, first.name ?? first.source), el("time", localTime(first.time)), first.fill, first.beam, ...values];
   };
-  const columns = what === "tunes" ? ["Frames", "Last tune"] : ["Magnet", "Error [10⁻⁴]", "σ [10⁻⁴]"];
-  return table(["Job or stream", "Time", "Fill", "Beam", ...columns], groupBy(rows, (row) => row.source).reverse().slice(0, 200).map(summary));
+  const columns = what === "tunes" ? ["Plane", "Frames", "Last tune"] : ["Magnet", "Error [10⁻⁴]", "σ [10⁻⁴]"];
+  return table(["Job or stream", "Time", "Fill", "Beam", ...columns], groupBy(rows, (row) => curveOf(row) + (row.magnet ?? "")).reverse().slice(0, 200).map(summary));
 }

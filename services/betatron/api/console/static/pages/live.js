@@ -38,15 +38,16 @@ function howToStart() {
 
 export async function streamPage(root, { parts: [id], signal }) {
   const [top, now, tune, stability] = [el("div"), el("div"), el("div.plot"), el("div.plot")];
-  let [answers, span, state] = [[], 0, null];
+  let [answers, span, state, unit] = [[], 0, null, null];
 
-  function draw() {
+  function draw(plots = true) {
     if (!answers.length) return;
     const last = answers.at(-1);
     const shown = answers.filter((answer) => answer.time > last.time - span);
     now.replaceChildren(facts(headline(last, shown)));
+    if (!plots) return;
     drawFigure(tune, tuneFigure(shown, last.time, span));
-    drawFigure(stability, stabilityFigure(shown, last.time, span));
+    drawFigure(stability, stabilityFigure(shown, last.time, span, unit));
   }
 
   const chooser = tabs(Object.keys(SPANS), (index) => ((span = Object.values(SPANS)[index]), draw()));
@@ -59,10 +60,9 @@ export async function streamPage(root, { parts: [id], signal }) {
     const fresh = (await get(path`streams/${id}/tunes`, { after: behind ? null : answers.at(-1).frame, limit: KEPT })).answers;
     if (signal.aborted) return false;
     if (stream.state !== state) top.replaceChildren(streamHeading(stream));
-    state = stream.state;
+    [state, unit] = [stream.state, stream.options.stability_unit];
     answers = [...(behind ? [] : answers), ...fresh].slice(-KEPT);
-    if (fresh.length) draw();
-    else if (answers.length) now.replaceChildren(facts(headline(answers.at(-1), answers.filter(({ time }) => time > answers.at(-1).time - span))));
+    draw(fresh.length > 0);
     return state === "open";
   });
 }
@@ -99,10 +99,10 @@ function tuneFigure(answers, end, span) {
   return timeFigure("Tune", "Fractional tune", [band, { name: "Tune ± 2σ", mode: "lines", x, y }], span);
 }
 
-function stabilityFigure(answers, end, span) {
+function stabilityFigure(answers, end, span, unit) {
   const x = answers.map((answer) => answer.time - end);
   const traces = ["fast", "slow"].map((name) => ({ name: words(name), mode: "lines", x, y: answers.map((answer) => answer[name]) }));
-  return timeFigure("Stability", "Stability measure [tune]", traces, span);
+  return timeFigure("Stability", `Mean change a frame [${unit}]`, traces, span);
 }
 
 /** The area between each [low, high], broken where that is null. */

@@ -104,7 +104,9 @@ function parameterFields(kind, earlier, stored) {
 }
 
 function recordFields(earlier) {
-  const labels = earlier && [...Object.entries(earlier.labels).map((pair) => pair.join("=")), ...earlier.tags].join(", ");
+  // A beam or plane that was read from the channel's name is read again, since the channel may change.
+  const own = Object.entries(earlier?.labels ?? {}).filter(([name, value]) => String(earlier.summary?.channels?.[0]?.[name]) !== value);
+  const labels = earlier && [...own.map((pair) => pair.join("=")), ...earlier.tags].join(", ");
   const measured = earlier?.measured_at && localTime(earlier.measured_at).replace(" ", "T");
   return [
     field("name", "Name", "For the list of jobs. Later jobs can take the output by this name.", textControl({ value: earlier?.name })),

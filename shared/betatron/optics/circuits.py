@@ -12,7 +12,6 @@ from scipy import sparse
 from betatron.errors import InputError, reading
 from betatron.optics.ring import Floats, Ring
 from betatron.optics.tables import numbers, read_table, read_text
-from betatron.optics.twiss import nominal_optics
 
 # A wiring is a table with a row for each magnet of each circuit. FACTOR is d(k1) / d(variable), or
 # d(k1·l) for a thin lens, in the sign of the MAD-X sequence. LIMIT bounds a correction; NaN is the default.
@@ -30,11 +29,9 @@ def named_wiring(rings: Sequence[Ring]) -> pd.DataFrame:
     """The circuits that the magnets' names imply, by the LHC's and HL-LHC's conventions. It may be empty."""
     rows = []
     for ring in rings:
-        beta = nominal_optics(ring).beta
-        nodes = np.flatnonzero(ring.length > 0)
-        for name, focuses in zip(ring.names[nodes].tolist(), (beta[0] > beta[1])[nodes], strict=True):
+        for name in ring.names[ring.length > 0].tolist():
             if match := _LHC_NAME.fullmatch(name):
-                circuits = _lhc_circuits(match, focuses)
+                circuits = _lhc_circuits(match, _main_strength(ring, name) > 0)
                 rows += [(circuit, match[0], factor, np.nan) for circuit, factor in circuits.items()]
     return pd.DataFrame(rows, columns=WIRING_COLUMNS).drop_duplicates(["CIRCUIT", "NAME"])
 
@@ -54,11 +51,9 @@ def tune_trims(ring: Ring) -> Floats:
     if "TRIM1" in ring.elements:
         trims = ring.elements[["TRIM1", "TRIM2"]].fillna(0).to_numpy(float)[ring.rows].T
     else:
-        is_trim = np.array(
-            [bool(re.match(r"MQT\.(1[4-9]|[2-9]\d)[LR]", name)) for name in ring.names.tolist()]
-        )
-        beta_x, beta_y = nominal_optics(ring).beta
-        trims = np.array([beta_x > beta_y, beta_x <= beta_y]) * is_trim * ring.length
+        is_trim = re.compile(r"MQT\.(1[4-9]|[2-9]\d)[LR]").match
+        main = np.array([_main_strength(ring, name) if is_trim(name) else 0 for name in ring.names.tolist()])
+        trims = np.array([main > 0, main < 0]) * ring.length
     return trims if trims.any(axis=1).all() else np.array([ring.k1l.clip(min=0), ring.k1l.clip(max=0)])
 
 
@@ -128,6 +123,12 @@ def _chosen(path: Path, chosen: pd.DataFrame, known: pd.DataFrame) -> pd.DataFra
     if wiring.empty:
         raise InputError(f"{path}: names no circuit of this model; give a table of CIRCUIT, NAME and FACTOR")
     return wiring[WIRING_COLUMNS]
+
+
+def _main_strength(ring: Ring, name: str) -> float:
+    """The k1l of the arc quadrupole of this name, or of the one beside this trim. Its sign says F or D."""
+    node = ring.node_of.get(name.replace("MQT.", "MQ."))
+    return 0.0 if node is None else float(ring.k1l[node])
 
 
 def _lhc_circuits(name: re.Match[str], focuses: bool) -> dict[str, float]:

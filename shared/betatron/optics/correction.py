@@ -19,8 +19,11 @@ from betatron.optics.twiss import Optics, nominal_optics, twiss
 _DISPERSION_COST = 0.01  # √m of rms normalised dispersion
 _IP_COST = 0.05  # beating at one IP
 _TUNE_COST = 1e-5
-_STRENGTH_COST = 2.0  # rms change, as a multiple of the limits
-_MAX_ITERATIONS = 20
+_STRENGTH_COST = 1.0  # rms change, as a multiple of the limits
+_MAX_ITERATIONS, _RELEASES = 20, 8
+# A damping that only the tunes' cost overcomes.
+_ONLY_TUNES = 1e3
+MAX_CORRECTORS = 4000
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,10 @@ class Correction:
         for suffix, sign, purpose in (("", -1, "match the model to"), ("_correct", 1, "correct")):
             changes = zip(self.table["NAME"], sign * self.table["DELTA"], strict=True)
             lines = [f"! Changes that {purpose} the measured machine."]
+            # Optics files define one triplet by its mirror image. This unties them before either changes.
+            lines += [
+                f"{name} = {name} +0;" for name in self.table["NAME"] if name.startswith(("kqx", "ktqx"))
+            ]
             lines += [f"{name} = {name} {change:+.9e};" for name, change in changes]
             (folder / f"changeparameters_iter{suffix}.madx").write_text("\n".join(lines) + "\n")
         write_table(folder / "changeparameters_iter.tfs", self.table, HINT="Add DELTA to the machine")
@@ -75,7 +82,7 @@ class _Goal:
     def jacobian(self, ring: Ring, optics: Optics, effects: sparse.csc_array) -> Floats:
         sources = np.unique(effects.indices)
         matrix = Response.of(ring, optics, self.quantities, self.nodes).matrix(sources)
-        return self.weights[:, None] * (matrix @ effects.tocsr()[sources].toarray())
+        return self.weights[:, None] * (matrix @ effects[sources])
 
 
 def usual_correctors(wiring: pd.DataFrame, beams: int) -> pd.DataFrame:
@@ -115,9 +122,9 @@ def correct(
         misses = [
             goal.miss(one)[goal.weights < 1 / _TUNE_COST] for goal, one in zip(goals, stable, strict=True)
         ]
-        return stable, sum(miss @ miss for miss in misses) + penalty * change @ change
+        return stable, float(sum(miss @ miss for miss in misses) + penalty * change @ change)
 
-    change = np.zeros(len(names))
+    change, damping = np.zeros(len(names)), penalty
     optics, cost = tried(change)
     for _ in range(_MAX_ITERATIONS):
         normal, gradient = penalty * np.eye(len(names)), penalty * change
@@ -125,23 +132,34 @@ def correct(
             jacobian = goal.jacobian(ring, at, one)
             normal += jacobian.T @ jacobian
             gradient += jacobian.T @ goal.miss(at)
-        step = _bounded_minimum(normal, gradient - normal @ change) - change
-        for fraction in 0.5 ** np.arange(8):
-            trial, trial_cost = tried(change + fraction * step)
-            if trial_cost < 1.1 * cost + 1e-6:
-                change, optics, cost = change + fraction * step, trial, trial_cost
+        # Levenberg-Marquardt. Once it stops paying, steps are damped until they only restore the tunes.
+        while True:
+            trial = _bounded_step(normal + damping * np.eye(len(names)), gradient, change)
+            trial_optics, trial_cost = tried(trial)
+            if trial_cost < cost or damping >= _ONLY_TUNES:
                 break
-        if step @ normal @ step < 1e-3 * cost + 1e-9:
+            damping *= 10
+        if trial_cost == np.inf:
+            break
+        finished = damping >= _ONLY_TUNES and np.abs(trial - change).max() < 1e-3
+        damping = _ONLY_TUNES if trial_cost > 0.98 * cost or damping >= _ONLY_TUNES else damping / 3
+        change, optics, cost = trial, trial_optics, trial_cost
+        if finished:
             break
     return Correction(pd.DataFrame({"NAME": names, "DELTA": change * limits, "LIMIT": limits}), optics)
 
 
-def _bounded_minimum(normal: Floats, slope: Floats) -> Floats:
-    """Of ½xᵀ·normal·x + slope·x, for x within ±1."""
-    free = np.linalg.solve(normal, -slope)
-    if np.abs(free).max() <= 1:
-        return free
-    from scipy.optimize import lsq_linear
-
-    root = np.linalg.cholesky(normal).T
-    return lsq_linear(root, root @ free, bounds=(-1, 1), method="bvls").x.clip(-1, 1)
+def _bounded_step(normal: Floats, gradient: Floats, start: Floats) -> Floats:
+    """The minimum within ±1 of the quadratic that has this gradient at `start`, by an active set."""
+    point, held = start.copy(), np.abs(start) >= 1
+    for attempt in range(len(start) + _RELEASES + 1):
+        slope = gradient + normal @ (point - start)
+        point[~held] -= np.linalg.solve(normal[np.ix_(~held, ~held)], slope[~held])
+        if (beyond := np.abs(point) > 1).any():
+            point, held = point.clip(-1, 1), held | beyond
+            continue
+        inwards = held & (point * (gradient + normal @ (point - start)) > 0)
+        if not inwards.any() or attempt >= _RELEASES:
+            break
+        held &= ~inwards
+    return point

@@ -10,10 +10,10 @@ from scipy import sparse
 
 from betatron.errors import InputError
 from betatron.optics.fit import diagnosis
-from betatron.optics.fit.checks import check_fit
+from betatron.optics.fit.checks import check_fit, unexplained_regions
 from betatron.optics.fit.readings import FOLDS
 from betatron.optics.fit.solve import Problem, solve
-from betatron.optics.measurement import Measurement
+from betatron.optics.measurement import PLANES, Measurement
 from betatron.optics.ring import Floats
 from betatron.optics.summary import Rejection, Suspect
 from betatron.optics.twiss import Optics, twiss
@@ -37,6 +37,7 @@ class Estimate:
     combinations: pd.DataFrame | None = None
     suspects: list[Suspect] = field(default_factory=list)
     rejected: list[Rejection] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     iterations: int | None = None
     scale: float | None = None
 
@@ -56,6 +57,12 @@ def by_fit(problem: Problem, measurements: Sequence[Measurement]) -> Estimate:
         combinations=diagnosis.combinations(fit),
         suspects=suspects,
         rejected=diagnosis.rejections(fit),
+        warnings=[
+            f"Beam {beam + 1} {letter}: no magnet errors explain the phases from {region}."
+            for beam in range(len(measurements))
+            for plane, letter in enumerate(PLANES)
+            for region in unexplained_regions(fit, beam, plane)
+        ],
         iterations=fit.iterations,
         scale=fit.scale,
     )

@@ -116,8 +116,8 @@ def read_families(prior: str | Path) -> tuple[Family, ...]:
     patterns = [checked_pattern(path, str(pattern)) for pattern in table["PATTERN"]]
     names = table.get("FAMILY", patterns)
     return tuple(
-        Family(re.sub(r"\\.|[^\w.-]", "", str(name)).strip(".") or "OTHER", *row)
-        for name, *row in zip(names, patterns, rms, systematic, strict=True)
+        Family(re.sub(r"\\.|[^\w.-]", "", str(name)).strip(".") or "OTHER", pattern, own, common)
+        for name, pattern, own, common in zip(names, patterns, rms, systematic, strict=True)
     )
 
 

@@ -1,13 +1,15 @@
 """From models and measurements to each magnet's error, and the correction."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import pandas as pd
 
 from betatron.errors import InputError
 from betatron.optics.circuits import circuit_effects, is_elsewhere, named_wiring, read_changes, read_circuits
-from betatron.optics.correction import correct, usual_correctors
+from betatron.optics.correction import MAX_CORRECTORS, usual_correctors
 from betatron.optics.estimate import by_fit, by_regression
 from betatron.optics.families import Magnets, read_families
 from betatron.optics.fit.checks import check_measurement, ring_of
@@ -20,6 +22,7 @@ from betatron.optics.ring import Floats, Ring
 from betatron.optics.twiss import nominal_optics
 
 Source = str | Path
+_Item = TypeVar("_Item")
 
 
 def find_magnet_errors(
@@ -29,9 +32,9 @@ def find_magnet_errors(
     method: Source = "fit",
     fill: Source = "regression",
     prior: Source = "lhc",
-    kmod: Sequence[Source] = (),
-    applied: Sequence[Source] = (),
-    circuits: Sequence[Source] = (),
+    kmod: Source | Sequence[Source] = (),
+    applied: Source | Sequence[Source] = (),
+    circuits: Source | Sequence[Source] = (),
     max_change: float = 0.01,
 ) -> MagnetsResult:
     """Find every quadrupole's gradient error from the measurements of one beam or both.
@@ -49,20 +52,24 @@ def find_magnet_errors(
         max_change: the most that a correction may change a magnet, as a fraction of its strength or a
             main quadrupole's, whichever is larger.
     """
-    given = [[one] if isinstance(one, Source) else one for one in (models, measurements)]
-    rings, measured = _pair_up(*given)
-    measured = _with_kmod(rings, measured, kmod)
+    if not 0 < max_change <= 0.5:
+        raise InputError("max_change must be above 0, and at most 0.5")
+    models, circuits, applied = _listed(models), _listed(circuits), _listed(applied)
+    rings, measured = _pair_up(models, _listed(measurements))
+    measured = _with_kmod(rings, measured, _listed(kmod))
     readings = []
     for beam, (ring, one) in enumerate(zip(rings, measured, strict=True)):
         nominal = nominal_optics(ring)
         readings.append(place_measurement(ring, nominal, one))
-        check_measurement(one, ring, nominal, readings[-1], _label(given[0], beam))
+        check_measurement(one, ring, nominal, readings[-1], _label(models, beam))
 
     wiring = named_wiring(rings)
     correctors = usual_correctors(wiring, len(rings))
     if circuits:
         chosen = [read_circuits(Path(file), wiring, rings) for file in circuits]
         correctors = pd.concat(chosen).drop_duplicates(["CIRCUIT", "NAME"])
+        if correctors["CIRCUIT"].nunique() > MAX_CORRECTORS:
+            raise InputError(f"{circuits[0]}: a correction can use at most {MAX_CORRECTORS} circuits")
         wiring = pd.concat([correctors, wiring[~wiring["CIRCUIT"].isin(correctors["CIRCUIT"])]])
     magnets = Magnets.of(rings, read_families(prior))
     problem = Problem(rings, readings, magnets, wiring, _settings(rings, wiring, applied))
@@ -72,8 +79,11 @@ def find_magnet_errors(
         raise InputError("`applied` and `prior` need the method `fit`: a trained model has its own prior")
     else:
         estimate = by_regression(problem, measured, Path(method), str(fill))
-    correction = correct(rings, estimate.optics, correctors, max_change) if len(correctors) else None
-    return MagnetsResult(problem, measured, estimate, correction)
+    return MagnetsResult(problem, measured, estimate, correctors, max_change)
+
+
+def _listed(given: Source | Sequence[_Item]) -> Sequence[Source | _Item]:
+    return [given] if isinstance(given, str | os.PathLike) else given
 
 
 def _pair_up(

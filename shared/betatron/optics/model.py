@@ -14,6 +14,8 @@ from betatron.optics.tables import number_header, numbers, read_table
 from betatron.optics.twiss import twiss
 
 ELEMENTS_FILE = "twiss_elements.dat"
+# The LHC has 800 and 13,000.
+MAX_MAGNETS, MAX_ELEMENTS = 20_000, 500_000
 _OPTICS = [column for column in TWISS_COLUMNS if column not in ("NAME", "KEYWORD", "L")]
 # Below this k1l·l, the ten digits of a twiss table don't give a length to a part in a thousand.
 _MEASURABLE = 2e-4
@@ -106,8 +108,10 @@ def _filled_from_siblings(table: pd.DataFrame, seen: Floats) -> Floats:
 
 
 def _checked_ring(path: Path, table: pd.DataFrame, direction: int) -> Ring:
-    if not table["K1L"].any():
-        raise InputError(f"{path}: the ring has no powered quadrupoles")
+    if not 0 < np.count_nonzero(table["K1L"]) <= MAX_MAGNETS or len(table) > MAX_ELEMENTS:
+        raise InputError(
+            f"{path}: a ring needs 1 to {MAX_MAGNETS} powered magnets in {MAX_ELEMENTS} elements"
+        )
     with np.errstate(all="ignore"):
         try:
             ring = ring_from_twiss(table, direction)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from betatron.optics.correction import Correction
+from betatron.optics.correction import Correction, correct
 from betatron.optics.estimate import Estimate
 from betatron.optics.fit.solve import Problem
 from betatron.optics.madx.lattice import error_table
@@ -21,16 +21,25 @@ from betatron.reports import Report
 
 # Errors this many times the prior's usually mean that the machine didn't run the model's settings.
 _SURPRISING_SCALE = 5.0
+_WIDE_GAP = 0.2
 
 
 @dataclass(frozen=True)
 class MagnetsResult:
-    """`correction` is None for a ring whose circuits aren't known."""
+    """`correctors` is the wiring of the circuits to correct with."""
 
     problem: Problem
     measurements: list[Measurement]
     estimate: Estimate
-    correction: Correction | None
+    correctors: pd.DataFrame
+    max_change: float
+
+    @cached_property
+    def correction(self) -> Correction | None:
+        """None for a ring whose circuits aren't known."""
+        if self.correctors.empty:
+            return None
+        return correct(self.problem.rings, self.estimate.optics, self.correctors, self.max_change)
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -150,16 +159,23 @@ class MagnetsResult:
         ]
 
     def _warnings(self, planes: list[PlaneSummary]) -> list[str]:
-        found = [
-            f"Beam {one.beam} {one.plane}: the result predicts held-out BPMs no better than the nominal model."
+        found = self.estimate.warnings + [
+            f"Beam {one.beam} {one.plane}: held-out BPMs are predicted no better than by the model."
             for one in planes
             if one.residual_held_out > one.residual_before
         ]
         found += [
-            f"Beam {one.beam}: the phases contradict the measured {one.quantity} by {one.miss:+.4f}; it was left out."
+            f"Beam {one.beam}: {one.quantity} is {one.miss:+.4f} from what the phases say, and was left out."
             for one in self.estimate.rejected
             if one.quantity.startswith("tune")
         ]
+        for one in planes:
+            ring, read = self.problem.rings[one.beam - 1], self.problem.readings[one.beam - 1]
+            s = ring.s[read.node[read.quantity == PLANES.index(one.plane)]]
+            if (gap := np.diff(s, append=s[0] + ring.s[-1]).max() / ring.s[-1]) > _WIDE_GAP:
+                found.append(
+                    f"Beam {one.beam} {one.plane}: {gap:.0%} of the ring has no BPM; is a file cut off?"
+                )
         if (scale := self.estimate.scale or 0) > _SURPRISING_SCALE:
             found.append(
                 f"The errors are {scale:.0f} times the prior's: were the machine's settings the model's?"

@@ -81,6 +81,8 @@ def ring_from_twiss(table: pd.DataFrame, direction: int = 1) -> Ring:
     has_gradient = table.filter(["K1L", "TRIM1", "TRIM2"]).any(axis=1)
     is_magnet = ((table["KEYWORD"] == "QUADRUPOLE") | has_gradient).to_numpy()
     is_bpm = table["KEYWORD"].isin(_MONITORS).to_numpy()
+    if not is_bpm.any():
+        is_bpm = table["NAME"].str.startswith("BP").to_numpy()
     is_stray = _strays(table)
     chosen = is_magnet | is_bpm | is_stray | table["NAME"].str.fullmatch(IP_PATTERN).to_numpy()
     chosen[-1] = True
@@ -105,7 +107,7 @@ def ring_from_twiss(table: pd.DataFrame, direction: int = 1) -> Ring:
         k1l=k1l,
         angle=angle,
         edge=edge,
-        maps=np.linalg.solve(bodies[..., :2], exit_to_exit),
+        maps=np.linalg.solve(bodies[..., :2], exit_to_exit).astype(float),
         is_bpm=is_bpm[rows],
         strays=np.flatnonzero(is_stray[rows]),
         direction=direction,

@@ -15,6 +15,7 @@ from betatron.optics.ring import Floats, Ring
 from betatron.optics.twiss import Optics
 
 MIN_PAIRS, MIN_COVERAGE = 8, 0.1
+_REGION = 6
 # In 2π. Random phases give 0.37, and 100% of beta-beating about 0.08.
 _GARBAGE_RMS = 0.12
 # A held-out residual, in 2π, that no working BPM system explains.
@@ -56,21 +57,21 @@ def check_measurement(
         theirs = np.where(np.isfinite(theirs) & (theirs != 0), theirs, ours)
         if (scatter := robust_rms(wrap(measured - theirs))) > _GARBAGE_RMS:
             raise InputError(
-                f"{measurement.folder}: the {letter} plane is noise: its phase advances are {scatter:.2f} × 2π "
+                f"{measurement.folder}: the {letter} plane is noise: its advances are {scatter:.2f} × 2π "
                 "rms from the model's; was the beam excited in this plane, and the right line analysed?"
             )
         difference = wrap(theirs - ours)
         if _is_one_beating_wave(difference, phases):
             raise InputError(
                 f"{measurement.folder}: the {letter} phases were analysed with a model that beats against "
-                f"{model}, as driven motion does; give the free phases, and the model that they were analysed with"
+                f"{model}, as driven motion does; give the free phases and their own model"
             )
         if (far := np.abs(difference) > 0.01).sum() > max(2, 0.01 * len(far)) or robust_rms(
             difference
         ) > 3e-3:
             raise InputError(
                 f"{measurement.folder}: was analysed with other optics than {model}: their {letter} phase "
-                f"advances differ by up to {np.abs(difference).max():.3f} × 2π; give the measurement's own model"
+                f"advances differ by up to {np.abs(difference).max():.3f} × 2π; give its own model"
             )
 
 
@@ -90,9 +91,14 @@ def check_fit(fit: Fit, held_out: Sequence[Sequence[Floats]], measurements: Sequ
             faulty, jumps = fit.left_out[beam][rows].sum(), np.count_nonzero(fit.jumps[beam][rows])
             if faulty > 0.3 * rows.sum() or jumps > max(3, 0.05 * rows.sum()):
                 raise FitError(
-                    f"{failure}: of {rows.sum()} BPMs in {letter}, {faulty} disagree with it and the phase jumps "
-                    f"at {jumps}; is the model the right one?"
+                    f"{failure}: of {rows.sum()} BPMs in {letter}, {faulty} disagree with it and the phase "
+                    f"jumps at {jumps}; is the model the right one?"
                 )
+        regions = [unexplained_regions(fit, beam, plane) for plane in range(2)]
+        if min(map(len, regions)) > 1:
+            raise FitError(
+                f"{failure}: it fails from {', and from '.join(regions[0][:3])}; the model is wrong there"
+            )
         change = np.abs(fit.optics[beam].k1l - problem.settings[beam])
         broken = change > 0.05 * np.maximum(np.abs(ring.k1l), typical_strength(ring))
         if broken.sum() > 4:
@@ -102,8 +108,19 @@ def check_fit(fit: Fit, held_out: Sequence[Sequence[Floats]], measurements: Sequ
             )
 
 
+def unexplained_regions(fit: Fit, beam: int, plane: int) -> list[str]:
+    """Where so many neighbouring BPMs disagree with the fit that the model is likelier at fault than they."""
+    read, names = fit.problem.readings[beam], fit.problem.rings[beam].names
+    rows = np.flatnonzero((read.quantity == plane) & (fit.left_out[beam] | (fit.jumps[beam] != 0)))
+    miss = fit.posterior.mean[fit.problem.layouts[beam].noise_terms]
+    # BPMs that share one miss have a common fault, such as a crate that counts turns wrongly.
+    runs = np.split(rows, 1 + np.flatnonzero(np.diff(rows) > 4))
+    runs = [run for run in runs if len(run) >= _REGION and robust_rms(wrap(np.diff(miss[run]))) > 5e-3]
+    return [f"{names[read.node[run[0]]]} to {names[read.node[run[-1]]]}" for run in runs]
+
+
 def _is_one_beating_wave(difference: Floats, phases: Floats) -> bool:
-    """Whether two models differ all around the ring by a wave at twice the betatron phase, and nothing else."""
+    """Whether two models differ all around the ring only by a wave at twice the betatron phase."""
     if robust_rms(difference) < 5e-4:
         return False
     wave = np.diff(np.exp(4j * np.pi * phases), axis=0)[0]

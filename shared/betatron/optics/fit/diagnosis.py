@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from betatron.optics.circuits import ARC_TRIMS
 from betatron.optics.fit.linear import Posterior
 from betatron.optics.fit.readings import FOLDS, Readings
 from betatron.optics.fit.solve import Fit
+from betatron.optics.fit.unknowns import circuit_members
 from betatron.optics.fit.variances import IGNORED
+from betatron.optics.measurement import wrap
 from betatron.optics.response import Quantity
 from betatron.optics.ring import Floats, Indices
 from betatron.optics.summary import Rejection, Suspect
@@ -43,9 +44,7 @@ def combinations(fit: Fit) -> pd.DataFrame:
         if match := re.fullmatch(r"MQX[A-Z]*\.[AB]?([123])([LR]\d)", name):
             half = "Q2A+Q2B" if match[1] == "2" else "Q1+Q3"
             members.setdefault((f"{half}.{match[2]}", "triplet"), []).append(index)
-    for circuit, name in problem.wiring[["CIRCUIT", "NAME"]].itertuples(index=False):
-        if name in place and not re.fullmatch(ARC_TRIMS, circuit):
-            members.setdefault((circuit, "circuit"), []).append(place[name])
+    members |= {(name, "circuit"): group for name, group in circuit_members(problem.wiring, magnets).items()}
     for index, family in enumerate(magnets.families):
         members.setdefault((family.name, "family"), []).append(index)
     members = {key: group for key, group in members.items() if len(group) > 1}
@@ -63,33 +62,32 @@ def combinations(fit: Fit) -> pd.DataFrame:
 
 
 def suspects(fit: Fit) -> tuple[Indices, list[Suspect]]:
-    """Each magnet's rank, from 1, by the odds that it is faulty, and those with odds worth naming.
+    """Each magnet's rank, from 1, by the odds that it is faulty; and the magnets and circuits worth naming.
 
     The likeliest fault is accepted before looking for another, so that its neighbours don't fill the list.
     """
-    names = fit.problem.magnets.names
+    names, count = fit.problem.unknowns.names, len(fit.problem.magnets.names)
     own, variance = slice(len(names)), fit.posterior.variance.copy()
     variance[own] = fit.usual_variance[own]
-    extra = _FAULT_SIZE**2 * variance[own]
-    order: list[int] = []
-    named: list[Suspect] = []
+    members = fit.problem.unknowns.relative[:, own].T.tocsr()
+    extra = _FAULT_SIZE**2 * (members @ variance[:count]) / members.sum(axis=1)
+    ranked: list[int] = []
+    named: dict[int, Suspect] = {}
     for fault in range(1, _MAX_FAULTS + 1):
         posterior = Posterior(fit.posterior.walks, variance)
         score, precision = posterior.score[own], posterior.information[own] + 1 / extra
-        log_odds = (score**2 / precision - np.log(extra * precision)) / 2 + np.log(
-            _FAULTS_EXPECTED / len(names)
-        )
-        log_odds[order] = -np.inf
+        log_odds = (score**2 / precision - np.log(extra * precision)) / 2 + np.log(_FAULTS_EXPECTED / count)
+        log_odds[list(named)] = -np.inf
         probability = np.exp(log_odds - np.logaddexp.reduce(np.r_[0, log_odds]))
-        ranking = np.argsort(-log_odds, kind="stable")
+        order = np.argsort(-log_odds, kind="stable")
         if probability.sum() < 0.5:
             break
-        for index in ranking[: max(1, np.count_nonzero(probability >= _WORTH_NAMING))]:
+        for index in order[: max(1, np.count_nonzero(probability >= _WORTH_NAMING))]:
             size = {"error": score[index] / precision[index], "sigma": precision[index] ** -0.5}
-            named.append(Suspect(name=names[index], probability=probability[index], fault=fault, **size))
-            order.append(index)
-        variance[ranking[0]] += extra[ranking[0]]
-    return 1 + np.argsort(np.r_[order, ranking[~np.isin(ranking, order)]].astype(int)), named
+            named[index] = Suspect(name=names[index], probability=probability[index], fault=fault, **size)
+            ranked += list(order[np.isin(order, members[[index]].indices)])
+        variance[order[0]] += extra[order[0]]
+    return 1 + np.argsort(pd.unique(np.r_[ranked, order[order < count]])), list(named.values())
 
 
 def rejections(fit: Fit) -> list[Rejection]:
@@ -102,6 +100,9 @@ def rejections(fit: Fit) -> list[Rejection]:
                 miss, reason = fit.jumps[beam][row], "jump"
             elif quantity <= Quantity.PHASE_Y and abs(abs(miss) - 0.5) < 0.05:
                 reason = "reversed"
+            elif quantity <= Quantity.PHASE_Y:
+                a_turn = abs(wrap(fit.optics[beam].tunes)[quantity])
+                reason = "off by a turn" if a_turn > 0.05 and abs(abs(miss) - a_turn) < 0.01 else reason
             is_tune = quantity in (Quantity.TUNE_X, Quantity.TUNE_Y)
             name = f"Q{quantity - Quantity.TUNE_X + 1}" if is_tune else str(ring.names[read.node[row]])
             found.append(

@@ -13,6 +13,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from betatron.errors import InputError
 from betatron.optics.fit import smoother
 from betatron.optics.fit.readings import Readings
 from betatron.optics.fit.unknowns import Unknowns
@@ -23,6 +24,11 @@ from betatron.optics.twiss import Optics
 # Of the readings that tie the walk's end to the shared copy of it: as near exact as rounding allows.
 _CLOSURE_VARIANCE = 1e-13
 _COLUMNS_AT_ONCE = 256
+# Both beams of a sliced LHC have 1,900.
+MAX_SHARED = 4000
+
+# The first four arguments of the smoother's functions.
+_Filter = tuple[Floats, Mask, Floats, Floats]
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,8 @@ class Layout:
 
 
 def lay_out(unknowns: Unknowns, readings: Sequence[Readings]) -> list[Layout]:
+    if (count := np.count_nonzero(~unknowns.is_local)) > MAX_SHARED:
+        raise InputError(f"the model has {count} circuits and sliced magnets; the limit is {MAX_SHARED}")
     layouts, first_term = [], len(unknowns.rms)
     for beam, (effects, read) in enumerate(zip(unknowns.effects, readings, strict=True)):
         kick_nodes = np.unique(effects.indices)
@@ -98,6 +106,7 @@ class Walk:
         count, predicted = len(layout.shared), values(optics, readings.quantity, readings.node)
         signals = np.zeros((len(vectors), count + GAINS + 1))
         signals[layout.kicks, :count] = layout.inputs
+        # The dispersion's scale is the beam's last unknown.
         signals[layout.rows, count - 1] = predicted * (readings.quantity == Quantity.NORMALISED_DISPERSION)
         signals[layout.rows, count:-1] = response.around
         signals[layout.closure, count:-1] = -np.eye(GAINS)
@@ -152,7 +161,7 @@ class Posterior:
         result, prior = np.zeros(len(self.variance)), self.variance[self._shared]
         result[self._shared] = (1 - (self._root**2).sum(axis=0)[: len(prior)] / prior) / prior
         for walk, walk_filter, white, columns in self._beams():
-            root = np.linalg.qr(self._root[:, columns], mode="r")
+            root = np.asarray(np.linalg.qr(self._root[:, columns], mode="r"))
             explained = smoother.scores(*walk_filter, white[:, :-1] @ root.T)
             left = smoother.informations(*walk_filter) - np.einsum("ij,ij->i", explained, explained)
             _gather(result, walk.layout, left, 2)
@@ -185,7 +194,7 @@ class Posterior:
             shared[columns] -= white[:, :-1].T @ seen
         return variance + ((self._root @ shared) ** 2).sum(axis=0)
 
-    def _beams(self) -> "zip[tuple[Walk, tuple, Floats, Indices]]":
+    def _beams(self) -> "zip[tuple[Walk, _Filter, Floats, Indices]]":
         return zip(self.walks, self._filters, self._white, self._columns, strict=True)
 
 

@@ -12,6 +12,7 @@ from betatron.optics.ring import Floats, Indices, Mask, Ring
 from betatron.optics.twiss import Optics
 
 FOLDS = 10
+_LARGEST_TUNE_SHIFT = 0.1
 # How many neighbours outvote a faulty BPM.
 _NEIGHBOURS = 4
 
@@ -79,9 +80,10 @@ def place_measurement(ring: Ring, nominal: Optics, measurement: Measurement) -> 
     known = measurement.without(set(named.tolist()) - ring.node_of.keys())
     parts = [_phases(ring, nominal, plane, known.phases[plane]) for plane in range(2)]
     for plane, tune in enumerate(measurement.tunes):
-        # Zero is how files say that they don't know.
-        if tune > 0:
-            full = nominal.tunes[plane] + wrap(tune - nominal.tunes[[plane]])
+        shift = wrap(tune - nominal.tunes[[plane]])
+        # Files that don't know the tune say zero, or worse. The phases then have to give it.
+        if tune > 0 and abs(shift[0]) < _LARGEST_TUNE_SHIFT:
+            full = nominal.tunes[plane] + shift
             parts.append(Readings.of(Quantity.TUNE_X + plane, np.array([len(ring.s) - 1]), full, 0 * full))
     for plane, table in enumerate(measurement.beta):
         node, beta, error = on_ring(ring, table)

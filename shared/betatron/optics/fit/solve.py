@@ -18,6 +18,9 @@ from betatron.optics.ring import Floats, Mask, Ring
 from betatron.optics.twiss import Optics, nominal_optics, twiss
 
 MAX_ITERATIONS = 120
+# Magnets may become outliers once the sizes have roughly settled. Late on, all variances are frozen, so
+# that two rival outliers can't trade places for ever.
+_FIRST_FAULTS, _LAST_LEARNING = 6, 90
 # A reading this many sigmas from what the others predict is left out.
 FAULTY_SIGMAS = 5.0
 # The fit has converged when a step moves the readings' predictions by this many sigmas, rms.
@@ -120,10 +123,9 @@ def solve(problem: Problem) -> Fit:
                 left_out, usual = np.split(faulty, ends), variances.usual
                 return Fit(problem, values, optics, posterior, usual, left_out, variances.scale, iteration)
             faulty = np.abs(variances.surprises(posterior)[1]) > FAULTY_SIGMAS
-        elif faulty is None and whole and iteration < MAX_ITERATIONS * 0.75:
-            if not blurred:
-                variances.learn_sizes(posterior)
-                variances.learn_outliers(posterior, structural=iteration > 6)
+        elif faulty is None and whole and not blurred and iteration < _LAST_LEARNING:
+            variances.learn_sizes(posterior)
+            variances.learn_outliers(posterior, structural=iteration > _FIRST_FAULTS)
     raise FitError(f"the fit didn't converge in {MAX_ITERATIONS} iterations; is the model the right one?")
 
 

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from betatron.optics.fit.linear import Layout, Posterior
 from betatron.optics.fit.readings import Readings
-from betatron.optics.fit.unknowns import ARC, FIXED, STRAY, Unknowns
+from betatron.optics.fit.unknowns import ARC, CIRCUIT, FIXED, SCALE, STRAY, Unknowns
 from betatron.optics.response import Quantity
 from betatron.optics.ring import Floats, Indices
 from betatron.optics.twiss import Optics
@@ -26,9 +26,10 @@ _NOISE_LIMIT, _MAGNET_LIMIT, _SLIP_LIMIT = 2.5, 3.5, 4.0
 _TUNE_RMS = 2e-4
 # What is assumed, before the data say otherwise, for the noise that the error bars leave out.
 _UNSTATED_RMS = {Quantity.BETA_X: 3e-3, Quantity.BETA_Y: 3e-3, Quantity.NORMALISED_DISPERSION: 1e-3}
-_UNSTATED_PHASE_RMS, _SLIP_RMS = 2e-4, 5e-5
-# The families' sizes are held towards a common scale as firmly as by this many well-measured magnets.
-_FAMILY_BELIEF, _SCALE_BELIEF = 20.0, 5.0
+_UNSTATED_PHASE_RMS, _SLIP_RMS = 1e-4, 5e-5
+# A size is held as firmly as by this many well-measured terms: a family's towards the scale common to
+# all families, and that scale and the noises towards what was stated.
+_FAMILY_BELIEF, _SCALE_BELIEF, _NOISE_BELIEF = 20.0, 3.0, 0.2
 _SMALLEST_SCALE = 0.25
 
 
@@ -36,7 +37,7 @@ _SMALLEST_SCALE = 0.25
 class _Component:
     terms: Indices
     shape: Floats
-    belief: float = 1.0
+    belief: float = _NOISE_BELIEF
 
 
 class Variances:
@@ -50,16 +51,16 @@ class Variances:
         count = len(unknowns.rms) + sum(len(one.noise_terms) + len(one.slip_terms) for one in layouts)
         self._fixed, self._limit = np.zeros(count), np.full(count, np.inf)
         self._noise = np.concatenate([layout.noise_terms for layout in layouts])
-        self._limit[: unknowns.relative.shape[0]], self._limit[self._noise] = _MAGNET_LIMIT, _NOISE_LIMIT
-        self._fixed[: len(unknowns.rms)] = (unknowns.group == FIXED) * unknowns.rms**2
+        self._limit[: len(unknowns.names)], self._limit[self._noise] = _MAGNET_LIMIT, _NOISE_LIMIT
+        self._fixed[: len(unknowns.rms)] = np.isin(unknowns.group, (FIXED, SCALE)) * unknowns.rms**2
         self.excess = np.zeros(count)
 
-        families = sorted(set(unknowns.group) - {FIXED, STRAY, ARC})
+        families = sorted(set(unknowns.group) - {FIXED, SCALE, STRAY, ARC, CIRCUIT})
         self._families = len(families)
         components = []
-        for group in (*families, STRAY, ARC):
+        for group in (*families, STRAY, ARC, CIRCUIT):
             terms = np.flatnonzero(unknowns.group == group)
-            components.append(_Component(terms, unknowns.rms[terms] ** 2, 1.0))
+            components.append(_Component(terms, unknowns.rms[terms] ** 2, _SCALE_BELIEF))
         for read, layout, optics in zip(readings, layouts, nominal, strict=True):
             components += self._add_beam(read, layout, optics)
         entries = [np.concatenate([getattr(one, part) for one in components]) for part in ("shape", "terms")]
@@ -93,14 +94,11 @@ class Variances:
         usual, noise = self.usual, self._noise
         pull = posterior.score**2 / posterior.information / self._limit**2
         wanted = posterior.variance * pull.clip(0.25, 10) if structural else usual.copy()
-        # The other readings predict a reading well, so its variance can be set at once.
+        # The other readings predict a reading well, so its variance can go most of the way at once.
         miss, sigmas = self.surprises(posterior)
-        far = (sigmas / _NOISE_LIMIT) ** 2
-        needed = np.where(
-            far > 1,
-            (usual[noise] + (miss / _NOISE_LIMIT) ** 2 * (1 - 1 / np.maximum(far, 1))) * far,
-            usual[noise],
-        )
+        far = np.maximum((sigmas / self._limit[noise]) ** 2, 1)
+        extra = (miss / _NOISE_LIMIT) ** 2 * (1 - 1 / far)
+        needed = (usual[noise] + extra) * far
         wanted[noise] = np.minimum(needed**0.6 * (usual + self.excess)[noise] ** 0.4, IGNORED)
         self.excess = (wanted - usual).clip(min=0)
 
@@ -116,7 +114,8 @@ class Variances:
             rows = np.flatnonzero(read.quantity == quantity)
             terms, stated, ones = layout.noise_terms[rows], read.error[rows] ** 2, np.ones(len(rows))
             if quantity in (Quantity.TUNE_X, Quantity.TUNE_Y):
-                self._fixed[terms] = _TUNE_RMS**2
+                # A tune is surer than the sum of hundreds of advances, so they give way first.
+                self._fixed[terms], self._limit[terms] = _TUNE_RMS**2, np.inf
             elif quantity in _UNSTATED_RMS:
                 unstated = _UNSTATED_RMS[quantity] ** 2 * np.where(stated, 1, 10)
                 components += [_Component(terms, stated), _Component(terms, unstated)]

@@ -1,0 +1,93 @@
+"""How well each method predicts real measurements at BPMs that it wasn't shown.
+
+Each of ten folds removes every tenth BPM from the measurement, and runs the method from the start. The
+figure is the robust rms, over all folds and both planes, of the error of the phase advance that ends at a
+removed BPM, in 1e-3 × 2π. BETATRON_REFERENCE_DATA names the data.
+"""
+
+import os
+from pathlib import Path
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+
+from benchmarks.magnet_machines import arguments, trained_ridge
+from betatron import find_magnet_errors
+from betatron.optics.families import Magnets
+from betatron.optics.fit.readings import FOLDS, place_measurement
+from betatron.optics.learning.predict import predict_errors
+from betatron.optics.measurement import read_measurement, robust_rms
+from betatron.optics.model import load_rings
+from betatron.optics.response import Response
+from betatron.optics.twiss import nominal_optics, twiss
+
+
+def prototype(ring, measurement):
+    """A plain fit: independent advances, a Student-t likelihood, a fixed prior and a noise floor of 1e-3."""
+    magnets, optics = Magnets.of([ring]), nominal_optics(ring)
+    read, precision = place_measurement(ring, optics, measurement), np.linalg.inv(magnets.covariance())
+    rows = np.r_[read.arrivals(0), read.arrivals(1)]
+    sigma, errors = np.hypot(read.link_error[rows], 1e-3), np.zeros(len(precision))
+
+    def residual(optics):
+        return np.concatenate([read.advance_residual(plane, read.residual(optics)) for plane in range(2)])
+
+    def cost(errors, optics, scale):
+        return 5 * np.log1p((residual(optics) / scale) ** 2 / 4).sum() + errors @ precision @ errors
+
+    widening = max(1, robust_rms(residual(optics) / sigma))
+    for _ in range(40):
+        scale, left = sigma * widening, residual(optics)
+        weight = np.sqrt(5 / (4 + (left / scale) ** 2)) / scale
+        phases = Response.of(ring, optics, read.quantity, read.node).matrix(ring.magnets)
+        jacobian = (phases[rows] - phases[rows - 1]) * ring.k1l[ring.magnets] * weight[:, None]
+        gradient = jacobian.T @ (weight * left) - precision @ errors
+        step = cho_solve(cho_factor(jacobian.T @ jacobian + precision), gradient)
+        if widening == 1 and step @ gradient < 0.5:
+            break
+        for trial in errors + 0.5 ** np.arange(12)[:, None] * step:
+            found = twiss(ring, magnets.strengths(0, ring, trial))
+            if found and cost(trial, found, scale) < cost(errors, optics, scale):
+                errors, optics = trial, found
+                break
+        widening = max(1, widening / 2)
+    return optics
+
+
+def held_out(ring, measurement, method):
+    read = place_measurement(ring, nominal_optics(ring), measurement)
+    planes = [np.zeros(len(read.arrivals(plane))) for plane in range(2)]
+    for fold in range(FOLDS):
+        optics = method(measurement.without(ring.names[read.node[read.fold == fold]]))
+        if optics is None:
+            return np.nan
+        read.record_fold(fold, read.residual(optics), planes)
+    return 1e3 * robust_rms(np.concatenate(planes))
+
+
+def compare(name, model, folder, work):
+    ring, measurement = load_rings(model)[0], read_measurement(folder)
+    ridge = trained_ridge(work / f"ridge {name}", [str(model)], 15_000, "phases")
+    methods = [
+        lambda _: nominal_optics(ring),
+        lambda shown: twiss(ring, predict_errors(ridge, [ring], [shown]).k1l[0]),
+        lambda shown: prototype(ring, shown),
+        lambda shown: find_magnet_errors([ring], [shown]).estimate.optics[0],
+    ]
+    *others, fit = (held_out(ring, measurement, method) for method in methods)
+    own = 1e3 * find_magnet_errors([ring], [measurement]).summary.residual_held_out
+    verdict = "met" if fit <= np.nanmin(others) else "MISSED"
+    print(f"{name:30}", *(f"{one:9.2f}" for one in (*others, fit, own)), f"  {verdict}", flush=True)
+
+
+def main():
+    given = arguments(__doc__)
+    print(f"{'Target: the fit is the best':30}   nominal     ridge prototype       fit  it says")
+    for model in sorted(Path(os.environ["BETATRON_REFERENCE_DATA"], "optics").glob("*/model*")):
+        folder = model.with_name(model.name.removeprefix("model").lstrip("_") or "measurement")
+        if folder.is_dir():
+            compare(f"{model.parent.name} {folder.name}", model, folder, given.work)
+
+
+if __name__ == "__main__":
+    main()

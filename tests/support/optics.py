@@ -1,0 +1,78 @@
+"""Machines with known errors, and the measurements that they give."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from betatron.optics.families import Magnets
+from betatron.optics.measurement import Measurement
+from betatron.optics.recipe import Beam, Recipe
+from betatron.optics.tables import write_table
+from betatron.optics.twiss import nominal_optics, twiss
+
+NO_VALUES = pd.DataFrame({"NAME": pd.Series(dtype=str), "VALUE": [], "ERROR": []})
+FLAT = {f"on_{kind}{point}": 0 for kind in ("x", "sep", "a", "o", "oh", "ov") for point in "1258"}
+FLAT |= {"on_alice": 0, "on_lhcb": 0, "on_disp": 0}
+
+
+def lhc_beam(number, files, **options):
+    """The recipe and the beam for `open_beam`, with a flat orbit."""
+    start = ("MSIA.EXIT.B1", "MKI.A5R8.B2")[number - 1]
+    beam = Beam(sequence=f"lhcb{number}", bv=3 - 2 * number, start=start, **options)
+    return Recipe(files=files, energy=450, settings=FLAT, beams=[beam]), beam
+
+
+def random_errors(rings, rng, scale=1.0):
+    magnets = Magnets.of(rings)
+    drawn = np.linalg.cholesky(magnets.covariance()) @ rng.standard_normal(len(magnets.names))
+    return pd.Series(scale * drawn, magnets.names)
+
+
+def optics_with(rings, errors):
+    magnets = Magnets.of(rings)
+    return [twiss(ring, magnets.strengths(beam, ring, errors.to_numpy())) for beam, ring in enumerate(rings)]
+
+
+def measure(ring, optics, rng, noise=5e-4, offsets=(), stated=1.0, bpms=None):
+    """`offsets` adds to the phase at named BPMs, and `stated` scales the error bars. `bpms` is per plane."""
+    phases = []
+    for plane, nodes in enumerate(bpms or (ring.bpms, ring.bpms)):
+        names = ring.names[nodes]
+        phase = rng.normal(optics.phase[plane, nodes], noise) + [dict(offsets).get(name, 0) for name in names]
+        columns = {"NAME": names[:-1], "NAME2": names[1:], "PHASE": np.diff(phase) % 1}
+        model = np.diff(nominal_optics(ring).phase[plane, nodes]) % 1
+        phases.append(pd.DataFrame(columns | {"ERROR": stated * noise * 2**0.5, "MODEL": model}))
+    nothing = (NO_VALUES, NO_VALUES)
+    return Measurement(Path("simulated"), tuple(phases), tuple(optics.tunes % 1), NO_VALUES, nothing, nothing)
+
+
+def values_at(ring, nodes, values, error):
+    return pd.DataFrame({"NAME": ring.names[nodes], "VALUE": values, "ERROR": error})
+
+
+def write_phases(folder, measurement, name="phase_{}.tfs", columns=("PHASE{}", "ERRPHASE{}", "PHASE{}MDL")):
+    folder.mkdir(parents=True, exist_ok=True)
+    for plane, table in zip("xy", measurement.phases, strict=True):
+        table = table.set_axis(["NAME", "NAME2", *(one.format(plane.upper()) for one in columns)], axis=1)
+        write_table(folder / name.format(plane), table, Q1=measurement.tunes[0], Q2=measurement.tunes[1])
+    return folder
+
+
+def write_model(path, table, direction=1):
+    end = table.iloc[-1]
+    write_table(path, table, BV_FLAG=direction, LENGTH=end["S"], Q1=end["MUX"], Q2=end["MUY"])
+    return path
+
+
+def beta_error(ring, optics, true):
+    """rms of the relative difference in beta at the BPMs."""
+    return np.sqrt(np.mean((optics.beta / true.beta - 1)[:, ring.bpms] ** 2))
+
+
+def assert_same_optics(ring, optics, table, tolerance=1e-6):
+    """`table` is MAD-X's twiss of all elements."""
+    rows = table.drop_duplicates("NAME").set_index("NAME").loc[ring.names[ring.bpms]]
+    np.testing.assert_allclose(optics.beta[:, ring.bpms].T, rows[["BETX", "BETY"]], rtol=tolerance)
+    np.testing.assert_allclose(optics.phase[:, ring.bpms].T, rows[["MUX", "MUY"]], atol=tolerance, rtol=0)
+    np.testing.assert_allclose(optics.dispersion[0, ring.bpms], rows["DX"], atol=1e-4, rtol=0)

@@ -1,20 +1,24 @@
-"""The batch kernel against xtrack, pyAT and MAD-X, and against the processor, on beam 1 of the 2016 LHC.
+"""The batch kernel against xtrack and pyAT, and against the processor, on beam 1 of the 2016 LHC.
 
-Every code computes the optics at all BPMs after each quadrupole has been given a new error. All run on one
-core, in CPU time. Needs the `peers` dependencies, and the lattice's files or their download.
+Each computes the periodic optics at all BPMs; the kernel also gives every quadrupole a new error. All run
+on one core, in CPU time. Needs the `peers` dependencies, and the lattice's files or their download.
 """
 
 import os
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
+import contextlib
+import re
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from benchmarks.optics_support import LATTICE, best_seconds, plain_madx
+from benchmarks.optics_support import LATTICE, best_seconds
 from betatron.jobs.local import usable_cores
+from betatron.optics.madx.sources import find_source
 from betatron.optics.model import load_rings
 from betatron.optics.simulation.engines import FastEngine
 from betatron.optics.simulation.ensemble import Ensemble
@@ -27,17 +31,28 @@ TARGET = 5000
 WITHOUT_DISPERSION, WITH_DISPERSION = 23, 35
 
 
-def xtrack_seconds(madx, tunes):
+def xtrack_seconds(tunes):
+    import xobjects
     import xtrack as xt
 
-    line = xt.Line.from_madx_sequence(madx.sequence.lhcb1)
+    # Without the xsuite package it compiles its kernels here, which takes a minute and isn't timed.
+    xobjects.settings.allow_kernel_compilation = True
+
+    source = find_source(LATTICE)
+    text = "\n".join(source.files[name].read_text() for name in source.recipe.files)
+    machine = xt.load(string=re.sub(r"(?im)^\s*return\s*;", "", text), format="madx")
+    machine.vars.update(source.recipe.settings)
+    line = machine["lhcb1"]
     line.particle_ref = xt.Particles(mass0=xt.PROTON_MASS_EV, energy0=6500e9)
 
     def run():
-        return line.twiss(method="4d", compute_chromatic_properties=False)
+        return line.twiss(method="4d", chrom=False)
 
-    assert np.allclose([run().qx, run().qy], tunes, atol=1e-3)
-    return best_seconds(run)
+    # The compiler writes into the current folder, and reads any pyproject.toml there.
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        # The files' own tunes: matching them wouldn't change the time.
+        assert np.allclose([run().qx, run().qy], tunes, atol=0.05)
+        return best_seconds(run)
 
 
 def pyat_seconds(elements, tunes):
@@ -79,18 +94,12 @@ def main():
             kernel.deviations(draws, trims)
 
     ours = best_seconds(batches) / 20 / LANES
-    with plain_madx() as madx:
-        peers = {
-            "MAD-X": best_seconds(lambda: madx.input("twiss;"), 3),
-            "xtrack": xtrack_seconds(madx, tunes),
-        }
-    peers["pyAT"] = pyat_seconds(ring.elements, tunes)
+    peers = {"xtrack": xtrack_seconds(tunes), "pyAT": pyat_seconds(ring.elements, tunes)}
     print(f"kernel: {1e6 * ours:.2f} µs a twiss")
     for name, seconds in peers.items():
         print(f"{name}: {1e3 * seconds:.1f} ms, {seconds / ours:,.0f} times the kernel")
-    print(
-        f"against the faster of xtrack and pyAT: {min(peers['xtrack'], peers['pyAT']) / ours:,.0f} (target {TARGET:,})"
-    )
+    fastest = min(peers.values())
+    print(f"against the faster of xtrack and pyAT: {fastest / ours:,.0f} times (target {TARGET:,})")
 
     # A matrix product runs fused multiply-adds at close to the processor's limit.
     matrix = np.ones((1500, 1500))

@@ -14,7 +14,7 @@ from betatron.optics.manifests import MadxGap
 from betatron.optics.ring import Floats
 from betatron.optics.simulation.engines import Batch, FastEngine, match_tunes, random_streams
 from betatron.optics.simulation.ensemble import GRADIENT, BeamErrors
-from betatron.optics.simulation.features import Deviations, Rows, advances, matching
+from betatron.optics.simulation.features import Deviations, Rows, advances
 from betatron.optics.simulation.lanes import LANES
 
 TUNE_TOLERANCE = 1e-5
@@ -42,10 +42,11 @@ class MadxBeam:
         self._nominal = elements.iloc[self._rows][list(_COLUMNS)].to_numpy(float).T
 
         self._names = self._separate_names(sequence, np.union1d(self._magnets, changes["ROW"]))
+        renamed = elements.assign(NAME=self._names)
 
         # The table already holds the matched tunes, so take its strengths instead of matching again.
-        loaded = madx.twiss(["NAME", "K1L"])
-        in_madx = _same_rows(self._names, loaded["NAME"].to_numpy())
+        loaded = madx.twiss(["NAME", "KEYWORD", "K1L"])
+        in_madx = _same_rows(renamed, loaded)
         self._madx_rows = in_madx[self._rows].tolist()
         self._matched = (
             elements["K1L"].to_numpy()[self._magnets] - loaded["K1L"].to_numpy()[in_madx[self._magnets]]
@@ -53,7 +54,7 @@ class MadxBeam:
         if unknown := sorted({knob.lower() for knob in knobs} - set(madx.variables())):
             raise InputError(f"the lattice has no knob {unknown[0]}")
         madx.run("".join(f"{knob} = {value!r};" for knob, value in knobs.items()))
-        self._attach_variables(elements.assign(NAME=self._names).iloc[self._magnets])
+        self._attach_variables(renamed.iloc[self._magnets])
 
     def twiss(self, draw: np.ndarray, trims: Floats, columns: tuple[str, ...]) -> pd.DataFrame:
         """The whole table of the machine with these variables and trims."""
@@ -147,12 +148,13 @@ class MadxBeam:
         )
 
 
-def _same_rows(stored: np.ndarray, loaded: np.ndarray) -> Rows:
+def _same_rows(stored: pd.DataFrame, loaded: pd.DataFrame) -> Rows:
     """For each stored element, its row in MAD-X's table, which may have other drifts and no subsequences."""
     ours, theirs = (
-        np.flatnonzero(~matching(pd.Series(n), r"DRIFT_|.*\$(START|END)$")) for n in (stored, loaded)
+        np.flatnonzero((table["KEYWORD"] != "DRIFT") & ~table["NAME"].str.endswith(("$START", "$END")))
+        for table in (stored, loaded)
     )
-    if not np.array_equal(stored[ours], loaded[theirs]):
+    if stored["NAME"].iloc[ours].tolist() != loaded["NAME"].iloc[theirs].tolist():
         raise MadxError("its elements are not those of its stored optics: register the lattice again")
     rows = np.full(len(stored), len(loaded) - 1)
     rows[ours] = theirs

@@ -132,7 +132,7 @@ PAPER = {
     "β-beating rebuilt to, without noise, mean rms, %": 0.5,
     "Phase error after the autoencoder, 10⁻³ × 2π": 0.8,
     "β at the IPs rebuilt to, %": 1,
-    "Dispersion rebuilt to, % of its deviation": 7,
+    "Dispersion rebuilt to, % of its value": 7,
 }
 
 

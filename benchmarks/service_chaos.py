@@ -15,12 +15,9 @@ def through_faults(name, service, postgres=None):
     service.add_worker("second", "evaluation", "--concurrency", "2")
     outcome = chaos.run_chaos(service, JOBS, FAULTS, SEED, postgres, workers=("evaluation", "second"))
     met = (outcome.succeeded, outcome.wrong, outcome.duplicated) == (JOBS, 0, 0)
-    print(
-        f"{name}: {outcome.succeeded:,} of {JOBS:,} jobs succeeded, {outcome.wrong} differ from an undisturbed"
-    )
-    print(
-        f"  run's result, {outcome.duplicated} twice: {verdict(met)}. {outcome.steps_run_again} steps ran again."
-    )
+    print(f"{name}: {outcome.succeeded:,} of {JOBS:,} jobs succeeded: {verdict(met)}")
+    print(f"  Results that differ from an undisturbed run's: {outcome.wrong}. Twice: {outcome.duplicated}.")
+    print(f"  Steps that ran again: {outcome.steps_run_again}.")
     print("  Faults: " + ", ".join(f"{fault} {count}" for fault, count in outcome.faults.items()), flush=True)
 
 

@@ -61,8 +61,7 @@ def main():
         with running_service(folder, workers=(), database_url=postgres.new_database()) as large:
             sides = list(zip((small, large), SIZES, strict=True))
             for service, size in sides:
-                url = service.stack.environment["BETATRON_DATABASE_URL"].replace("+psycopg", "")
-                with psycopg.connect(url) as database:
+                with psycopg.connect(service.stack.environment["BETATRON_DATABASE_URL"]) as database:
                     database.execute(FILL.format(start=int(START), size=size))
             print(f"Median ms for a page of {PAGE}, from {SIZES[0]:,} and {SIZES[1]:,} jobs (target: twice)")
             for name in queries(1):

@@ -79,7 +79,9 @@ def test_a_worker_frozen_past_its_lease_writes_nothing_twice(service, gate):
 
 def test_a_client_waits_through_a_killed_api(service, gate):
     with mid_job(service, gate) as (job_id, _), ThreadPoolExecutor() as pool:
-        waiting = pool.submit(Client(service.stack.url, service.stack.key).wait, job_id)
+        client = Client(service.stack.url, service.stack.key)
+        assert client.job(job_id).state == "running"
+        waiting = pool.submit(client.wait, job_id)
         service.stack.processes["api"].kill()
         (gate / "go").touch()
         assert wait_for(service.stack.supervise) == ["api"]

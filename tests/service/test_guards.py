@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from betatron.api import multipart
+from betatron.jobs.kinds import all_kinds
 
 
 def test_only_health_and_the_documentation_are_open(here):
@@ -29,6 +30,7 @@ def test_only_health_and_the_documentation_are_open(here):
         ("jobs?kind=tune&kind=magnets", 422),
         ("jobs?label=beam", 422),
         ("jobs?sort=rms&cursor=abc", 422),
+        ("jobs?sort=state", 422),
         ("jobs?since=0001-01-01", 422),
         ("jobs/a%00", 400),
         ("history/tunes?source=%00", 400),
@@ -38,6 +40,18 @@ def test_only_health_and_the_documentation_are_open(here):
 def test_a_bad_query_is_refused(here, address, status):
     answer = here.http.get(f"/api/v1/{address}")
     assert (answer.status_code, list(answer.json)) == (status, ["message", "detail"])
+
+
+def test_every_count_in_a_kinds_parameters_has_a_limit():
+    limits = {"integer": {"maximum", "exclusiveMaximum", "enum"}, "array": {"maxItems"}}
+    unlimited = [
+        (kind.name, name)
+        for kind in all_kinds().values()
+        for name, field in kind.params.model_json_schema()["properties"].items()
+        for option in field.get("anyOf", [field])
+        if name != "seed" and option.get("type") in limits and not limits[option["type"]] & option.keys()
+    ]
+    assert unlimited == []
 
 
 @pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)

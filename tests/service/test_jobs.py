@@ -6,6 +6,7 @@ import json
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -151,6 +152,7 @@ def test_jobs_are_filtered_sorted_and_paged(service):
     assert found(kind="drill", state=["failed", "succeeded"], search="fill 903%") == [3]
     assert found(search="9%3") == found(kind="tune") == found(state="queued") == []
     assert found(metric=["steps>1", "steps<=2"]) == [4, 1]
+    assert found(sort="-name") == [4, 3, 2, 1, 0]
     assert found(sort="-steps") == [3, 0, 4, 1, 2]
     assert found(sort="first", metric="first>=0") == sorted(
         range(5), key=lambda n: jobs[n]["summary"]["first"]
@@ -248,3 +250,35 @@ def test_operators_see_workers_queues_metrics_and_json_logs(service, gate):
 def test_a_step_gets_one_thread_of_each_library(service):
     job = service.post("jobs?wait=60", {"kind": "threads", "params": {}})
     assert job["summary"] == {"blas": 1, "numba": 1, "tensorflow": 1}
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_an_idle_worker_gives_back_what_a_step_left_in_memory(service):
+    job = service.post("jobs?wait=60", {"kind": "hoard", "params": {"size": 200 << 20}})
+    process = psutil.Process(job["summary"]["pid"])
+    wait_for(lambda: is_gone(process))
+    service.ended(service.drill())
+
+
+def test_input_past_the_limits_is_refused_within_a_memory_cap(service):
+    def flood(start):
+        yield start
+        yield from [b"x" * (1 << 20)] * 500
+
+    api = service.tree("api")[1]
+    before = api.rlimit(psutil.RLIMIT_DATA)
+    api.rlimit(psutil.RLIMIT_DATA, (api.memory_info().data + (100 << 20), before[1]))
+    form = {"Content-Type": "multipart/form-data; boundary=b"}
+    part = b'--b\r\nContent-Disposition: form-data; name="file"; filename="big"'
+    try:
+        assert service.http.post("jobs", content=flood(b'{"kind": "')).status_code == 413
+        assert (
+            service.http.post("uploads", content=flood(part + b"\r\n\r\n"), headers=form).status_code == 413
+        )
+        assert service.http.post("uploads", content=flood(part), headers=form).status_code == 422
+        assert (
+            service.http.post("jobs", json={"kind": "drill", "params": {"steps": 10**9}}).status_code == 422
+        )
+    finally:
+        api.rlimit(psutil.RLIMIT_DATA, before)
+    assert api.is_running()

@@ -90,6 +90,11 @@ def nothing(params, step):
     pass
 
 
+def hoard(params, step):
+    globals()["hoarded"] = b"x" * params.size
+    (step.out / "summary.json").write_text(json.dumps({"pid": os.getpid()}))
+
+
 def count_threads(params, step):
     import numba
     import numpy  # noqa: F401
@@ -122,3 +127,4 @@ DRILL = Kind(
 )
 NOTHING = _one_stage("nothing", "nothing")
 THREADS = _one_stage("threads", "count_threads")
+HOARD = _one_stage("hoard", "hoard")

@@ -1,11 +1,14 @@
 """Real servers for tests and benchmarks, on loopback."""
 
+import json
 import os
 import signal
 import subprocess
 import time
 import uuid
+from contextlib import contextmanager, suppress
 
+import httpx
 import psycopg
 
 from betatron.cli.programs import installed
@@ -60,9 +63,59 @@ class Postgres:
         self.process.send_signal(signal.SIGINT)
         self.process.wait()
 
+    @contextmanager
+    def crashed(self):
+        """It stops with no checkpoint, as in a crash, and afterwards recovers from its write-ahead log."""
+        self.process.send_signal(signal.SIGQUIT)
+        self.process.wait()
+        try:
+            yield
+        finally:
+            self.start()
+
     def new_database(self):
         """The URL of an empty database."""
         name, address = f"test_{uuid.uuid4().hex}", f"betatron@127.0.0.1:{self.port}"
         with psycopg.connect(f"postgresql://{address}/postgres", autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
-        return f"postgresql+psycopg://{address}/{name}"
+        return f"postgresql://{address}/{name}"
+
+
+@contextmanager
+def seaweedfs(folder):
+    """An S3 server. Yields an artifact URL that gives the client its endpoint and its credentials."""
+    identity = {"name": "test", "credentials": [{"accessKey": "test", "secretKey": "s3cret"}]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity | {"actions": ["Admin"]}]}))
+    ports = {
+        f"{part}.port{kind}": free_port()
+        for part in ("master", "volume", "filer", "s3")
+        for kind in ("", ".grpc")
+    }
+    options = ports | {
+        "dir": folder,
+        "ip": "127.0.0.1",
+        "ip.bind": "127.0.0.1",
+        "s3.config": folder / "s3.json",
+    }
+    options |= {"master.volumeSizeLimitMB": 1000, "volume.max": 50, "master.telemetry": "false"}
+    options |= {"master.peers": "none", "s3.port.iceberg": 0}
+    command = [installed("seaweedfs") / "bin" / "weed", "server", "-s3"]
+    command += [f"-{name}={value}" for name, value in options.items()]
+    endpoint = f"http://127.0.0.1:{ports['s3.port']}"
+
+    def answers(method, url):
+        with suppress(httpx.TransportError):
+            return httpx.request(method, url, trust_env=False).status_code < 500
+        return False
+
+    with (
+        (folder / "log").open("w") as log,
+        subprocess.Popen(command, stdout=log, stderr=log, cwd=folder) as server,
+    ):
+        try:
+            wait_for(lambda: answers("GET", endpoint), 120)
+            # A folder under the filer's /buckets is a bucket.
+            wait_for(lambda: answers("POST", f"http://127.0.0.1:{ports['filer.port']}/buckets/betatron/"))
+            yield f"s3://test:s3cret@betatron/artifacts?endpoint={endpoint}&region=us-east-1"
+        finally:
+            server.kill()

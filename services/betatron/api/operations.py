@@ -85,8 +85,8 @@ def _start_clock() -> None:
 def _record(response: Response) -> Response:
     seconds, status = time.perf_counter() - g.started, response.status_code
     _requests.labels(request.endpoint or "none", status).observe(seconds)
-    # Pages and clients poll, which would drown the rest.
-    if status >= 400 or request.method != "GET":
+    # Polling and a stream's frames would drown the rest.
+    if status not in (200, 304) or (request.blueprint == "jobs" and request.method != "GET"):
         key = getattr(auth.current_user, "name", None)
         fields = {"status": status, "seconds": round(seconds, 4), "key": key}
         log.info("%s %s", request.method, request.path, extra={"fields": fields})

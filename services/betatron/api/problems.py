@@ -52,12 +52,17 @@ def _from_apiflask(error: HTTPError) -> Answer:
         return _problem(401, message, headers={"WWW-Authenticate": "Bearer"})
     places: Any = error.detail or {}
     fields = {name: whys for place in places.values() for name, whys in place.items()}
-    listed = "; ".join(f"{name}: {why}" for name, whys in fields.items() for why in whys)
-    return _problem(error.status_code, listed or str(error.message), fields, error.headers)
+    return (
+        _rejected(fields)
+        if fields
+        else _problem(error.status_code, str(error.message), headers=error.headers)
+    )
 
 
 def _from_werkzeug(error: HTTPException) -> Answer:
     status = error.code or 500
+    if status == 400 and request.content_length is None and getattr(request.stream, "is_exhausted", False):
+        status = 413  # Werkzeug cuts a chunked body off at the limit, and then finds it malformed.
     messages = {
         400: "the request is malformed or cut short; its body must be valid JSON, but for an upload",
         404: f"nothing is served at {request.path}",
@@ -77,7 +82,13 @@ def _from_params(error: ValidationError) -> Answer:
     fields = defaultdict(list)
     for problem in error.errors():
         fields[".".join(map(str, ("params", *problem["loc"])))].append(problem["msg"])
-    return _problem(422, describe(error), fields)
+    return _rejected(fields, describe(error))
+
+
+def _rejected(fields: dict[str, list[str]], message: str = "") -> Answer:
+    detail = {name: [why.removeprefix("Value error, ") for why in whys] for name, whys in fields.items()}
+    listed = "; ".join(f"{name}: {why}" for name, whys in detail.items() for why in whys)
+    return _problem(422, message or listed, detail)
 
 
 def _from_anything(error: Exception) -> Answer:

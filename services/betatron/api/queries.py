@@ -25,7 +25,7 @@ class Query(Request):
 
 class PageQuery(Query):
     limit: int = Field(50, ge=1, le=1000)
-    cursor: str | None = Field(None, max_length=100, description="`next_cursor` of the page before.")
+    cursor: str | None = Field(None, max_length=300, description="`next_cursor` of the page before.")
 
 
 class SerialPageQuery(Query):

@@ -30,7 +30,9 @@ class JobQuery(PageQuery, LabelQuery):
     metric: list[Annotated[str, StringConstraints(pattern=_CONDITION, max_length=300)]] = Field(
         [], max_length=10, description="A condition on a number in the summary, such as `median_tune>0.28`."
     )
-    sort: Name = Field("-created", description="`created` or a metric; with `-` in front, highest first.")
+    sort: Name = Field(
+        "-created", description="`created`, `name` or a metric; with `-` in front, highest first."
+    )
 
 
 def find_jobs(session: Session, query: JobQuery) -> JobPage:
@@ -38,14 +40,20 @@ def find_jobs(session: Session, query: JobQuery) -> JobPage:
     by, descending = query.sort.removeprefix("-"), query.sort.startswith("-")
     chosen: Select[*tuple[Any, ...]] = select(JobRow).where(*_filters(query))
     order: list[Any] = [JobRow.id]
-    if by != "created":
+    if by == "name":
+        order = [JobRow.name, JobRow.id]
+        chosen = chosen.add_columns(JobRow.name).where(JobRow.name.is_not(None))
+    elif by in Job.model_fields:
+        raise InputError(f"sort: give created, name or a metric, not {by!r}")
+    elif by != "created":
         order = [MetricRow.value, MetricRow.job_id]
         chosen = chosen.add_columns(MetricRow.value).join(MetricRow).where(MetricRow.name == by)
-        if query.cursor:
-            if not (place := re.fullmatch(f"({_NUMBER}):(.+)", query.cursor)):
-                raise InputError("cursor: it doesn't come from a page with this sort")
-            beyond = operator.lt if descending else operator.gt
-            chosen = chosen.where(beyond(tuple_(*order), (float(place[1]), place[2])))
+    if query.cursor and by != "created":
+        value, _, job_id = query.cursor.rpartition(":")
+        if not re.fullmatch(".+" if by == "name" else _NUMBER, value):
+            raise InputError("cursor: it doesn't come from a page with this sort")
+        beyond = operator.lt if descending else operator.gt
+        chosen = chosen.where(beyond(tuple_(*order), (value if by == "name" else float(value), job_id)))
     chosen = chosen.order_by(*(column.desc() if descending else column for column in order))
     rows = session.execute(chosen.limit(query.limit + 1)).all()
     found = page(rows, query.limit, lambda row: ":".join(map(str, (*row[1:], row[0].id))))

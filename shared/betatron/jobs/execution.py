@@ -41,7 +41,7 @@ class Runner:
         self.desk, self.cache = workspace.new_desk(), workspace.cache
         self.scratch = self.desk.folder / "step"
         self._activity: Activity | None = None
-        self._posted_at, self._posting = 0.0, threading.Lock()
+        self._posting = threading.Lock()
 
     def run(self, step_id: int) -> None:
         claim = self._persist(steps.claim, self.backend, step_id, self.worker)
@@ -74,21 +74,20 @@ class Runner:
             ]
             self._persist(steps.finish, self.backend, claim, job, Outcome(out, files))
         finally:
-            self._activity = None
-            self.desk.clear()
-            shutil.rmtree(self.scratch, ignore_errors=True)
+            with self._posting:
+                self._activity = None
+                self.desk.post(None)
+            for folder in self.scratch.iterdir():
+                shutil.rmtree(folder)
 
     def _report(self, fraction: float, message: str) -> None:
         with self._posting:
             if not (activity := self._activity):
                 return
-            is_news = message != activity.message or time.monotonic() > self._posted_at + 0.2
-            activity.message = message
+            activity.message = message[:300]
             if math.isfinite(fraction):
                 activity.progress = min(1.0, max(0.0, float(fraction)))
-            if is_news:
-                self._posted_at = time.monotonic()
-                self.desk.post(activity)
+            self.desk.post(activity)
 
     def _persist(self, action: Callable[..., T], *arguments: Any) -> T:
         """Repeat an action until the database and the artifact store let it through."""

@@ -23,8 +23,8 @@ from betatron.store.trash import discard
 
 log = logging.getLogger(__name__)
 
-# A pool process this long idle is replaced by a fresh one, if it holds more memory than its service may.
-IDLE_SECONDS = 60
+# A pool process that is idle for this many leases is replaced, if it holds more than its service may.
+IDLE_LEASES = 4
 
 
 class Keeper(threading.Thread):
@@ -83,6 +83,7 @@ class Keeper(threading.Thread):
                 self._watch(desk)
 
     def _watch(self, desk: Desk) -> None:
+        lease = self.backend.settings.lease_seconds
         # In this order, the activity of a dead process is its last.
         process, activity = _child(desk.pid), desk.activity()
         if process is None:
@@ -91,7 +92,7 @@ class Keeper(threading.Thread):
             return  # Celery will reap it, and say how it died.
         elif activity:
             self._watch_step(desk, process, activity)
-        elif desk.idle_seconds() > IDLE_SECONDS and process.memory_info().rss > self.idle_bytes:
+        elif process.memory_info().rss > self.idle_bytes and desk.idle_seconds() > IDLE_LEASES * lease:
             kill_tree(process)
 
     def _watch_step(self, desk: Desk, process: psutil.Process, activity: Activity) -> None:

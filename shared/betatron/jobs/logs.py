@@ -42,10 +42,10 @@ def log_as_json() -> None:
 
 def note(sql: Sql, job_id: str, message: str, level: str = "info") -> None:
     """Add to a job's log."""
-    sql.execute(_INSERT, {"job_id": job_id, "level": level, "message": storable(message, 8000)})
+    sql.execute(_INSERT, {"job_id": job_id, "level": level, "message": storable(message)})
 
 
-def storable(text: str, length: int) -> str:
+def storable(text: str, length: int = 8000) -> str:
     """Text may quote a user's file, but PostgreSQL takes no NUL, and UTF-8 no lone surrogate."""
     return text[:length].replace("\0", "\\0").encode(errors="backslashreplace").decode()
 

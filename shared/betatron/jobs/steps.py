@@ -91,7 +91,7 @@ def claim(backend: Backend, step_id: int, worker: str) -> Claim | None:
 
 def renew(backend: Backend, claim: Claim, progress: float, message: str) -> bool:
     """Extend the lease. False if the attempt has become useless: the job ended, or another has the step."""
-    news = {"lease": backend.settings.lease_seconds, "progress": progress, "message": storable(message, 300)}
+    news = {"lease": backend.settings.lease_seconds, "progress": progress, "message": storable(message)}
     with backend.autocommit.connect() as sql:
         return bool(sql.execute(_RENEW, claim.held | news).rowcount) or _was_committed(sql, claim)
 

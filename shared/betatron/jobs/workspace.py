@@ -6,9 +6,11 @@ import os
 import shutil
 import tempfile
 import time
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from betatron.jobs.steps import Claim
@@ -27,28 +29,36 @@ class Activity:
 
 
 class Desk:
-    """One pool process's folder. It holds all of that process's temporary files, to be removed together."""
+    """One pool process's folder. It holds all of that process's temporary files, to be removed together.
+
+    The activity is one line that is overwritten in place, since making and renaming a file for each
+    step costs as much as claiming it. A checksum tells a reader that it met a write half way.
+    """
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.pid = folder, int(folder.name)
-        self._note, self._draft = folder / "activity", folder / "activity.new"
+        self.folder, self.pid, self._note = folder, int(folder.name), folder / "activity"
 
-    def post(self, activity: Activity) -> None:
-        self._draft.write_text(json.dumps(astuple(activity)))
-        self._draft.replace(self._note)
+    @cached_property
+    def _descriptor(self) -> int:
+        return os.open(self._note, os.O_WRONLY | os.O_CREAT, 0o600)
 
-    def clear(self) -> None:
-        self._note.unlink()
-
-    def idle_seconds(self) -> float:
-        return time.time() - self.folder.stat().st_mtime
+    def post(self, activity: Activity | None) -> None:
+        text = json.dumps(activity, default=vars).encode()
+        os.pwrite(self._descriptor, b"%d %b\n" % (zlib.crc32(text), text), 0)
 
     def activity(self) -> Activity | None:
-        try:
-            claim, *rest = json.loads(self._note.read_bytes())
-        except FileNotFoundError:
-            return None
-        return Activity(Claim(*claim), *rest)
+        for _ in range(3):
+            try:
+                checksum, _space, text = self._note.read_bytes().partition(b"\n")[0].partition(b" ")
+            except FileNotFoundError:
+                break
+            if checksum == b"%d" % zlib.crc32(text):
+                fields = json.loads(text)
+                return fields and Activity(**fields | {"claim": Claim(**fields["claim"])})
+        return None
+
+    def idle_seconds(self) -> float:
+        return time.time() - self._note.stat().st_mtime if self._note.exists() else 0
 
 
 class Workspace:

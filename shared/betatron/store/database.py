@@ -1,5 +1,6 @@
 """Connecting to SQLite or PostgreSQL."""
 
+import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -50,6 +51,11 @@ def connect(url: str, pre_ping: bool = True) -> Engine:
         # Without these, a server that vanishes holds its clients for minutes or hours.
         limits = {"connect_timeout": "5", "tcp_user_timeout": "15000", "keepalives_idle": "10"}
         address = address.set(drivername="postgresql+psycopg", query={**limits, **address.query})
+    elif sqlite3.sqlite_version_info < (3, 35):  # For UPDATE ... RETURNING.
+        raise BetatronError(
+            f"this Python has SQLite {sqlite3.sqlite_version}, and betatron needs 3.35: "
+            "use uv's or conda's Python, or set BETATRON_DATABASE_URL to a PostgreSQL database"
+        )
     engine = create_engine(address, pool_pre_ping=pre_ping, pool_size=10, max_overflow=5)
 
     @event.listens_for(engine, "connect")

@@ -8,12 +8,13 @@ from typing import Any
 from sqlalchemy import ColumnElement, Integer, Result, Select, and_, cast, delete, func, select
 from sqlalchemy.orm import Session, aliased
 
-from betatron.store.database import Sql, insert_rows
+from betatron.store.database import Sql
 from betatron.store.labels import owners_with
 from betatron.store.tables import JobRow, LabelRow, MagnetRow, TuneRow
 
 # The labels that every row of an answer carries.
 SHOWN_LABELS = ("fill", "beam", "plane")
+_WORTH_A_COPY = 20
 
 
 @dataclass(frozen=True)
@@ -126,9 +127,19 @@ def magnet_errors(
 
 
 def _add(sql: Sql, table: Any, columns: Sequence[str], rows: Iterable[Sequence[Any]], **common: Any) -> None:
-    named = (dict(zip(columns, row, strict=True), **common) for row in rows)
-    while batch := list(islice(named, 10_000)):
-        insert_rows(sql, table, batch)
+    """Through the driver: a fill has 200,000 frames, and the job's lock is held meanwhile."""
+    connection = sql.connection() if isinstance(sql, Session) else sql
+    target = f"{table.__tablename__} ({', '.join([*columns, *common])})"
+    whole = ((*row, *common.values()) for row in rows)
+    while batch := list(islice(whole, 10_000)):
+        on_sqlite = connection.dialect.name == "sqlite"
+        if on_sqlite or len(batch) < _WORTH_A_COPY:
+            marks = ", ".join(["?" if on_sqlite else "%s"] * len(batch[0]))
+            connection.exec_driver_sql(f"INSERT INTO {target} VALUES ({marks})", batch)
+        else:
+            with connection.connection.cursor().copy(f"COPY {target} FROM STDIN") as copy:
+                for row in batch:
+                    copy.write_row(row)
 
 
 def _with_sources(rows: Select[*tuple[Any, ...]], *order: str) -> Select[*tuple[Any, ...]]:

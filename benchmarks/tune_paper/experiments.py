@@ -44,9 +44,9 @@ class Experiments:
         return self.job("simulate.beam", "training-fill", **TRAINING_FILL).folder / "fill0.npy"
 
     def network(self, number: int, recipe: str) -> Result:
-        params = {"architecture": f"ml{number}", "recipe": recipe, "label": f"ML#{number}"}
+        params = {"architecture": f"ml{number}", "recipe": recipe, "title": f"ML#{number}"}
         if recipe == "paper":
-            params["label"] += ", paper's recipe"
+            params["title"] += ", paper's recipe"
         if number == 1:
             params["recording"] = self.training_fill()
         spectra = self.job("simulate.spectra", "spectra")
@@ -83,11 +83,11 @@ class Experiments:
         return Result(self.work / "refined")
 
     def refined_by_the_papers_recipe(self) -> Result:
-        params = {"recipe": "paper", "label": "ML-Refined, paper's recipe"}
+        params = {"recipe": "paper", "title": "ML-Refined, paper's recipe"}
         return self.job("train.network", "refined-paper", dataset=self.refined().folder / "dataset", **params)
 
     def variant(self, name: str, label: str, **params: Any) -> Result:
-        return self.job("train.refined", name, recording=self.training_fill(), label=label, **params)
+        return self.job("train.refined", name, recording=self.training_fill(), title=label, **params)
 
     def single_refiners(self) -> list[Result]:
         return [
@@ -104,7 +104,7 @@ class Experiments:
     def ceiling(self) -> Result:
         """ML#1's architecture, trained on fills with their true tunes: what perfect refiners would give."""
         spectra = self.job("simulate.spectra", "beam-spectra", simulator="beam", samples=400_000, seed=3)
-        return self.job("train.network", "ceiling", dataset=spectra, label="Trained on labelled fills")
+        return self.job("train.network", "ceiling", dataset=spectra, title="Trained on labelled fills")
 
     def test_fills(self) -> dict[str, list[Path]]:
         fills = self.job("simulate.beam", "test-fills", **TEST_FILLS)
@@ -136,7 +136,7 @@ class Experiments:
             "recording": files["train"],
             "refiners": 40,
             "starts": 2,
-            "label": "ML-Refined, on the damper",
+            "title": "ML-Refined, on the damper",
         }
         model = self.job("train.refined", "damper-refined", **params, **reading)
         return model, {"recording": files["test"], "truth": [folder / "reference.csv"] * 20, **reading}

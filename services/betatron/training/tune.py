@@ -29,7 +29,7 @@ def refiner(params: RefinedParams, step: Step) -> None:
 
 def refined_network(params: RefinedParams, step: Step) -> None:
     files, folder = Workspace(step.out, step.earlier, WORK), params.dataset_folder
-    options = params.model_copy(update={"label": params.label or "ML-Refined"})
+    options = params.model_copy(update={"title": params.title or "ML-Refined"})
     dataset = step.earlier(f"{folder}/") / folder
     trained = train_network(dataset, options, Path(params.recording[0]), step.progress)
     refinements, manifest = files.refinements(params.refiners), trained.model.manifest

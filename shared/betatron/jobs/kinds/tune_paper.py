@@ -51,7 +51,7 @@ class ComparisonParams(ComparisonOptions):
         [], max_length=100, description="Turn-by-turn data or spectra. Without any, spectra are simulated."
     )
     truth: Annotated[list[str], Input()] = Field(
-        [], description="For each recording, a table of its true tune: time (s), tune."
+        [], max_length=100, description="For each recording, a table of its true tune: time (s), tune."
     )
 
     @model_validator(mode="after")

@@ -68,7 +68,7 @@ class TrainingOptions(RecordingOptions):
         "best", description="best: Adam and a Huber loss, batches of 128. paper: SGD 0.01, batches of 32."
     )
     batches: int = Field(20_000, ge=1, le=10_000_000, description="Batches to train on.")
-    label: str | None = Field(None, max_length=60, description="What tables and figures call the model.")
+    title: str | None = Field(None, max_length=60, description="What tables and figures call the model.")
 
 
 class RefiningOptions(TrainingOptions):

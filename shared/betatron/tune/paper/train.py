@@ -95,7 +95,7 @@ def train_network(
     )
     network = export(model)
     manifest = ModelManifest(
-        label=options.label or options.architecture.replace("ml", "ML#"),
+        label=options.title or options.architecture.replace("ml", "ML#"),
         architecture=options.architecture,
         parameters=network.parameters,
         scale=scale,

@@ -68,11 +68,15 @@ def register(app: APIFlask) -> None:
     # With no validator, the page asks nothing of the internet.
     options = {"app_name": "betatron HTTP API", "layout": "BaseLayout", "validatorUrl": None}
     app.register_blueprint(get_swaggerui_blueprint("/docs", "/openapi.json", options))
-    # Flask would redirect this to /docs/, but the API's error handler leaves no redirects.
-    app.add_url_rule("/docs", "docs", app.doc(hide=True)(lambda: app.view_functions["swagger_ui.show"]()))
+
+    @app.get("/docs")
+    @app.doc(hide=True)
+    def docs() -> Any:
+        """The page itself, where Flask would answer with a redirect to /docs/."""
+        return app.view_functions["swagger_ui.show"]()
 
 
-def _completed(spec: Json) -> Json:
+def _completed(spec: Any) -> Json:
     spec["servers"] = [{"url": "/"}]
     spec["paths"] = dict(sorted(spec["paths"].items()))
     upload = spec["paths"]["/api/v1/uploads"]["post"]

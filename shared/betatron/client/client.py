@@ -79,7 +79,7 @@ class Client:
             measured_at: the result's place in the history; UTC unless it has a zone.
             time_limit: seconds that each step may take.
         """
-        body = {"kind": kind, "name": name, "tags": tags, "labels": labels}
+        body: dict[str, Any] = {"kind": kind, "name": name, "tags": tags, "labels": labels}
         body |= {"measured_at": measured_at, "time_limit": time_limit}
         return self._start("jobs", body, kind, params)
 

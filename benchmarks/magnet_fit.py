@@ -36,9 +36,9 @@ def beta_errors(rings, optics, machine):
     return found
 
 
-def accuracy(title, ensemble, population, target, ridge=None, **how):
+def accuracy(title, ensemble, population, target, **how):
     rng, rings = np.random.default_rng(0), ensemble.rings
-    left, by_ridge, before, errors_within, beta_within, alarms = [], [], [], [], [], 0
+    left, before, errors_within, beta_within, alarms = [], [], [], [], 0
     for machine in population:
         measured = [measure(table, ensemble.model.measured, rng, **how) for table in machine.twiss]
         before.append(rms(beta_errors(rings, map(nominal_optics, rings), machine)))
@@ -58,9 +58,6 @@ def accuracy(title, ensemble, population, target, ridge=None, **how):
             nodes, beta = at_bpms(ring, true)
             beta_within.append(np.mean(np.abs(beta / optics.beta[:, nodes] - 1) < sigma[:2, nodes]))
         alarms += bool(estimate.suspects)
-        if ridge:
-            optics = list(map(twiss, rings, predict_errors(ridge, rings, measured).k1l))
-            by_ridge.append(rms(beta_errors(rings, optics, machine)) if all(optics) else np.nan)
     left = np.array(left)
     print(
         f"{title}: {len(left)} machines, beating {np.mean(before):.1%} (worst {max(before):.0%})\n"
@@ -70,9 +67,21 @@ def accuracy(title, ensemble, population, target, ridge=None, **how):
         f"{np.mean(beta_within):.1%} of betas; machines with a false suspect: {alarms}",
         flush=True,
     )
-    if ridge:
-        ratio = np.nanmean(left) / np.nanmean(by_ridge)
-        print(f"  ridge: {np.nanmean(by_ridge):.3%} where it is stable; ratio {ratio:.2f} (target 0.5)")
+
+
+def ridge_accuracy(ridge, ensemble, population):
+    """On the very measurements that `accuracy` gives the fit by default."""
+    rng, rings, left = np.random.default_rng(0), ensemble.rings, []
+    for machine in population:
+        measured = [measure(table, ensemble.model.measured, rng) for table in machine.twiss]
+        optics = list(map(twiss, rings, predict_errors(ridge, rings, measured).k1l))
+        if all(optics):
+            left.append(rms(beta_errors(rings, optics, machine)))
+    print(
+        f"The ridge, noise on each advance: stable for {len(left)} of {len(population)} machines\n"
+        f"  residual: mean {np.mean(left):.3%}, median {np.median(left):.3%}; the fit's target is half",
+        flush=True,
+    )
 
 
 def visibility(ensemble):
@@ -118,18 +127,20 @@ def ranking(title, base, candidates, folder, count, target):
 
 
 def main():
-    given = arguments(__doc__, machines=40, parts="paper,large,gaussian,faults")
+    given = arguments(__doc__, machines=40, parts="paper,ridge,sparse,large,gaussian,faults")
     paper, work, count = load_ensemble([LATTICE], "paper"), given.work, given.machines
 
     def changed(name, seed, **changes):
         ensemble = Ensemble(paper.rings, paper.model.model_copy(update=changes))
         return ensemble, list(machines(work / name, LATTICE, ensemble, count, seed))
 
+    usual, sparse = changed("paper", 1), {"missing": 0.1, "phases_only": True}
     if "paper" in given.parts:
-        usual, sparse = changed("paper", 1), {"missing": 0.1, "phases_only": True}
-        ridge = trained_ridge(work / "ridge", [LATTICE], 80_000, "all")
-        accuracy("The paper's set-up, noise on each advance", *usual, "0.5%", ridge)
+        accuracy("The paper's set-up, noise on each advance", *usual, "0.5%")
         accuracy("The paper's set-up, noise on each BPM", *usual, "0.5%", on_bpms=True)
+    if "ridge" in given.parts:
+        ridge_accuracy(trained_ridge(work / "ridge", [LATTICE], 80_000, "all"), *usual)
+    if "sparse" in given.parts:
         accuracy("Phases alone, 10% missing, noise on each advance", *usual, "0.65%", **sparse)
         accuracy("Phases alone, 10% missing, noise on each BPM", *usual, "0.65%", on_bpms=True, **sparse)
     if "large" in given.parts:

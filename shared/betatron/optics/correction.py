@@ -126,7 +126,7 @@ def correct(
 
     change, damping = np.zeros(len(names)), penalty
     optics, cost = tried(change)
-    for _ in range(_MAX_ITERATIONS):
+    for iteration in range(_MAX_ITERATIONS + 5):
         normal, gradient = penalty * np.eye(len(names)), penalty * change
         for ring, goal, at, one in zip(rings, goals, optics, effects, strict=True):
             jacobian = goal.jacobian(ring, at, one)
@@ -142,7 +142,8 @@ def correct(
         if trial_cost == np.inf:
             break
         finished = damping >= _ONLY_TUNES and np.abs(trial - change).max() < 1e-3
-        damping = _ONLY_TUNES if trial_cost > 0.98 * cost or damping >= _ONLY_TUNES else damping / 3
+        pays = trial_cost < 0.98 * cost and damping < _ONLY_TUNES and iteration < _MAX_ITERATIONS
+        damping = damping / 3 if pays else _ONLY_TUNES
         change, optics, cost = trial, trial_optics, trial_cost
         if finished:
             break

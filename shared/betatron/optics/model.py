@@ -1,5 +1,6 @@
 """Loading what `--model` names: a twiss table, an omc3 model folder, or a lattice."""
 
+import hashlib
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 import tfs
 
 from betatron.archives import unpacked
-from betatron.errors import InputError
+from betatron.errors import InputError, reading
 from betatron.optics.madx.tables import is_lattice, lattice_tables
 from betatron.optics.ring import TWISS_COLUMNS, Floats, Ring, maps_between, ring_from_twiss
 from betatron.optics.tables import number_header, numbers, read_table
@@ -19,6 +20,10 @@ MAX_MAGNETS, MAX_ELEMENTS = 20_000, 500_000
 _OPTICS = [column for column in TWISS_COLUMNS if column not in ("NAME", "KEYWORD", "L")]
 # Below this k1l·l, the ten digits of a twiss table don't give a length to a part in a thousand.
 _MEASURABLE = 2e-4
+
+# The latest rings by their files' content, since a worker gets the same model with each measurement.
+_recent: dict[bytes, Ring] = {}
+_REMEMBERED = 4
 
 
 def load_rings(model: str | Path) -> list[Ring]:
@@ -33,7 +38,17 @@ def load_rings(model: str | Path) -> list[Ring]:
                 raise InputError(f"{path}: a model folder must hold one {ELEMENTS_FILE} for each beam")
         else:
             found = [path]
-        return [_checked_ring(file, *read_twiss(file)) for file in found]
+        return [_ring_in(file) for file in found]
+
+
+def _ring_in(path: Path) -> Ring:
+    with reading(path, "a twiss table"), path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").digest()
+    ring = _recent.pop(digest, None) or _checked_ring(path, *read_twiss(path))
+    _recent[digest] = ring
+    for old in list(_recent)[:-_REMEMBERED]:
+        _recent.pop(old, None)
+    return ring
 
 
 def read_twiss(path: Path) -> tuple[pd.DataFrame, int]:

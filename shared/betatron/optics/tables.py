@@ -42,15 +42,22 @@ def read_table(path: Path, required: Sequence[str] = (), may_be_empty: bool = Fa
     body = text[types.end() :]
     if "#" in body:
         body = re.sub(r"(?m)^[ \t]*#.*", "", body)
-    dtypes = {name: str if kind.endswith("s") else float for name, kind in zip(columns, formats, strict=True)}
+    dtypes = {name: str if kind[-1] in "sbz" else float for name, kind in zip(columns, formats, strict=True)}
     with reading(path, "a TFS table"):
-        table = pd.read_csv(io.BytesIO(body.encode()), sep=r"\s+", names=columns, dtype=dtypes)
+        table = pd.read_csv(
+            io.BytesIO(body.encode()), sep=r"\s+", names=columns, dtype=dtypes, na_values="nil"
+        )
     if not isinstance(table.index, pd.RangeIndex):
         raise InputError(f"{path}: the rows have more values than the table has columns")
     if table.empty:
         raise InputError(f"{path}: the table has no rows")
     if len(body.rstrip().rpartition("\n")[2].split()) < len(columns):
         raise InputError(f"{path}: the last row is incomplete, so the file was cut off")
+    # pandas pads a short row at its end, which would shift its values into the wrong columns.
+    if table.iloc[:, -1].isna().any():
+        for line in body.splitlines():
+            if 0 < len(line.split()) < len(columns):
+                raise InputError(f"{path}: a value is missing in the row {' '.join(line.split())[:60]}")
     headers = re.findall(r"^[ \t]*@[ \t]*(\S+)[ \t]+%\S+[ \t]+(.*)", text[: names.start()], re.M)
     return tfs.TfsDataFrame(table, headers={name.upper(): _header_value(value) for name, value in headers})
 

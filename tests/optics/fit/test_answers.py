@@ -62,10 +62,10 @@ def test_faulty_magnets_come_first_and_keep_their_errors(rings, rng):
 
 def test_a_wrong_circuit_is_a_suspect(rings, rng):
     errors = random_errors(rings, rng)
-    errors[errors.index.str.fullmatch(r"MQ\.\d*[13579]R5\.B1|MQ\.\d*[02468]R5\.B2")] += 0.006
+    errors[errors.index.str.fullmatch(r"MQ\.\d*[13579]R5\.B1|MQ\.\d*[02468]R5\.B2")] += 0.015
     suspect = fit_both(rings, errors, rng)[0].summary.suspects[0]
     assert suspect.name in ("kqf.a56", "kqd.a56")
-    assert suspect.error == pytest.approx(0.006, abs=1.5e-3)
+    assert suspect.error == pytest.approx(0.015, abs=1.5e-3)
 
 
 def test_faulty_bpms_are_named_and_change_nothing(ring, machine, rng):

@@ -1,6 +1,7 @@
 """Files as people have them, and files that can't be used."""
 
 import io
+import re
 import shutil
 import tarfile
 import zipfile
@@ -125,6 +126,7 @@ def test_archives_stay_in_their_folder_and_within_bounds(tmp_path, monkeypatch):
         (lambda text: "", "the file is empty"),
         (lambda text: text[: text.rindex('"') + 30], "cut off"),
         (lambda text: text[: text.index("\n", text.index("$"))], "no rows"),
+        (lambda text: re.sub(r'("BPM.12R1.B1".*) \S+', r"\1", text), "a value is missing in the row"),
         (lambda text: "turn,x\n1,0.5\n", "not a TFS table"),
         (lambda text: "* NAME X\n$ %s %le\n a 1\n", "has no column"),
         (lambda text: text.replace("0.", "0,"), "can't be read as a TFS table"),

@@ -117,7 +117,7 @@ def solve(problem: Problem) -> Fit:
         blurred = bool((blur > 0.1 * variances.usual[noise]).mean() > 0.5)
         if whole:
             blur = blur / 10 if blurred else 0 * blur
-        if moved < _TOLERANCE and whole and not blurred:
+        if moved < _TOLERANCE and whole and not blurred and iteration > _FIRST_FAULTS + 2:
             if faulty is not None:
                 ends = np.cumsum([len(read.node) for read in problem.readings])[:-1]
                 left_out, usual = np.split(faulty, ends), variances.usual

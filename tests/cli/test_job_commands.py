@@ -106,6 +106,11 @@ def test_a_mistake_gets_one_line_that_names_it(line, cause, betatron, tmp_path):
     assert not (tmp_path / "a").exists()
 
 
+def test_options_may_come_before_the_file():
+    _, bound, _ = build_app().parse_args("tune --channel H planes.h5 --channel V --out a")
+    assert (bound.args, bound.kwargs["channel"]) == (("planes.h5",), ["H", "V"])
+
+
 def test_a_terminal_gets_a_progress_bar_and_a_pipe_only_the_result(example):
     screen, terminal = pty.openpty()
     line = [sys.executable, "-m", "betatron.cli.main", "channels", example / "planes.h5", "--json"]

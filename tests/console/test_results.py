@@ -1,6 +1,5 @@
 """From a form to a result, in Chromium, on the whole stack."""
 
-import base64
 import re
 import uuid
 
@@ -52,6 +51,18 @@ def job_shown(page, client):
     return client.job(page.url.rpartition("/")[2])
 
 
+def drop(page, field, path):
+    """Drag a file or a folder from the desktop onto a field, and wait until it is listed there."""
+    box = page.locator(f"[data-name={field}] .drop").bounding_box()
+    dragged = {"items": [], "files": [str(path)], "dragOperationsMask": 1}
+    devtools = page.context.new_cdp_session(page)
+    for event in ("dragEnter", "dragOver", "drop"):
+        devtools.send(
+            "Input.dispatchDragEvent", {"type": event, "x": box["x"] + 9, "y": box["y"] + 9, "data": dragged}
+        )
+    expect(page.locator(f"[data-name={field}] .chosen")).to_contain_text(path.name)
+
+
 def run(page):
     page.get_by_role("button", name="Run", exact=True).click()
 
@@ -61,15 +72,7 @@ def test_a_dropped_file_offers_its_channels_and_errors_show_beside_their_fields(
     run(page)
     expect(page.locator("[data-name=file] .error").first).to_have_text("This is needed.")
 
-    dropped = page.evaluate_handle(
-        """text => {
-            const transfer = new DataTransfer();
-            transfer.items.add(new File([Uint8Array.from(atob(text), c => c.charCodeAt(0))], "planes.h5"));
-            return transfer;
-        }""",
-        base64.b64encode((example / "planes.h5").read_bytes()).decode(),
-    )
-    page.dispatch_event("[data-name=file] .drop", "drop", {"dataTransfer": dropped})
+    drop(page, "file", example / "planes.h5")
     page.locator("select#field-channel").select_option("vertical")
     low, high = page.locator("[data-name=window] input").all()
     low.fill("0,35")
@@ -124,8 +127,8 @@ def test_one_click_finds_the_hidden_faults_and_they_enter_the_history(page, visi
 def test_folders_upload_whole_and_keep_their_order(page, visit, client, example):
     visit("new/magnets")
     page.locator("[data-name=model] select").select_option("collider")
-    for beam in ("b2", "b1"):
-        page.locator("[data-name=measurement] input[webkitdirectory]").set_input_files(example / beam)
+    page.locator("[data-name=measurement] input[webkitdirectory]").set_input_files(example / "b2")
+    drop(page, "measurement", example / "b1")
     run(page)
     job = job_shown(page, client)
     names = {upload.id: upload.name for upload in job.inputs}

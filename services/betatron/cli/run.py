@@ -92,9 +92,7 @@ def _command(kind: Kind) -> Callable[..., None]:
         _check(kind, options)
         _run(kind, options, out or _DEFAULT_OUT.get(kind.name), remote or Remote(), as_json)
 
-    arguments = [
-        _argument(name, field, name == kind.positional) for name, field in kind.params.model_fields.items()
-    ]
+    arguments = [_argument(kind, name, field) for name, field in kind.params.model_fields.items()]
     arguments += [
         Argument("out", Argument.KEYWORD_ONLY, default=_DEFAULT_OUT.get(kind.name), annotation=_Out),
         Argument("as_json", Argument.KEYWORD_ONLY, default=False, annotation=AsJson),
@@ -105,15 +103,16 @@ def _command(kind: Kind) -> Callable[..., None]:
     return command
 
 
-def _argument(name: str, field: FieldInfo, positional: bool) -> Argument:
+def _argument(kind: Kind, name: str, field: FieldInfo) -> Argument:
     default = Argument.empty if field.is_required() else field.get_default(call_default_factory=True)
     shown = Parameter(
         help=(field.description or "").replace("`", ""),
         negative=() if default is False else None,
         show_default=default is not False and default not in (Argument.empty, None, [], ()),
-        consume_multiple=not positional,
+        # Otherwise `--channel H FILE` would take the file for a second channel.
+        consume_multiple=not kind.positional,
     )
-    how = Argument.POSITIONAL_ONLY if positional else Argument.KEYWORD_ONLY
+    how = Argument.POSITIONAL_ONLY if name == kind.positional else Argument.KEYWORD_ONLY
     return Argument(name, how, default=default, annotation=Annotated[field.annotation, shown])
 
 

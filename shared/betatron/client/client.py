@@ -2,6 +2,7 @@
 
 import io
 import os
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from datetime import datetime
@@ -89,6 +90,7 @@ class Client:
             while (job := self.job(job_id, wait=1 if report else 30)).state in ("queued", "running"):
                 if report:
                     report(job.progress, job.message or job.state)
+                time.sleep(0.05)  # A server with too many waiting clients answers at once.
         if job.state != "succeeded":
             raise JobFailedError(job)
         return job

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic_core import to_json
 
+from betatron.errors import InputError
 from betatron.reports.assets import PLOTLY_SCRIPT, STATIC
 from betatron.reports.traces import Trace
 
@@ -58,6 +59,8 @@ class Report:
     def read(cls, folder: Path) -> Self:
         """The report that `write` left there. Its arrays stay in the form in which they are drawn."""
         stored = json.loads((folder / REPORT_FILE).read_bytes())
+        if stored["version"] > cls.version:
+            raise InputError(f"{folder}: written by a newer betatron; upgrade to open it")
         sections = [(Figure if "traces" in section else Table)(**section) for section in stored["sections"]]
         return cls(**stored | {"sections": sections})
 

@@ -20,7 +20,12 @@ export function formatValue(value, digits = 4) {
   if (typeof value !== "number") return String(value);
   if (Number.isInteger(value)) return String(value).replace("-", "−");
   const size = Math.abs(value);
-  const text = size < 1e-3 ? value.toExponential(2) : size >= 10 ** digits ? value.toFixed(0) : value.toPrecision(digits);
+  const text =
+    size < 1e-3
+      ? value.toExponential(2)
+      : size >= 10 ** digits
+        ? value.toFixed(0)
+        : value.toPrecision(digits);
   return text.replaceAll("-", "−");
 }
 
@@ -42,7 +47,8 @@ export function drawReport(root, report) {
 }
 
 export function facts(values) {
-  const fact = ([name, value]) => el("div.card", el("dt", name), el(value.length > 22 ? "dd.long" : "dd", value));
+  const fact = ([name, value]) =>
+    el("div.card", el("dt", name), el(value.length > 22 ? "dd.long" : "dd", value));
   return el("dl.facts", { hidden: !Object.keys(values).length }, Object.entries(values).map(fact));
 }
 
@@ -52,7 +58,9 @@ export function tabs(names, choose, first = 0) {
     buttons.forEach((button, index) => button.setAttribute("aria-selected", index === chosen));
     choose(chosen);
   };
-  const buttons = names.map((name, index) => el("button", { type: "button", role: "tab", onclick: () => select(index) }, name));
+  const buttons = names.map((name, index) =>
+    el("button", { type: "button", role: "tab", onclick: () => select(index) }, name),
+  );
   select(first);
   return el("div.tabs", { role: "tablist" }, buttons);
 }
@@ -65,22 +73,35 @@ function sectionCard(sections, zoom) {
     body.replaceChildren(section.traces ? plot(section, zoom) : table(section.columns, section.rows));
     if (section.caption) body.append(el("p.caption", section.caption));
   };
-  const chooser = tabs(sections.map((section) => section.tab), show);
+  const chooser = tabs(
+    sections.map((section) => section.tab),
+    show,
+  );
   const small = sections.every((section) => section.columns?.length <= 6);
   // Choosing a beam or a plane chooses it on the other cards too.
   chooser.onclick = ({ target, isTrusted }) => {
-    const others = isTrusted ? chooser.closest(".report").querySelectorAll("[role=tab][aria-selected=false]") : [];
+    const others = isTrusted
+      ? chooser.closest(".report").querySelectorAll("[role=tab][aria-selected=false]")
+      : [];
     [...others].filter((other) => other.textContent === target.textContent).forEach((other) => other.click());
   };
-  return el(small ? "section.card.half" : "section.card", el("header", el("h2", sections[0].title), sections[0].tab ? chooser : null), body);
+  return el(
+    small ? "section.card.half" : "section.card",
+    el("header", el("h2", sections[0].title), sections[0].tab ? chooser : null),
+    body,
+  );
 }
 
 /** A table that sorts by the column that is clicked. Cells are values or elements. */
 export function table(columns, rows) {
   const numeric = columns.map((_, column) => rows.some((row) => typeof row[column] === "number"));
-  const cell = (value, column) => el(numeric[column] ? "td.number" : "td", value instanceof Node ? value : formatValue(value));
+  const cell = (value, column) =>
+    el(numeric[column] ? "td.number" : "td", value instanceof Node ? value : formatValue(value));
   const drawn = rows.map((row) => ({ row, element: el("tr", row.map(cell)) }));
-  const body = el("tbody", drawn.map(({ element }) => element));
+  const body = el(
+    "tbody",
+    drawn.map(({ element }) => element),
+  );
   const sort = (column) => {
     const direction = heads[column].ariaSort === "ascending" ? -1 : 1;
     heads.forEach((head) => head.removeAttribute("aria-sort"));
@@ -90,7 +111,10 @@ export function table(columns, rows) {
     body.append(...drawn.map(({ element }) => element));
   };
   const heads = columns.map((name, column) =>
-    el(numeric[column] ? "th.number" : "th", name && el("button", { type: "button", onclick: () => sort(column) }, name)),
+    el(
+      numeric[column] ? "th.number" : "th",
+      name && el("button", { type: "button", onclick: () => sort(column) }, name),
+    ),
   );
   return el("div.scroll", el("table", el("thead", el("tr", heads)), body));
 }
@@ -127,10 +151,12 @@ export function release(element) {
 let plotlyLoaded;
 /** report.html holds plotly.js. The console fetches it, which takes a while, so not before its first page shows. */
 export function loadPlotly() {
-  return (plotlyLoaded ??= window.Plotly ?? new Promise((onload, reject) => {
-    const onerror = () => ((plotlyLoaded = undefined), reject(new Error("plotly.js didn't load")));
-    document.head.append(el("script", { src: new URL("plotly.min.js", import.meta.url), onload, onerror }));
-  }));
+  return (plotlyLoaded ??=
+    window.Plotly ??
+    new Promise((onload, reject) => {
+      const onerror = () => ((plotlyLoaded = undefined), reject(new Error("plotly.js didn't load")));
+      document.head.append(el("script", { src: new URL("plotly.min.js", import.meta.url), onload, onerror }));
+    }));
 }
 
 /** Draws a figure, or updates the one that is there and keeps its zoom. */
@@ -156,7 +182,11 @@ export async function drawFigure(element, figure, xRange) {
   const layout = {
     height: image && !narrow ? 440 : 340,
     margin: { l: narrow ? 45 : 70, r: narrow || !image ? 10 : 70, t: 30, b: 45 },
-    font: { family: getComputedStyle(document.body).fontFamily, size: narrow ? 11 : 12.5, color: theme("muted") },
+    font: {
+      family: getComputedStyle(document.body).fontFamily,
+      size: narrow ? 11 : 12.5,
+      color: theme("muted"),
+    },
     paper_bgcolor: "#0000",
     plot_bgcolor: image ? IMAGE_COLOURS[0][1] : "#0000",
     legend: { orientation: "h", x: 0, y: 1.01, yanchor: "bottom", itemsizing: "constant", maxheight: 0.3 },
@@ -181,19 +211,31 @@ export async function drawFigure(element, figure, xRange) {
 
 // Bright enough to stand out from every colour of the image.
 const OVER_IMAGE = ["#ff4057", "#ffd23f", "#f472d0", "#22d3ee", "#c4b5fd", "#a3e635"];
-const IMAGE_COLOURS = [[0, "#080b1f"], [0.35, "#16275c"], [0.65, "#1b6c94"], [0.87, "#46b5b8"], [1, "#c9f5e4"]];
+const IMAGE_COLOURS = [
+  [0, "#080b1f"],
+  [0.35, "#16275c"],
+  [0.65, "#1b6c94"],
+  [0.87, "#46b5b8"],
+  [1, "#c9f5e4"],
+];
 
 // plotly.js reads some HTML in its labels.
-const asText = (text) => (Array.isArray(text) ? text.map(asText) : String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;"));
+const asText = (text) =>
+  Array.isArray(text) ? text.map(asText) : String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;");
 
-const wrapped = (text, width) => (text.match(new RegExp(`\\S.{0,${width - 1}}(?= |$)|\\S+`, "g")) ?? []).map(asText).join("<br>");
+const wrapped = (text, width) =>
+  (text.match(new RegExp(`\\S.{0,${width - 1}}(?= |$)|\\S+`, "g")) ?? []).map(asText).join("<br>");
 
 function styled(traces, palette, narrow) {
-  const names = [...new Set(traces.filter((trace) => trace.type !== "heatmap").map((trace, index) => trace.name ?? index))];
+  const names = [
+    ...new Set(traces.filter((trace) => trace.type !== "heatmap").map((trace, index) => trace.name ?? index)),
+  ];
   return traces.map((given, index) => {
     const trace = { ...given };
-    for (const label of ["name", "text", "hovertext"]) if (trace[label] != null) trace[label] = asText(trace[label]);
-    for (const axis of ["x", "y"]) if (typeof trace[axis]?.[0] === "string") trace[axis] = asText(trace[axis]);
+    for (const label of ["name", "text", "hovertext"])
+      if (trace[label] != null) trace[label] = asText(trace[label]);
+    for (const axis of ["x", "y"])
+      if (typeof trace[axis]?.[0] === "string") trace[axis] = asText(trace[axis]);
     if (trace.type === "heatmap") {
       const colorbar = { thickness: 12, outlinewidth: 0, xpad: 6, ...trace.colorbar };
       return { colorscale: IMAGE_COLOURS, showscale: !narrow, ...trace, colorbar };

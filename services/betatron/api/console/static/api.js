@@ -17,6 +17,8 @@ export class ApiError extends Error {
   }
 }
 
+const noAnswer = () => Promise.reject(new ApiError(0));
+
 /** Builds a path with each value escaped: path`jobs/${id}`. */
 export const path = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
 
@@ -26,19 +28,20 @@ export function queryString(values) {
   return new URLSearchParams(pairs.filter(([, value]) => value != null && value !== "")).toString();
 }
 
-export async function request(method, address, { query = {}, body, headers } = {}) {
+export async function request(method, address, { query = {}, body } = {}) {
   const response = await fetch(`api/v1/${address}?${queryString(query)}`, {
     method,
-    headers: { Authorization: `Bearer ${key.get()}`, ...(body && { "Content-Type": "application/json" }), ...headers },
+    headers: { Authorization: `Bearer ${key.get()}`, ...(body && { "Content-Type": "application/json" }) },
     body: body && JSON.stringify(body),
-  }).catch(() => Promise.reject(new ApiError(0)));
+  }).catch(noAnswer);
   if (response.ok) return response;
   if (response.status === 401) dispatchEvent(new Event("key-refused"));
   throw new ApiError(response.status, await response.json().catch(() => null));
 }
 
-export const get = async (address, query) => (await request("GET", address, { query })).json();
-export const post = async (address, body) => (await request("POST", address, { body })).json();
+const json = (response) => response.json().catch(noAnswer);
+export const get = (address, query) => request("GET", address, { query }).then(json);
+export const post = (address, body) => request("POST", address, { body }).then(json);
 
 export const collectionOf = (type) => `${type}s`;
 
@@ -67,7 +70,9 @@ export function upload(files, onProgress) {
     transfer.responseType = "json";
     transfer.upload.onprogress = (event) => onProgress(event.loaded / event.total);
     transfer.onloadend = () =>
-      transfer.status === 201 ? resolve(transfer.response) : reject(new ApiError(transfer.status, transfer.response));
+      transfer.status === 201
+        ? resolve(transfer.response)
+        : reject(new ApiError(transfer.status, transfer.response));
     transfer.send(form);
   });
 }

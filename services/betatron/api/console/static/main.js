@@ -50,7 +50,8 @@ async function route() {
     const { signal } = leaving;
     if (nav.hidden) await greet();
     const [section, ...parts] = (address || "jobs").split("/").map(decodeURIComponent);
-    for (const entry of nav.querySelectorAll(".pages a")) entry.ariaCurrent = entry.hash === `#/${section}` ? "page" : null;
+    for (const entry of nav.querySelectorAll(".pages a"))
+      entry.ariaCurrent = entry.hash === `#/${section}` ? "page" : null;
     const page = PAGES.get(section)?.[parts.length];
     if (!page) throw new ApiError(404, { message: "there is no such page" });
     scrollTo(0, 0);
@@ -63,7 +64,8 @@ async function route() {
 
 async function greet() {
   const caller = await get("keys/current");
-  document.getElementById("caller").textContent = caller.name + (caller.access === "read" ? " (read-only)" : "");
+  document.getElementById("caller").textContent =
+    caller.name + (caller.access === "read" ? " (read-only)" : "");
   document.body.dataset.access = caller.access;
   nav.hidden = false;
 }
@@ -72,7 +74,13 @@ function signIn(message) {
   key.forget();
   nav.hidden = true;
   document.title = "betatron";
-  const secret = el("input", { id: "key", type: "password", required: true, autocomplete: "current-password", pattern: "[ -~]+" });
+  const secret = el("input", {
+    id: "key",
+    type: "password",
+    required: true,
+    autocomplete: "current-password",
+    pattern: "[ -~]+",
+  });
   const keep = el("input", { type: "checkbox" });
   const submit = (event) => {
     event.preventDefault();
@@ -86,7 +94,12 @@ function signIn(message) {
       el("div.brand", el("img", { src: "console/logo.svg", alt: "" }), "betatron"),
       el("p.subtitle", "What is the tune, and which magnets are wrong?"),
       message && problem(message),
-      el("div.field", el("label", { for: "key" }, "API key"), secret, el("p.help", "The server printed it when it started.")),
+      el(
+        "div.field",
+        el("label", { for: "key" }, "API key"),
+        secret,
+        el("p.help", "The server printed it when it started."),
+      ),
       el("label.check", keep, "Stay signed in on this computer"),
       el("button.primary", "Sign in"),
     ),

@@ -14,17 +14,24 @@ export function remember(query) {
 
 export function heading(title, subtitle, ...actions) {
   document.title = `${title} · betatron`;
-  return el("header.heading", el("div", el("h1", title), subtitle && el("p.subtitle", subtitle)), el("div.actions", actions));
+  return el(
+    "header.heading",
+    el("div", el("h1", title), subtitle && el("p.subtitle", subtitle)),
+    el("div.actions", actions),
+  );
 }
 
-export const card = (title, ...content) => el("section.card", title && el("header", el("h2", title)), ...content);
+export const card = (title, ...content) =>
+  el("section.card", title && el("header", el("h2", title)), ...content);
 export const empty = (title, ...content) => el("div.empty", el("h2", title), ...content);
 export const badge = (state) => el("span.badge", { "data-state": state }, state);
 export const bar = (fraction) => el("progress", { max: 1, value: fraction });
 export const problem = (message) => el("p.banner.bad", { role: "alert" }, sentence(message));
-export const sentence = (text) => text.replace(/^[a-z]+(?= )/, (word) => word[0].toUpperCase() + word.slice(1));
+export const sentence = (text) =>
+  text.replace(/^[a-z]+(?= )/, (word) => word[0].toUpperCase() + word.slice(1));
 export const words = (name) => sentence(`${name.replace(/[_.-]/g, " ")} `).trim();
-export const jobTitle = (job) => job.name ?? `${words(job.kind)} ${job.summary?.file ?? job.inputs[0]?.name ?? ""}`.trim();
+export const jobTitle = (job) =>
+  job.name ?? `${words(job.kind)} ${job.summary?.file ?? job.inputs[0]?.name ?? ""}`.trim();
 
 export function resourceLink({ type, id, name }) {
   return link(type === "result" ? path`jobs/${id}` : path`library/${collectionOf(type)}/${id}`, name ?? id);
@@ -46,7 +53,9 @@ export function action(label, work, style = "") {
 }
 
 export function toast(message) {
-  const note = document.body.appendChild(el("div.toast", { role: "alert", onclick: () => note.remove() }, sentence(message)));
+  const note = document.body.appendChild(
+    el("div.toast", { role: "alert", onclick: () => note.remove() }, sentence(message)),
+  );
   setTimeout(() => note.remove(), 10_000);
 }
 
@@ -62,8 +71,14 @@ export function chips({ tags = [], labels = {} }) {
 
 /** Splits "beam=1, fill=9000, test" into tags and labels. */
 export function parseLabels(text) {
-  const parts = text.replace(/\s*=\s*/g, "=").split(/[\s,]+/).filter(Boolean);
-  return { tags: parts.filter((part) => !part.includes("=")), labels: parts.filter((part) => part.includes("=")) };
+  const parts = text
+    .replace(/\s*=\s*/g, "=")
+    .split(/[\s,]+/)
+    .filter(Boolean);
+  return {
+    tags: parts.filter((part) => !part.includes("=")),
+    labels: parts.filter((part) => part.includes("=")),
+  };
 }
 
 /** As 2026-05-01 08:00:00, which is how Swedish writes it. */
@@ -80,7 +95,10 @@ export function when(time) {
 
 export function duration({ started_at, finished_at }) {
   if (!started_at) return "–";
-  const seconds = Math.max(0, ((finished_at ? new Date(finished_at) : Date.now()) - new Date(started_at)) / 1000);
+  const seconds = Math.max(
+    0,
+    ((finished_at ? new Date(finished_at) : Date.now()) - new Date(started_at)) / 1000,
+  );
   if (seconds < 100) return `${seconds.toFixed(seconds < 10 ? 1 : 0)} s`;
   return seconds < 6000 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
 }
@@ -95,18 +113,25 @@ const isRecord = (value) => value?.constructor === Object;
 /** Names and values in two columns. Nested values, as in a summary, become nested lists and tables. */
 export function properties(values) {
   const shown = Object.entries(values).filter(([, value]) => value != null && JSON.stringify(value) !== "[]");
-  return el("dl.properties", shown.map(([name, value]) => [el("dt", name), el("dd", describe(value))]));
+  return el(
+    "dl.properties",
+    shown.map(([name, value]) => [el("dt", name), el("dd", describe(value))]),
+  );
 }
 
 export function describe(value) {
   if (value instanceof Node) return value;
   if (isRecord(value)) return properties(value);
-  if (!Array.isArray(value)) return typeof value === "number" ? String(+value.toPrecision(7)) : formatValue(value);
+  if (!Array.isArray(value))
+    return typeof value === "number" ? String(+value.toPrecision(7)) : formatValue(value);
   if (value.length === 1 && isRecord(value[0])) return properties(value[0]);
   if (value.length && value.every(isRecord)) {
     const columns = Object.keys(value[0]);
     const cell = (item) => (typeof item === "object" && item ? describe(item) : item);
-    return table(columns, value.slice(0, 200).map((row) => columns.map((name) => cell(row[name]))));
+    return table(
+      columns,
+      value.slice(0, 200).map((row) => columns.map((name) => cell(row[name]))),
+    );
   }
   const items = value.slice(0, 30).flatMap((item, index) => [index ? ", " : "", describe(item)]);
   return el("span", items, value.length > 30 && ` and ${value.length - 30} more`);
@@ -114,11 +139,17 @@ export function describe(value) {
 
 export function fileButton(resource, file, { whole } = {}) {
   const name = file.split("/").at(-1);
-  return action(whole ? file : name, () => download(fileAddress(resource.type, resource.id, file), name), whole ? ".link" : "");
+  return action(
+    whole ? file : name,
+    () => download(fileAddress(resource.type, resource.id, file), name),
+    whole ? ".link" : "",
+  );
 }
 
 export function archiveButton({ type, id, name }) {
-  return action("Download all", () => download(path`${collectionOf(type)}/${id}/archive`, `${name ?? id}.zip`));
+  return action("Download all", () =>
+    download(path`${collectionOf(type)}/${id}/archive`, `${name ?? id}.zip`),
+  );
 }
 
 export function fileTable(resource) {

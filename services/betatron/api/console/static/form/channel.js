@@ -28,14 +28,21 @@ export function channelControl(typed, recording, schema) {
     note.textContent = sentence(job.error ?? "");
     note.className = job.error ? "error" : "help";
     if (job.error) return;
-    const options = job.summary.channels.map(({ name, shape }) => [name, `${name || "The only one"} (${shape.join(" × ")})`]);
+    const options = job.summary.channels.map(({ name, shape }) => [
+      name,
+      `${name || "The only one"} (${shape.join(" × ")})`,
+    ]);
     const count = Math.min(options.length, schema.type === "array" ? (schema.maxItems ?? 2) : 1);
     pickers = Array.from({ length: count }, (_, index) => {
       const blank = options.length > 1 ? [["", index ? "No other channel" : "Choose…"]] : [];
       const attributes = index ? { "aria-label": `Channel ${index + 1}` } : { id: typed.element.id };
       // What was typed, or given to an earlier job, may be a short form such as H.
       const typedIn = !picked && before[index] && !options.some(([name]) => name === before[index]);
-      return select(attributes, [...blank, ...(typedIn ? [[before[index], before[index]]] : []), ...options], before[index]);
+      return select(
+        attributes,
+        [...blank, ...(typedIn ? [[before[index], before[index]]] : []), ...options],
+        before[index],
+      );
     });
     if (count) slot.replaceChildren(...pickers);
   });
@@ -45,7 +52,8 @@ export function channelControl(typed, recording, schema) {
 /** A worker reads the file, so that the API never parses one. The job is of no interest afterwards. */
 async function listChannels(file) {
   let job = await post("jobs", { kind: "channels", params: { file } });
-  while (job.state === "queued" || job.state === "running") job = await get(path`jobs/${job.id}`, { wait: 20 });
+  while (job.state === "queued" || job.state === "running")
+    job = await get(path`jobs/${job.id}`, { wait: 20 });
   await request("DELETE", path`jobs/${job.id}`);
   return job;
 }

@@ -35,7 +35,15 @@ export function field(name, label, help, control, required = false) {
       fail(problem.message);
     }
   }
-  return { name, element, required, wide: Boolean(control.wide), read, fail, invalid: () => error.textContent !== "" };
+  return {
+    name,
+    element,
+    required,
+    wide: Boolean(control.wide),
+    read,
+    fail,
+    invalid: () => error.textContent !== "",
+  };
 }
 
 /** A schema with its reference followed, and without its "or null". */
@@ -64,11 +72,21 @@ function controlFor(schema, definitions, value, example, nullable) {
   const item = schema.items && plain(schema.items, definitions);
   if (item && choicesOf(item)) return checksControl(choicesOf(item), value);
   if (item && (item.type === "string" || isNumber(item))) {
-    const parts = (text) => text.split(isNumber(item) ? /[\s,;]+/ : ",").map((part) => part.trim()).filter(Boolean);
-    const control = textControl({ value: value?.join(", "), placeholder }, (text) => parts(text).map(isNumber(item) ? toNumber : String));
+    const parts = (text) =>
+      text
+        .split(isNumber(item) ? /[\s,;]+/ : ",")
+        .map((part) => part.trim())
+        .filter(Boolean);
+    const control = textControl({ value: value?.join(", "), placeholder }, (text) =>
+      parts(text).map(isNumber(item) ? toNumber : String),
+    );
     return { ...control, read: () => control.read() ?? (value?.length && !nullable ? [] : undefined) };
   }
-  const area = el("textarea", { rows: 3, spellcheck: "false", placeholder: "JSON" }, value == null ? "" : JSON.stringify(value));
+  const area = el(
+    "textarea",
+    { rows: 3, spellcheck: "false", placeholder: "JSON" },
+    value == null ? "" : JSON.stringify(value),
+  );
   return { element: area, read: () => (area.value.trim() ? JSON.parse(area.value) : undefined) };
 }
 
@@ -88,14 +106,22 @@ export function textControl(attributes, parse = String) {
 }
 
 function selectControl(choices, value) {
-  const label = (choice) => (choice === undefined ? "–" : choice === true ? "yes" : choice === false ? "no" : String(choice));
-  const element = select({}, choices.map((choice, index) => [index, label(choice)]), choices.indexOf(value));
+  const label = (choice) =>
+    choice === undefined ? "–" : choice === true ? "yes" : choice === false ? "no" : String(choice);
+  const element = select(
+    {},
+    choices.map((choice, index) => [index, label(choice)]),
+    choices.indexOf(value),
+  );
   return { element, read: () => choices[element.value] };
 }
 
 function checksControl(choices, value) {
   const boxes = choices.map((choice) => el("input", { type: "checkbox", checked: value?.includes(choice) }));
-  const element = el("div.checks", boxes.map((box, index) => el("label.check", box, String(choices[index]))));
+  const element = el(
+    "div.checks",
+    boxes.map((box, index) => el("label.check", box, String(choices[index]))),
+  );
   const ticked = () => choices.filter((_, index) => boxes[index].checked);
   return { element, read: () => (ticked().length || value ? ticked() : undefined) };
 }
@@ -109,5 +135,11 @@ function tupleControl(items, definitions, value, example) {
     if (values.includes(undefined)) throw new Error(`fill in all ${values.length} values, or none.`);
     return values;
   }
-  return { element: el("div.tuple", parts.map((part) => part.element)), read };
+  return {
+    element: el(
+      "div.tuple",
+      parts.map((part) => part.element),
+    ),
+    read,
+  };
 }

@@ -8,22 +8,36 @@ import { plain } from "./fields.js";
 /** What is stored, as groups of [reference, label]. */
 export async function storedInputs() {
   const recent = async (collection) => (await get(collection, { limit: 30 })).items;
-  const [Models, Lattices, Datasets, Uploads] = await Promise.all(["models", "lattices", "datasets", "uploads"].map(recent));
+  const [Models, Lattices, Datasets, Uploads] = await Promise.all(
+    ["models", "lattices", "datasets", "uploads"].map(recent),
+  );
   const isExample = (item) => item.summary?.format === "example";
-  const label = (item) => `${item.name ?? item.summary?.format ?? item.id} (${localTime(item.created_at).slice(0, 16)})`;
+  const label = (item) =>
+    `${item.name ?? item.summary?.format ?? item.id} (${localTime(item.created_at).slice(0, 16)})`;
   const groups = Object.entries({ Uploads, Lattices, Models, Datasets }).map(([title, items]) => [
     title,
     items.filter((item) => !isExample(item)).map((item) => [item.id, label(item)]),
   ]);
   const example = Datasets.find(isExample);
   const files = example ? (await get(path`datasets/${example.id}`)).files : [];
-  const entries = [...new Set(files.map((file) => file.path.split("/")[0]))].filter((entry) => entry !== "summary.json");
-  return { ...Object.fromEntries(groups), Examples: entries.map((entry) => [`${example.id}/${entry}`, `example/${entry}`]) };
+  const entries = [...new Set(files.map((file) => file.path.split("/")[0]))].filter(
+    (entry) => entry !== "summary.json",
+  );
+  return {
+    ...Object.fromEntries(groups),
+    Examples: entries.map((entry) => [`${example.id}/${entry}`, `example/${entry}`]),
+  };
 }
 
 function options(groups) {
   const filled = Object.entries(groups).filter(([, items]) => items.length);
-  return filled.map(([label, items]) => el("optgroup", { label }, items.map(([value, text]) => el("option", { value }, text))));
+  return filled.map(([label, items]) =>
+    el(
+      "optgroup",
+      { label },
+      items.map(([value, text]) => el("option", { value }, text)),
+    ),
+  );
 }
 
 const named = (names) => names.map((name) => [name, name]);
@@ -57,7 +71,10 @@ export function filesControl(schema, builtIn, stored, value, label) {
     list.replaceChildren(...items.map((item) => item.element));
     list.dispatchEvent(new Event("input", { bubbles: true }));
     const first = items[0];
-    Promise.resolve(first?.reference).then((reference) => first === items[0] && listeners.forEach((listener) => listener(reference)), () => {});
+    Promise.resolve(first?.reference).then(
+      (reference) => first === items[0] && listeners.forEach((listener) => listener(reference)),
+      () => {},
+    );
   }
   function add(name, reference, status) {
     const remove = () => ((items = items.filter((other) => other !== item)), changed());
@@ -70,7 +87,9 @@ export function filesControl(schema, builtIn, stored, value, label) {
     if (!files.length) return;
     const progress = bar(0);
     const status = el("span.muted", progress);
-    const reference = upload(files, (fraction) => (progress.value = fraction)).then((resource) => resource.id);
+    const reference = upload(files, (fraction) => (progress.value = fraction)).then(
+      (resource) => resource.id,
+    );
     reference.then(
       () => status.replaceChildren(files.length > 1 ? `${files.length} files` : "uploaded"),
       (error) => status.replaceChildren(el("span.error", error.message)),
@@ -88,7 +107,12 @@ export function filesControl(schema, builtIn, stored, value, label) {
     return [input, el("button.link", { type: "button", onclick: () => input.click() }, text)];
   }
 
-  const existing = el("select", { "aria-label": "Stored inputs" }, el("option", { value: "" }, "Use a stored one…"), options({ "Built in": named(builtIn), ...stored }));
+  const existing = el(
+    "select",
+    { "aria-label": "Stored inputs" },
+    el("option", { value: "" }, "Use a stored one…"),
+    options({ "Built in": named(builtIn), ...stored }),
+  );
   existing.hidden = existing.length === 1;
   existing.onchange = () => (add(existing.selectedOptions[0].text, existing.value), (existing.value = ""));
   const zone = el(
@@ -99,7 +123,7 @@ export function filesControl(schema, builtIn, stored, value, label) {
       ondrop: async ({ dataTransfer }) => {
         zone.classList.remove("over");
         const dropped = [...dataTransfer.items].filter((item) => item.kind === "file");
-        sendAll(await Promise.all(dropped.map((item) => filesUnder(item.webkitGetAsEntry() ?? item.getAsFile()))));
+        sendAll(await Promise.all(dropped.map((item) => filesUnder(item.webkitGetAsEntry()))));
       },
     },
     el(
@@ -107,7 +131,9 @@ export function filesControl(schema, builtIn, stored, value, label) {
       "Drop here, or choose a ",
       picker("file", { multiple: true }, (files) => files.map((file) => [[file.name, file]])),
       " or a ",
-      picker("folder", { webkitdirectory: true }, (files) => [files.map((file) => [file.webkitRelativePath, file])]),
+      picker("folder", { webkitdirectory: true }, (files) => [
+        files.map((file) => [file.webkitRelativePath, file]),
+      ]),
     ),
     existing,
   );
@@ -117,16 +143,21 @@ export function filesControl(schema, builtIn, stored, value, label) {
     const references = await Promise.all(items.map((item) => item.reference));
     return many && references.length ? references : references[0];
   }
-  return { element: el(many ? "div.many" : "div", zone, list), wide: true, read, watch: (listener) => listeners.push(listener) };
+  return {
+    element: el(many ? "div.many" : "div", zone, list),
+    wide: true,
+    read,
+    watch: (listener) => listeners.push(listener),
+  };
 }
 
 /** The [path, File] pairs of a dropped file or folder. */
 async function filesUnder(entry) {
-  if (entry instanceof File) return [[entry.name, entry]];
   if (entry.isFile) return [[entry.fullPath.slice(1), await new Promise(entry.file.bind(entry))]];
   const reader = entry.createReader();
   const children = [];
   // The browser hands a folder's entries over in batches.
-  for (let batch; (batch = await new Promise(reader.readEntries.bind(reader))).length; ) children.push(...batch);
+  for (let batch; (batch = await new Promise(reader.readEntries.bind(reader))).length;)
+    children.push(...batch);
   return (await Promise.all(children.map(filesUnder))).flat();
 }

@@ -11,12 +11,23 @@ export async function comparePage(root, { query }) {
   const jobs = await Promise.all([query.a, query.b].map((id) => get(path`jobs/${id}`)));
   const reports = await Promise.all(jobs.map(async (job) => reportOf(await productOf(job))));
   const both = reports.every(Boolean);
-  const parameters = sideBySide(jobs.map(readableParameters)).filter(([, a, b]) => JSON.stringify(a) !== JSON.stringify(b));
+  const parameters = sideBySide(jobs.map(readableParameters)).filter(
+    ([, a, b]) => JSON.stringify(a) !== JSON.stringify(b),
+  );
   const results = sideBySide(both ? reports.map((report) => report.facts) : jobs.map((job) => job.summary));
-  const columns = (rows) => table(["", ...LETTERS], rows.map(([name, ...values]) => [name, ...values.map(describe)]));
+  const columns = (rows) =>
+    table(
+      ["", ...LETTERS],
+      rows.map(([name, ...values]) => [name, ...values.map(describe)]),
+    );
   const figures = el("div");
   root.append(
-    heading("Comparison", jobs.map((job, side) => el("span", el("span.chip", LETTERS[side]), link(path`jobs/${job.id}`, jobTitle(job))))),
+    heading(
+      "Comparison",
+      jobs.map((job, side) =>
+        el("span", el("span.chip", LETTERS[side]), link(path`jobs/${job.id}`, jobTitle(job))),
+      ),
+    ),
     el(
       "div.columns",
       card("Results", columns(results)),
@@ -28,7 +39,8 @@ export async function comparePage(root, { query }) {
 }
 
 function readableParameters(job) {
-  const named = (value) => (Array.isArray(value) ? value.map(named) : typeof value === "string" ? inputName(job, value) : value);
+  const named = (value) =>
+    Array.isArray(value) ? value.map(named) : typeof value === "string" ? inputName(job, value) : value;
   return Object.fromEntries(Object.entries(job.params).map(([name, value]) => [name, named(value)]));
 }
 
@@ -47,12 +59,14 @@ function overlaid(first, second) {
         marker: { symbol: side ? "diamond-open" : "circle" },
       }));
   return first.sections.flatMap((figure) => {
-    const other = figure.traces && second.sections.find((candidate) => identity(candidate) === identity(figure));
+    const other =
+      figure.traces && second.sections.find((candidate) => identity(candidate) === identity(figure));
     const traces = other ? [...marks(figure, 0), ...marks(other, 1)] : [];
     const image = figure.traces?.find((trace) => trace.type === "heatmap");
     if (image && other?.traces.some((trace) => trace.z?.bdata === image.z.bdata)) traces.unshift(image);
     const layout = { ...figure.layout };
-    for (const axis of ["xaxis", "yaxis"]) layout[axis] = { ...layout[axis], range: undefined, autorange: true };
+    for (const axis of ["xaxis", "yaxis"])
+      layout[axis] = { ...layout[axis], range: undefined, autorange: true };
     return traces.length ? [{ ...figure, traces, layout, caption: "" }] : [];
   });
 }

@@ -2,7 +2,25 @@
 
 import { collectionOf, fileAddress, get, kinds, path, poll, post, request } from "../api.js";
 import { drawReport, el, release, table, tabs } from "../report/report.js";
-import { action, archiveButton, badge, bar, card, chips, duration, fileButton, fileTable, go, heading, jobTitle, problem, properties, resourceLink, when, words } from "../widgets.js";
+import {
+  action,
+  archiveButton,
+  badge,
+  bar,
+  card,
+  chips,
+  duration,
+  fileButton,
+  fileTable,
+  go,
+  heading,
+  jobTitle,
+  problem,
+  properties,
+  resourceLink,
+  when,
+  words,
+} from "../widgets.js";
 import { lineage } from "./library.js";
 
 const MAIN_FILES = /^(tune2?\.csv|magnets\.tfs|.*_correct\.madx|report\.html)$/;
@@ -32,13 +50,15 @@ export async function jobPage(root, { parts: [id], signal }) {
 
 /** The history names its sources by id alone, and some of them are streams. */
 async function asStream(id, error) {
-  if (error.status === 404 && (await get(path`streams/${id}`).catch(() => null))) location.replace(path`#/live/${id}`);
+  if (error.status === 404 && (await get(path`streams/${id}`).catch(() => null)))
+    location.replace(path`#/live/${id}`);
   throw error;
 }
 
 function jobHeading(job) {
   const reload = () => dispatchEvent(new HashChangeEvent("hashchange"));
-  const change = (verb) => action(words(verb), () => post(path`jobs/${job.id}/${verb}`).then(reload), ".writes");
+  const change = (verb) =>
+    action(words(verb), () => post(path`jobs/${job.id}/${verb}`).then(reload), ".writes");
   async function remove() {
     if (!confirm(`Delete “${jobTitle(job)}” and its files? This can't be undone.`)) return;
     await request("DELETE", path`jobs/${job.id}`);
@@ -87,7 +107,11 @@ async function resultView(job, log) {
     body.replaceChildren(...content);
   }
   const wanted = resource.files.filter((file) => MAIN_FILES.test(file.path));
-  const downloads = el("div.actions.downloads", wanted.map((file) => fileButton(resource, file.path)), archiveButton(resource));
+  const downloads = el(
+    "div.actions.downloads",
+    wanted.map((file) => fileButton(resource, file.path)),
+    archiveButton(resource),
+  );
   return el("div.stack", el("div.toolbar", tabs(Object.keys(views), show), downloads), body);
 }
 
@@ -97,9 +121,18 @@ async function parametersCard(job) {
     const input = job.inputs.find(({ id }) => id === reference.split("/")[0]);
     return input ? resourceLink({ ...input, name: inputName(job, reference) }) : reference;
   };
-  const shown = Object.entries(job.params).map(([name, value]) => [name, name in inputs && value ? [value].flat().map(named) : value]);
-  const record = { id: el("code", job.id), "submitted by": job.submitted_by, "measured at": job.measured_at && when(job.measured_at) };
-  const versions = Object.entries(job.versions ?? {}).map((pair) => pair.join(" ")).join(", ");
+  const shown = Object.entries(job.params).map(([name, value]) => [
+    name,
+    name in inputs && value ? [value].flat().map(named) : value,
+  ]);
+  const record = {
+    id: el("code", job.id),
+    "submitted by": job.submitted_by,
+    "measured at": job.measured_at && when(job.measured_at),
+  };
+  const versions = Object.entries(job.versions ?? {})
+    .map((pair) => pair.join(" "))
+    .join(", ");
   return el(
     "div.columns",
     card("Parameters", properties(Object.fromEntries(shown))),
@@ -122,15 +155,24 @@ async function stagesCard(job) {
     earlier += stage.count;
     const own = steps.filter((step) => step.stage === stage.name);
     const partial = own.reduce((sum, step) => sum + (step.state === "running" ? step.progress : 0), 0);
-    const cell = (step) => el("i", { "data-state": step.state, title: `Step ${step.index + 1}: ${step.state}` });
+    const cell = (step) =>
+      el("i", { "data-state": step.state, title: `Step ${step.index + 1}: ${step.state}` });
     return el(
       "div.stage",
       el("div", el("strong", words(stage.name)), el("span.muted", ` on ${stage.queue}`)),
-      stage.count > 1 && own.length === stage.count ? el("div.cells", own.map(cell)) : bar((done + partial) / stage.count),
+      stage.count > 1 && own.length === stage.count
+        ? el("div.cells", own.map(cell))
+        : bar((done + partial) / stage.count),
       el("span.muted", `${done} / ${stage.count}`),
     );
   });
-  const row = (step) => [`${words(step.stage)} ${step.index + 1}`, step.worker, step.attempt, duration(step), step.message || ""];
+  const row = (step) => [
+    `${words(step.stage)} ${step.index + 1}`,
+    step.worker,
+    step.attempt,
+    duration(step),
+    step.message || "",
+  ];
   const overall = isActive(job) ? `${Math.floor(100 * job.progress)}% done` : "Steps";
   return card(
     job.state === "queued" ? "Waiting for a worker" : overall,
@@ -145,10 +187,13 @@ function logView(id) {
   let cursor;
   async function update() {
     const atEnd = lines.scrollTop + lines.clientHeight >= lines.scrollHeight - 5;
-    for (let more = true; more; ) {
+    for (let more = true; more;) {
       const page = await get(path`jobs/${id}/log`, { cursor, limit: 1000 });
       for (const { time, level, message } of page.items) {
-        lines.append(el("span.muted", `${new Date(time).toLocaleTimeString("sv")}  `), el("span", { "data-level": level.toLowerCase() }, `${message}\n`));
+        lines.append(
+          el("span.muted", `${new Date(time).toLocaleTimeString("sv")}  `),
+          el("span", { "data-level": level.toLowerCase() }, `${message}\n`),
+        );
       }
       cursor = page.items.at(-1)?.id ?? cursor;
       more = page.next_cursor;

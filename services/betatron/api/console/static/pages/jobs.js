@@ -3,7 +3,24 @@
 import { get, kinds, path, poll, queryString } from "../api.js";
 import { exampleButton } from "../examples.js";
 import { el, formatValue } from "../report/report.js";
-import { action, badge, bar, card, chips, duration, empty, go, heading, jobTitle, link, problem, remember, select, when, words } from "../widgets.js";
+import {
+  action,
+  badge,
+  bar,
+  card,
+  chips,
+  duration,
+  empty,
+  go,
+  heading,
+  jobTitle,
+  link,
+  problem,
+  remember,
+  select,
+  when,
+  words,
+} from "../widgets.js";
 
 const STATES = ["queued", "running", "succeeded", "failed", "cancelled"];
 const PAGE = 50;
@@ -18,7 +35,9 @@ export async function jobsPage(root, { query, signal }) {
   const known = await kinds();
   const chosen = new Set();
   const list = el("div");
-  const compare = action("Compare", () => go(`compare?${queryString({ a: [...chosen][0], b: [...chosen][1] })}`));
+  const compare = action("Compare", () =>
+    go(`compare?${queryString({ a: [...chosen][0], b: [...chosen][1] })}`),
+  );
   let [limit, drawn, latest] = [PAGE, "", 0];
 
   function choose(id, on) {
@@ -29,13 +48,20 @@ export async function jobsPage(root, { query, signal }) {
 
   async function update() {
     const asked = ++latest;
-    const page = await get("jobs", { ...parseSearch(query.q ?? ""), kind: query.kind, state: query.state, limit });
+    const page = await get("jobs", {
+      ...parseSearch(query.q ?? ""),
+      kind: query.kind,
+      state: query.state,
+      limit,
+    });
     // Redrawing only on a change keeps the pointer's target and the selected text.
     const fingerprint = JSON.stringify([page, query, Math.floor(Date.now() / 60_000)]);
     if (asked !== latest || fingerprint === drawn) return;
     drawn = fingerprint;
-    const more = page.next_cursor && limit < 1000 && action("Show more", () => ((limit += PAGE), update()), ".more");
-    if (page.items.length) list.replaceChildren(card(null, jobTable(page.items, chosen, choose), more || null));
+    const more =
+      page.next_cursor && limit < 1000 && action("Show more", () => ((limit += PAGE), update()), ".more");
+    if (page.items.length)
+      list.replaceChildren(card(null, jobTable(page.items, chosen, choose), more || null));
     else list.replaceChildren(Object.values(query).some(Boolean) ? empty("No job matches") : welcome(known));
   }
 
@@ -109,6 +135,10 @@ function welcome(known) {
   return empty(
     "No jobs yet",
     el("p", "Run an example on simulated data, or ", link("new", "start a job"), " with your own files."),
-    el("div.actions", exampleButton(known.get("tune"), "Track a tune ramp"), exampleButton(known.get("magnets"), "Find hidden magnet errors")),
+    el(
+      "div.actions",
+      exampleButton(known.get("tune"), "Track a tune ramp"),
+      exampleButton(known.get("magnets"), "Find hidden magnet errors"),
+    ),
   );
 }

@@ -2,12 +2,33 @@
 
 import { collectionOf, get, path, request } from "../api.js";
 import { el, table } from "../report/report.js";
-import { action, archiveButton, badge, bytes, card, empty, fileTable, go, heading, jobTitle, link, properties, resourceLink, when, words } from "../widgets.js";
+import {
+  action,
+  archiveButton,
+  badge,
+  bytes,
+  card,
+  empty,
+  fileTable,
+  go,
+  heading,
+  jobTitle,
+  link,
+  properties,
+  resourceLink,
+  when,
+  words,
+} from "../widgets.js";
 
 const COLLECTIONS = ["datasets", "models", "lattices", "uploads"];
 
 export function pageTabs(section, names, chosen) {
-  return el("div.tabs", names.map((name) => el("a", { href: `#/${section}/${name}`, "aria-selected": String(name === chosen) }, words(name))));
+  return el(
+    "div.tabs",
+    names.map((name) =>
+      el("a", { href: `#/${section}/${name}`, "aria-selected": String(name === chosen) }, words(name)),
+    ),
+  );
 }
 
 export async function libraryPage(root, { parts: [collection = "datasets"] }) {
@@ -15,12 +36,32 @@ export async function libraryPage(root, { parts: [collection = "datasets"] }) {
   const rows = [];
   async function load(cursor) {
     const page = await get(path`${collection}`, { cursor });
-    rows.push(...page.items.map((item) => [resourceLink(item), words(item.summary?.format ?? item.type), bytes(item.size), when(item.created_at)]));
+    rows.push(
+      ...page.items.map((item) => [
+        resourceLink(item),
+        words(item.summary?.format ?? item.type),
+        bytes(item.size),
+        when(item.created_at),
+      ]),
+    );
     const more = page.next_cursor && action("Show more", () => load(page.next_cursor), ".more");
-    const hint = el("p", collection === "uploads" ? "Files that you drop on a " : "They are made by a ", link("new", "new job"), collection === "uploads" ? " are kept here." : ".");
-    list.replaceChildren(rows.length ? card(null, table(["Name", "What", "Size", "Created"], rows), more) : empty(`No ${collection} yet`, hint));
+    const hint = el(
+      "p",
+      collection === "uploads" ? "Files that you drop on a " : "They are made by a ",
+      link("new", "new job"),
+      collection === "uploads" ? " are kept here." : ".",
+    );
+    list.replaceChildren(
+      rows.length
+        ? card(null, table(["Name", "What", "Size", "Created"], rows), more)
+        : empty(`No ${collection} yet`, hint),
+    );
   }
-  root.append(heading("Library", "What jobs can take as input."), el("div.toolbar", pageTabs("library", COLLECTIONS, collection)), list);
+  root.append(
+    heading("Library", "What jobs can take as input."),
+    el("div.toolbar", pageTabs("library", COLLECTIONS, collection)),
+    list,
+  );
   await load();
 }
 
@@ -35,7 +76,12 @@ export async function resourcePage(root, { parts: [collection, id] }) {
   root.append(
     heading(
       name,
-      [el("span", words(resource.type)), el("span", bytes(resource.size)), when(resource.created_at), el("code", resource.id)],
+      [
+        el("span", words(resource.type)),
+        el("span", bytes(resource.size)),
+        when(resource.created_at),
+        el("code", resource.id),
+      ],
       resource.type !== "upload" && el("a.button", { href: path`#/jobs/${resource.id}` }, "Job and report"),
       archiveButton(resource),
       action("Delete", remove, ".writes.danger"),
@@ -50,12 +96,18 @@ export async function resourcePage(root, { parts: [collection, id] }) {
 export async function lineage(resource) {
   const node = (item) => [el("span.chip", item.type), resourceLink(item)];
   async function ancestors(child) {
-    const parents = await Promise.all(child.parents.map(({ type, id }) => get(path`${collectionOf(type)}/${id}`)));
-    const items = await Promise.all(parents.map(async (parent) => el("li", node(parent), await ancestors(parent))));
+    const parents = await Promise.all(
+      child.parents.map(({ type, id }) => get(path`${collectionOf(type)}/${id}`)),
+    );
+    const items = await Promise.all(
+      parents.map(async (parent) => el("li", node(parent), await ancestors(parent))),
+    );
     return items.length ? el("ul.tree", items) : null;
   }
   const users = await get("jobs", { input: resource.id, limit: 20 });
-  const used = users.items.map((job) => el("li", link(path`jobs/${job.id}`, jobTitle(job)), " ", badge(job.state)));
+  const used = users.items.map((job) =>
+    el("li", link(path`jobs/${job.id}`, jobTitle(job)), " ", badge(job.state)),
+  );
   if (users.next_cursor) used.push(el("li.muted", "and more"));
   return el(
     "div.columns",

@@ -8,7 +8,8 @@ const SPANS = { "1 min": 60, "5 min": 300, "15 min": 900 };
 // Fifteen minutes of the LHC's frames.
 const KEPT = 5625;
 
-const stateBadge = (stream) => Object.assign(badge(stream.state === "open" ? "running" : "closed"), { textContent: stream.state });
+const stateBadge = (stream) =>
+  Object.assign(badge(stream.state === "open" ? "running" : "closed"), { textContent: stream.state });
 
 export async function streamsPage(root, { signal }) {
   const list = el("div");
@@ -25,7 +26,11 @@ export async function streamsPage(root, { signal }) {
       stream.last?.tune?.toFixed(5),
       when(stream.last && 1000 * stream.last.time),
     ]);
-    list.replaceChildren(rows.length ? card(null, table(["Stream", "State", "Frames", "Tune", "Last frame"], rows)) : howToStart());
+    list.replaceChildren(
+      rows.length
+        ? card(null, table(["Stream", "State", "Frames", "Tune", "Last frame"], rows))
+        : howToStart(),
+    );
   });
 }
 
@@ -33,7 +38,11 @@ function howToStart() {
   const code = `with betatron.Client().open_stream("B1 H", window=(0.26, 0.31)) as stream:
     for frame in frames:
         answer = stream.send(frame)`;
-  return empty("No streams yet", el("p", "A program opens one and posts its frames. In Python:"), el("pre.card", code));
+  return empty(
+    "No streams yet",
+    el("p", "A program opens one and posts its frames. In Python:"),
+    el("pre.card", code),
+  );
 }
 
 export async function streamPage(root, { parts: [id], signal }) {
@@ -51,13 +60,20 @@ export async function streamPage(root, { parts: [id], signal }) {
   }
 
   const chooser = tabs(Object.keys(SPANS), (index) => ((span = Object.values(SPANS)[index]), draw()));
-  root.append(top, now, el("section.card", el("header", el("h2", "Tune"), chooser), tune), card("Stability", stability));
+  root.append(
+    top,
+    now,
+    el("section.card", el("header", el("h2", "Tune"), chooser), tune),
+    card("Stability", stability),
+  );
   now.append(el("p.muted", "Waiting for the first frame."));
   await poll(signal, 0.3, async () => {
     // The stream first: if it is closed, no frame can follow the ones that are fetched next.
     const stream = await get(path`streams/${id}`);
     const behind = stream.frames - (answers.at(-1)?.frame ?? -Infinity) > KEPT;
-    const fresh = (await get(path`streams/${id}/tunes`, { after: behind ? null : answers.at(-1).frame, limit: KEPT })).answers;
+    const fresh = (
+      await get(path`streams/${id}/tunes`, { after: behind ? null : answers.at(-1).frame, limit: KEPT })
+    ).answers;
     if (signal.aborted) return false;
     if (stream.state !== state) top.replaceChildren(streamHeading(stream));
     [state, unit] = [stream.state, stream.options.stability_unit];
@@ -68,7 +84,8 @@ export async function streamPage(root, { parts: [id], signal }) {
 }
 
 function streamHeading(stream) {
-  const close = () => confirm("Close this stream? It will take no more frames.") && post(path`streams/${stream.id}/close`);
+  const close = () =>
+    confirm("Close this stream? It will take no more frames.") && post(path`streams/${stream.id}/close`);
   return heading(
     stream.name ?? "Stream",
     [stateBadge(stream), el("code", stream.id), chips(stream)],
@@ -89,19 +106,34 @@ function headline(last, shown) {
 }
 
 function timeFigure(title, y_title, traces, span, yaxis) {
-  return { title, x_title: "Time before the last frame [s]", y_title, traces, layout: { xaxis: { range: [-span, 0] }, yaxis, uirevision: span } };
+  return {
+    title,
+    x_title: "Time before the last frame [s]",
+    y_title,
+    traces,
+    layout: { xaxis: { range: [-span, 0] }, yaxis, uirevision: span },
+  };
 }
 
 function tuneFigure(answers, end, span) {
   const x = answers.map((answer) => answer.time - end);
   const y = answers.map((answer) => answer.tune);
-  const band = bandTrace("Tune ± 2σ", x, answers.map(({ tune, sigma }) => (tune == null ? null : [tune - 2 * sigma, tune + 2 * sigma])));
+  const band = bandTrace(
+    "Tune ± 2σ",
+    x,
+    answers.map(({ tune, sigma }) => (tune == null ? null : [tune - 2 * sigma, tune + 2 * sigma])),
+  );
   return timeFigure("Tune", "Fractional tune", [band, { name: "Tune ± 2σ", mode: "lines", x, y }], span);
 }
 
 function stabilityFigure(answers, end, span, unit) {
   const x = answers.map((answer) => answer.time - end);
-  const traces = ["fast", "slow"].map((name) => ({ name: words(name), mode: "lines", x, y: answers.map((answer) => answer[name]) }));
+  const traces = ["fast", "slow"].map((name) => ({
+    name: words(name),
+    mode: "lines",
+    x,
+    y: answers.map((answer) => answer[name]),
+  }));
   return timeFigure("Stability", `Mean change a frame [${unit}]`, traces, span);
 }
 
@@ -109,6 +141,17 @@ function stabilityFigure(answers, end, span, unit) {
 export function bandTrace(name, x, limits) {
   const runs = [[]];
   limits.forEach((pair, index) => (pair ? runs.at(-1).push([x[index], ...pair]) : runs.push([])));
-  const outline = runs.flatMap((run) => [...run.map(([at, low]) => [at, low]), ...run.reverse().map(([at, , high]) => [at, high]), [null, null]]);
-  return { name, mode: "lines", fill: "toself", hoverinfo: "skip", x: outline.map(([at]) => at), y: outline.map(([, value]) => value) };
+  const outline = runs.flatMap((run) => [
+    ...run.map(([at, low]) => [at, low]),
+    ...run.reverse().map(([at, , high]) => [at, high]),
+    [null, null],
+  ]);
+  return {
+    name,
+    mode: "lines",
+    fill: "toself",
+    hoverinfo: "skip",
+    x: outline.map(([at]) => at),
+    y: outline.map(([, value]) => value),
+  };
 }

@@ -23,10 +23,26 @@ export async function kindsPage(root) {
       el("p.muted", firstParagraph(kind.description)),
       el("div.actions", el("a.button.primary", open(kind), "Use my files"), exampleButton(kind)),
     );
-  const tile = (kind) => el("a.card.tile", open(kind), el("h2", words(kind.name)), el("p.muted", firstParagraph(kind.description)));
+  const tile = (kind) =>
+    el(
+      "a.card.tile",
+      open(kind),
+      el("h2", words(kind.name)),
+      el("p.muted", firstParagraph(kind.description)),
+    );
   const others = all.filter((kind) => !(kind.name in MAIN));
-  root.append(heading("New job"), el("div.columns", Object.keys(MAIN).map((name) => featured(all.find((kind) => kind.name === name)))));
-  const groups = { "Simulate and register": ["dataset", "lattice"], Train: ["model"], "Evaluate and study": ["result"] };
+  root.append(
+    heading("New job"),
+    el(
+      "div.columns",
+      Object.keys(MAIN).map((name) => featured(all.find((kind) => kind.name === name))),
+    ),
+  );
+  const groups = {
+    "Simulate and register": ["dataset", "lattice"],
+    Train: ["model"],
+    "Evaluate and study": ["result"],
+  };
   for (const [title, products] of Object.entries(groups)) {
     const members = others.filter((kind) => products.includes(kind.product));
     if (members.length) root.append(el("h2.group", title), el("div.tiles", members.map(tile)));
@@ -39,7 +55,11 @@ export async function formPage(root, { parts: [name], query }) {
   const [earlier, stored] = await Promise.all([query.from && get(path`jobs/${query.from}`), storedInputs()]);
   const params = parameterFields(kind, earlier, stored);
   const record = recordFields(earlier);
-  const first = (one) => one.required || one.name in kind.example.params || one.name.startsWith("channel") || one.name === "method";
+  const first = (one) =>
+    one.required ||
+    one.name in kind.example.params ||
+    one.name.startsWith("channel") ||
+    one.name === "method";
   const rest = params.filter((one) => !first(one));
   const failure = el("div");
   const button = el("button.primary", "Run");
@@ -54,7 +74,14 @@ export async function formPage(root, { parts: [name], query }) {
       const { tags, labels } = parseLabels(extra.labels ?? "");
       const pairs = labels.map((label) => label.split(/=(.*)/).slice(0, 2));
       const measured_at = extra.measured_at && new Date(extra.measured_at).toISOString();
-      const job = await post("jobs", { ...extra, kind: name, params: values, tags, labels: Object.fromEntries(pairs), measured_at });
+      const job = await post("jobs", {
+        ...extra,
+        kind: name,
+        params: values,
+        tags,
+        labels: Object.fromEntries(pairs),
+        measured_at,
+      });
       go(path`jobs/${job.id}`);
     } catch (error) {
       if (!placeErrors(error.detail ?? {}, params, record)) failure.append(problem(error.message));
@@ -66,7 +93,11 @@ export async function formPage(root, { parts: [name], query }) {
     }
   }
 
-  const grid = (fields) => el("div.fields", fields.map((one) => one.element));
+  const grid = (fields) =>
+    el(
+      "div.fields",
+      fields.map((one) => one.element),
+    );
   const folded = (title, fields, open) => el("details.card", { open }, el("summary", title), grid(fields));
   root.append(
     heading(MAIN[name] ?? words(name), firstParagraph(kind.description), exampleButton(kind)),
@@ -95,7 +126,8 @@ function parameterFields(kind, earlier, stored) {
   }
   const recording = Object.values(controls).find((control) => control.watch);
   const channel = Object.keys(controls).find((name) => /^channels?$/.test(name));
-  if (recording && channel) controls[channel] = channelControl(controls[channel], recording, plain(properties[channel], $defs));
+  if (recording && channel)
+    controls[channel] = channelControl(controls[channel], recording, plain(properties[channel], $defs));
   const fields = Object.entries(properties).map(([name, schema]) => ({
     ...field(name, words(name), schema.description, controls[name], required.includes(name)),
     changed: earlier && JSON.stringify(earlier.params[name]) !== JSON.stringify(schema.default),
@@ -105,27 +137,49 @@ function parameterFields(kind, earlier, stored) {
 
 function recordFields(earlier) {
   // A beam or plane that was read from the channel's name is read again, since the channel may change.
-  const own = Object.entries(earlier?.labels ?? {}).filter(([name, value]) => String(earlier.summary?.channels?.[0]?.[name]) !== value);
+  const own = Object.entries(earlier?.labels ?? {}).filter(
+    ([name, value]) => String(earlier.summary?.channels?.[0]?.[name]) !== value,
+  );
   const labels = earlier && [...own.map((pair) => pair.join("=")), ...earlier.tags].join(", ");
   const measured = earlier?.measured_at && localTime(earlier.measured_at).replace(" ", "T");
   return [
-    field("name", "Name", "For the list of jobs. Later jobs can take the output by this name.", textControl({ value: earlier?.name })),
-    field("labels", "Labels and tags", "To search and plot the history by.", textControl({ value: labels, placeholder: "fill=9000, beam=1, ramp" })),
-    field("measured_at", "Measured at", "Its place in the history, in your time zone.", textControl({ type: "datetime-local", step: 1, value: measured })),
+    field(
+      "name",
+      "Name",
+      "For the list of jobs. Later jobs can take the output by this name.",
+      textControl({ value: earlier?.name }),
+    ),
+    field(
+      "labels",
+      "Labels and tags",
+      "To search and plot the history by.",
+      textControl({ value: labels, placeholder: "fill=9000, beam=1, ramp" }),
+    ),
+    field(
+      "measured_at",
+      "Measured at",
+      "Its place in the history, in your time zone.",
+      textControl({ type: "datetime-local", step: 1, value: measured }),
+    ),
   ];
 }
 
 /** The values that are filled in, or null if a field shows an error. */
 async function valuesOf(fields) {
   const values = await Promise.all(fields.map(async (one) => [one.name, await one.read()]));
-  return fields.some((one) => one.invalid()) ? null : Object.fromEntries(values.filter(([, value]) => value !== undefined));
+  return fields.some((one) => one.invalid())
+    ? null
+    : Object.fromEntries(values.filter(([, value]) => value !== undefined));
 }
 
 /** Shows each of the server's objections beside its field. Returns whether they all had one. */
 function placeErrors(detail, params, record) {
   const placed = Object.entries(detail).map(([location, reasons]) => {
     const [head, name] = location.split(".");
-    const owner = head === "params" ? params.find((one) => one.name === name) : record.find((one) => one.name === head.replace("tags", "labels"));
+    const owner =
+      head === "params"
+        ? params.find((one) => one.name === name)
+        : record.find((one) => one.name === head.replace("tags", "labels"));
     owner?.fail(reasons.join(" "));
     return owner;
   });

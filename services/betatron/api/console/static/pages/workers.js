@@ -7,13 +7,18 @@ import { card, heading, link, when, words } from "../widgets.js";
 export async function workersPage(root, { signal }) {
   const body = el("div.stack");
   let drawn;
-  root.append(heading("Workers", ["Add one on any machine with", el("code", "betatron worker SERVICE")]), body);
+  root.append(
+    heading("Workers", ["Add one on any machine with", el("code", "betatron worker SERVICE")]),
+    body,
+  );
   await poll(signal, 2, async () => {
     const fleet = await get("workers");
     if (drawn === JSON.stringify(fleet)) return;
     drawn = JSON.stringify(fleet);
     const columns = ["Worker", "Queues", "Busy", "Running", "Version", "Started"];
-    const workers = fleet.workers.length ? table(columns, fleet.workers.map(workerRow)) : el("p.muted", "No worker is running.");
+    const workers = fleet.workers.length
+      ? table(columns, fleet.workers.map(workerRow))
+      : el("p.muted", "No worker is running.");
     body.replaceChildren(el("div.tiles.queues", fleet.queues.map(queueTile)), card(null, workers));
   });
 }
@@ -24,7 +29,11 @@ function queueTile(queue) {
   const served = queue.workers ? `${queue.workers} worker${queue.workers > 1 ? "s" : ""}` : "no worker";
   return el(
     "section.card",
-    el("header", el("h2", queue.name === "madx" ? "MAD-X" : words(queue.name)), el("span.badge", { "data-state": state }, served)),
+    el(
+      "header",
+      el("h2", queue.name === "madx" ? "MAD-X" : words(queue.name)),
+      el("span.badge", { "data-state": state }, served),
+    ),
     el("div.counts", count(queue.running, "running"), count(queue.queued, "queued")),
   );
 }
@@ -32,5 +41,12 @@ function queueTile(queue) {
 function workerRow(worker) {
   const jobs = [...new Set(worker.running)].map((id) => [link(path`jobs/${id}`, el("code", id)), " "]);
   const busy = `${worker.running.length} of ${worker.concurrency}`;
-  return [worker.name, worker.queues.join(", "), busy, el("span", jobs), worker.version, when(worker.started_at)];
+  return [
+    worker.name,
+    worker.queues.join(", "),
+    busy,
+    el("span", jobs),
+    worker.version,
+    when(worker.started_at),
+  ];
 }

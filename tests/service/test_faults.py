@@ -106,6 +106,26 @@ def test_a_killed_broker(service, gate, saved):
         service.ended(job_id)
 
 
+def test_a_broker_killed_between_a_delivery_and_its_acknowledgement(service):
+    service.ended(service.drill())
+    process, redis = (
+        service.tree("evaluation")[1],
+        Redis.from_url(service.stack.environment["BETATRON_BROKER_URL"]),
+    )
+    wait_for(
+        lambda: any(client["cmd"] == "brpop" and "b" in client["flags"] for client in redis.client_list())
+    )
+    process.suspend()
+    job_id = service.drill()
+    wait_for(lambda: not redis.llen("evaluation:2"))
+    service.stack.kill("redis")
+    process.resume()
+    service.get(f"jobs/{job_id}", wait=1)
+    service.stack.start("redis")
+    service.stack.wait_until_ready()
+    service.ended(job_id)
+
+
 def test_a_database_that_crashes_and_stays_away_past_the_lease(service, gate, database_url, request):
     if not database_url:
         pytest.skip("SQLite has no server")

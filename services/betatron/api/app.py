@@ -1,12 +1,20 @@
 """The Flask application."""
 
-from importlib import import_module
-from importlib.util import find_spec
-
 from apiflask import APIFlask
 
 from betatron import __version__
-from betatron.api import console, history, jobs, keys, kinds, openapi, operations, problems, resources
+from betatron.api import (
+    console,
+    history,
+    jobs,
+    keys,
+    kinds,
+    openapi,
+    operations,
+    problems,
+    resources,
+    streams,
+)
 from betatron.jobs.backend import Backend
 
 MAX_BODY_BYTES = 1 << 20  # A route that takes more raises its own limit.
@@ -19,10 +27,8 @@ def create_app(backend: Backend) -> APIFlask:
     # Otherwise a path with two slashes gets a redirect, which is not JSON.
     app.url_map.merge_slashes = False
     app.json.sort_keys = False  # type: ignore[attr-defined]
-    for module in (operations, kinds, jobs, resources, history, keys):
+    for module in (operations, kinds, jobs, resources, history, streams, keys):
         app.register_blueprint(module.routes)
-    if find_spec("betatron.api.streams"):
-        app.register_blueprint(import_module("betatron.api.streams").routes)
     problems.register(app)
     console.register(app)
     openapi.register(app)

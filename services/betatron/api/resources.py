@@ -19,7 +19,7 @@ from betatron.jobs import lifecycle
 from betatron.jobs.views import Name, Parent, Resource, ResourcePage, ResourceType, StoredFile
 from betatron.store import resources
 from betatron.store.artifacts import Artifacts, Stored
-from betatron.store.tables import FileRow, ResourceRow
+from betatron.store.tables import ResourceRow
 
 routes = APIBlueprint("resources", __name__, url_prefix="/api/v1")
 _BYTES: Any = {"type": "string", "format": "binary"}
@@ -83,7 +83,7 @@ def _add_routes(type: str) -> None:
     @route("GET", "/<reference>/files/<path:path>", "download", "Download one file.")
     @routes.output(_BYTES, content_type="application/octet-stream", schema_name="File")
     def download(reference: str, path: str) -> Response:
-        files = _files(type, reference, FileRow.path == path)
+        files = [file for file in _files(type, reference, path) if file.path == path]
         if not files:
             raise NotFoundError(f"{reference} has no file {path!r}")
         response = attachment(backend().artifacts.read(files[0]), PurePosixPath(path).name)
@@ -102,19 +102,17 @@ for _type in get_args(ResourceType):
 
 
 def _described(type: str, reference: str) -> Resource:
-    with backend().sessions() as session:
-        found = Resource.model_validate(resources.find_resource(session, reference, type))
-        found.files = [StoredFile.model_validate(file) for file in resources.files_of(session, found.id)]
-        found.parents = [
-            Parent.model_validate(row) for row in resources.inputs_of(session, [found.id])[found.id]
-        ]
-        found.used_by = list(resources.users_of(session, found.id))
+    with backend().autocommit.connect() as sql:
+        found = Resource.model_validate(resources.find_resource(sql, reference, type))
+        found.files = [StoredFile.model_validate(file) for file in resources.files_of(sql, found.id)]
+        found.parents = [Parent.model_validate(row) for row in resources.inputs_of(sql, [found.id])[found.id]]
+        found.used_by = list(resources.users_of(sql, found.id))
     return found
 
 
-def _files(type: str, reference: str, *conditions: Any) -> list[Stored]:
-    with backend().sessions() as session:
-        return resources.files_of(session, resources.find_resource(session, reference, type).id, *conditions)
+def _files(type: str, reference: str, prefix: str = "") -> list[Stored]:
+    with backend().autocommit.connect() as sql:
+        return resources.files_of(sql, resources.find_resource(sql, reference, type).id, prefix)
 
 
 def _delete(type: str, reference: str) -> None:

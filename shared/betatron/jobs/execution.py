@@ -23,7 +23,7 @@ from betatron.jobs.outcome import Outcome
 from betatron.jobs.workspace import Activity, Workspace
 from betatron.store.artifacts import Stored, StoreError, chunks_of
 from betatron.store.database import is_outage
-from betatron.store.resources import files_of, find_resource, under
+from betatron.store.resources import files_of, find_resource
 from betatron.store.tables import JobRow
 
 log = logging.getLogger(__name__)
@@ -67,11 +67,7 @@ class Runner:
             step = Step(claim.index, stage.count, stage.seed(params, claim.index), out, earlier, self._report)
             with copied_to_job(self.backend.engine, job.id, f"{stage.name} {claim.index}"):
                 _log_crash(stage.run, map_inputs(params, partial(self._persist, self._fetch_input)), step)
-            written = sorted(path for path in out.rglob("*") if path.is_file())
-            files = [
-                self._persist(self._store, f"{claim.key}/{number}", path, path.relative_to(out).as_posix())
-                for number, path in enumerate(written)
-            ]
+            files = self._persist(self._store, out, claim.key)
             self._persist(steps.finish, self.backend, claim, job, Outcome(out, files))
         finally:
             with self._posting:
@@ -103,14 +99,21 @@ class Runner:
             self._report(math.nan, f"waiting: {cause}")
             time.sleep(min(2.0, 0.05 + waited))
 
-    def _store(self, key: str, local: Path, path: str) -> Stored:
-        with local.open("rb") as source:
-            return self.backend.artifacts.put(key, path, chunks_of(source))
+    def _store(self, out: Path, key: str) -> list[Stored]:
+        artifacts, files = self.backend.artifacts, list[Stored]()
+        for path in sorted(path for path in out.rglob("*") if path.is_file()):
+            with path.open("rb") as source:
+                files.append(
+                    artifacts.put(f"{key}/{len(files)}", path.relative_to(out).as_posix(), chunks_of(source))
+                )
+        if files:
+            artifacts.seal(key)
+        return files
 
     def _fetch_input(self, reference: str) -> str:
         resource_id, _, inside = reference.partition("/")
-        with self.backend.sessions() as session:
-            resource, files = find_resource(session, resource_id), files_of(session, resource_id)
+        with self.backend.autocommit.connect() as sql:
+            resource, files = find_resource(sql, resource_id), files_of(sql, resource_id)
         folder = self.scratch / resource_id
         # An upload is its one file or folder.
         entries = {file.path.partition("/")[0] for file in files}
@@ -119,8 +122,8 @@ class Runner:
         return str(folder / entry / inside)
 
     def _fetch_earlier(self, job_id: str, prefix: str) -> Path:
-        with self.backend.engine.connect() as sql:
-            files = files_of(sql, job_id, under(prefix))
+        with self.backend.autocommit.connect() as sql:
+            files = files_of(sql, job_id, prefix)
         self._fetch(files, self.scratch / "earlier")
         return self.scratch / "earlier"
 

@@ -8,13 +8,14 @@ import re
 import signal
 import socket
 import tempfile
+import warnings
 from datetime import UTC, datetime
 from functools import cache
-from importlib.util import find_spec
 from pkgutil import resolve_name
 from typing import Any
 
 from celery import signals
+from celery.exceptions import CPendingDeprecationWarning
 
 from betatron import __version__
 from betatron.jobs.backend import Backend
@@ -72,13 +73,11 @@ def run_worker(service: str, concurrency: int, settings: Settings) -> None:
         version=__version__,
         started_at=datetime.now(UTC),
     )
-    residents = (
-        [Resident(RESIDENTS[service], settings)]
-        if service in RESIDENTS and find_spec("betatron.inference.streams")
-        else []
-    )
+    residents = [Resident(RESIDENTS[service], settings)] if service in RESIDENTS else []
     idle_bytes = WARM_IDLE_BYTES if service == "inference" else IDLE_BYTES
-    celery = celery_app(settings.broker_url)
+    # The sweep finds lost messages. And with emulated acknowledgements, one that meets a dead Redis
+    # stays outstanding, and the worker never takes another message.
+    celery = celery_app(settings.broker_url, ack_emulation=False)
     celery.conf.update(
         broker_connection_max_retries=None,
         # A busy worker must not hold messages that an idle one could take.
@@ -113,6 +112,7 @@ def run_worker(service: str, concurrency: int, settings: Settings) -> None:
         # The keeper reports a pool process's death, and knows whose step it ran.
         for name in ("multiprocessing", "celery.worker.request"):
             logging.getLogger(name).disabled = True
+        warnings.simplefilter("ignore", CPendingDeprecationWarning)
         signals.setup_logging.connect(lambda **_: None, weak=False)  # Celery then leaves logging alone.
         signals.task_failure.connect(report_death)
         signals.worker_shutting_down.connect(lambda **_: keeper.leave(), weak=False)

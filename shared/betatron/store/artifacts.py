@@ -37,7 +37,6 @@ class Stored:
 
 class Artifacts(ABC):
     def put(self, key: str, path: str, chunks: Iterable[bytes]) -> Stored:
-        """When this returns, the file would survive a power cut."""
         digest, size = hashlib.sha256(), 0
 
         def measured() -> Iterator[bytes]:
@@ -52,6 +51,10 @@ class Artifacts(ABC):
 
     @abstractmethod
     def _write(self, key: str, chunks: Iterator[bytes]) -> None: ...
+
+    @abstractmethod
+    def seal(self, key: str) -> None:
+        """After this, the files that were put directly below a key would survive a power cut."""
 
     @abstractmethod
     def read(self, file: Stored) -> Iterator[bytes]: ...
@@ -72,15 +75,17 @@ class FolderArtifacts(Artifacts):
     def _write(self, key: str, chunks: Iterator[bytes]) -> None:
         target = self.root / key
         with _folder_errors():
-            new_folders = [folder for folder in target.parents if not folder.exists()]
             target.parent.mkdir(parents=True, exist_ok=True)
             with target.open("wb") as output:
                 output.writelines(chunks)
                 output.flush()
                 os.fsync(output.fileno())
-            # A new name is durable only once the folder that lists it has been synced too.
-            for created in (target, *new_folders):
-                folder = os.open(created.parent, os.O_RDONLY)
+
+    def seal(self, key: str) -> None:
+        # A new name is durable only once the folder that lists it has been synced too.
+        with _folder_errors():
+            for inside in (Path(key), *Path(key).parents):
+                folder = os.open(self.root / inside, os.O_RDONLY)
                 try:
                     os.fsync(folder)
                 finally:

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from sqlalchemy import Select, delete, select
+from sqlalchemy import Select, bindparam, delete, select
 
 from betatron.store.database import Sql, insert_rows
 from betatron.store.tables import LabelRow
 
 _TAG = ""
+_LABELS = select(LabelRow.owner_id, LabelRow.key, LabelRow.value).where(
+    LabelRow.owner_id.in_(bindparam("ids"))
+)
 
 
 def set_labels(sql: Sql, owner_id: str, tags: Iterable[str], labels: Mapping[str, str]) -> None:
@@ -20,8 +23,7 @@ def set_labels(sql: Sql, owner_id: str, tags: Iterable[str], labels: Mapping[str
 def labels_of(sql: Sql, owner_ids: Sequence[str]) -> dict[str, tuple[list[str], dict[str, str]]]:
     """Each owner's tags and labels."""
     found: dict[str, tuple[list[str], dict[str, str]]] = {owner_id: ([], {}) for owner_id in owner_ids}
-    rows = select(LabelRow.owner_id, LabelRow.key, LabelRow.value).where(LabelRow.owner_id.in_(owner_ids))
-    for owner_id, key, value in sorted(sql.execute(rows)):
+    for owner_id, key, value in sorted(sql.execute(_LABELS, {"ids": owner_ids})):
         tags, labels = found[owner_id]
         if key == _TAG:
             tags.append(value)

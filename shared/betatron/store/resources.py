@@ -7,9 +7,8 @@ from dataclasses import asdict
 from pathlib import PurePosixPath
 from typing import Any
 
-from sqlalchemy import ColumnElement, Engine, delete, func, insert, select
+from sqlalchemy import ColumnElement, Engine, Row, Text, bindparam, delete, func, insert, select
 from sqlalchemy.exc import IntegrityError
-from sqlalchemy.orm import Session
 
 from betatron.errors import ConflictError, InputError, NotFoundError
 from betatron.store.artifacts import Artifacts, Stored
@@ -19,6 +18,31 @@ from betatron.store.trash import discard, reprieve
 
 MAX_UPLOAD_FILES = 10_000
 MAX_UPLOAD_SECONDS = 24 * 3600
+
+
+def under(prefix: Any) -> ColumnElement[bool]:
+    """Files whose paths start with `prefix`. LIKE would ignore letter case on SQLite."""
+    return func.substr(FileRow.path, 1, func.length(prefix)) == prefix
+
+
+# Most requests run some of these, and building a statement takes longer than running it.
+_RESOURCES = select(ResourceRow.__table__)
+_BY_ID = _RESOURCES.where(ResourceRow.id == bindparam("id"))
+_FILES = select(FileRow.path, FileRow.key, FileRow.size, FileRow.sha256).where(
+    FileRow.owner_id == bindparam("id"), under(bindparam("prefix", type_=Text))
+)
+_INPUTS = (
+    select(InputRow.job_id, ResourceRow.id, ResourceRow.type, ResourceRow.name, ResourceRow.sha256)
+    .join(ResourceRow)
+    .where(InputRow.job_id.in_(bindparam("ids")))
+    .order_by(ResourceRow.id)
+)
+_USERS = (
+    select(InputRow.job_id)
+    .where(InputRow.resource_id == bindparam("id"))
+    .order_by(InputRow.job_id.desc())
+    .limit(100)
+)
 
 
 def add_upload(engine: Engine, artifacts: Artifacts, files: Iterable[tuple[str, Iterable[bytes]]]) -> str:
@@ -73,13 +97,14 @@ def remove_resource(sql: Sql, owner_id: str) -> None:
     discard(sql, [owner_id])
 
 
-def find_resource(session: Session, reference: str, type: str | None = None) -> ResourceRow:
+def find_resource(sql: Sql, reference: str, type: str | None = None) -> Row[*tuple[Any, ...]]:
     """By id, or else the newest dataset, model, lattice or result of that name."""
-    named = select(ResourceRow).where(ResourceRow.name == reference, ResourceRow.type != "upload")
-    if type:
-        named = named.where(ResourceRow.type == type)
-    newest = named.order_by(ResourceRow.id.desc()).limit(1)
-    found = session.get(ResourceRow, reference) or session.scalar(newest)
+    found = sql.execute(_BY_ID, {"id": reference}).first()
+    if found is None:
+        named = _RESOURCES.where(ResourceRow.name == reference, ResourceRow.type != "upload")
+        if type:
+            named = named.where(ResourceRow.type == type)
+        found = sql.execute(named.order_by(ResourceRow.id.desc()).limit(1)).first()
     if found is None:
         raise NotFoundError(f"no {type or 'stored resource'} has the id or name {reference!r}")
     if type and found.type != type:
@@ -87,31 +112,22 @@ def find_resource(session: Session, reference: str, type: str | None = None) -> 
     return found
 
 
-def files_of(sql: Sql, owner_id: str, *conditions: ColumnElement[bool]) -> list[Stored]:
-    columns = select(FileRow.path, FileRow.key, FileRow.size, FileRow.sha256)
-    rows = sql.execute(columns.where(FileRow.owner_id == owner_id, *conditions))
-    # Sorted here, since the databases' collations differ.
-    return [Stored(*row) for row in sorted(rows)]
-
-
-def under(prefix: str) -> ColumnElement[bool]:
-    """Files whose paths start with `prefix`. LIKE would ignore letter case on SQLite."""
-    return func.substr(FileRow.path, 1, len(prefix)) == prefix
+def files_of(sql: Sql, owner_id: str, prefix: str = "") -> list[Stored]:
+    """Those whose paths start with `prefix`. They are sorted here, since the databases' collations differ."""
+    return [Stored(*row) for row in sorted(sql.execute(_FILES, {"id": owner_id, "prefix": prefix}))]
 
 
 def inputs_of(sql: Sql, job_ids: Sequence[str]) -> dict[str, list[Any]]:
     """Each job's inputs, as rows of id, type, name and sha256."""
-    columns = select(InputRow.job_id, ResourceRow.id, ResourceRow.type, ResourceRow.name, ResourceRow.sha256)
     found = defaultdict(list)
-    for row in sql.execute(columns.join(ResourceRow).where(InputRow.job_id.in_(job_ids)).order_by("id")):
+    for row in sql.execute(_INPUTS, {"ids": job_ids}):
         found[row.job_id].append(row)
     return found
 
 
 def users_of(sql: Sql, resource_id: str) -> Sequence[str]:
     """The newest 100 jobs that have a resource as input."""
-    users = select(InputRow.job_id).where(InputRow.resource_id == resource_id)
-    return sql.scalars(users.order_by(InputRow.job_id.desc()).limit(100)).all()
+    return sql.scalars(_USERS, {"id": resource_id}).all()
 
 
 def _store_all(
@@ -129,6 +145,7 @@ def _store_all(
         stored[path] = artifacts.put(f"{upload_id}/{len(stored)}", str(path), chunks)
     if not stored:
         raise InputError("the upload has no files")
+    artifacts.seal(upload_id)
     return list(stored.values())
 
 

@@ -43,6 +43,9 @@ class S3Artifacts(Artifacts):
             for chunk in chunks:
                 output.write(chunk)
 
+    def seal(self, key: str) -> None:
+        """S3 acknowledges only what is durable."""
+
     def read(self, file: Stored) -> Iterator[bytes]:
         # By ranges, because the client's time limit covers a whole response, however slowly it is read.
         for start in range(0, file.size, PART_BYTES):

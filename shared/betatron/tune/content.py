@@ -15,7 +15,8 @@ from betatron.tune.options import Scale, TrackingOptions
 Form = Literal["turns"] | Scale
 
 LONGEST_SPECTRUM = 8193  # A longer single column is turns.
-_STRETCH = 16
+_STRETCH = 16  # Numbers over which the level counts as constant.
+_MOST_DECIBELS = 400
 _ASK_CONTENT = "the numbers could be turns or spectra; say which with --content turns or --content spectra"
 _ASK_SCALE = "the spectra could be linear or in dB; say which with --scale amplitude, power or db"
 
@@ -49,47 +50,54 @@ def form_of(sample: np.ndarray, name: str, options: TrackingOptions) -> Form:
 
 def _judge(rows: np.ndarray, are_spectra: bool, is_column: bool) -> Form:
     stretches = rows[:, : rows.shape[1] // _STRETCH * _STRETCH].reshape(len(rows), -1, _STRETCH)
-    levels = stretches.mean(axis=2)
-    scatter = stretches - np.median(stretches, axis=2, keepdims=True)
-    spreads = np.abs(scatter).mean(axis=2)
-    # Noise gives 0.55 as power, 0.19 as amplitude, -0.28 in dB, and 0 as turns or after much averaging.
-    low, high = np.percentile(scatter / np.maximum(spreads[..., None], 1e-300), [5, 95])
-    skew = (high + low) / max(high - low, 1e-300)
-    lopsided = abs(skew) > 0.04 + 2.6 / np.sqrt(rows.size)
+    levels, spreads = stretches.mean(axis=2), stretches.std(axis=2)
+    # Noise gives about 1.1 as power, 0.4 as amplitude, -0.7 in dB, and 0 as turns. A comb raises it.
+    skew = np.mean(((stretches - levels[..., None]) / np.maximum(spreads[..., None], 1e-300)) ** 3)
+    lopsided = abs(skew) > 0.05 + 6 / np.sqrt(rows.size)
     shape = (levels - levels.mean(axis=1, keepdims=True)).mean(axis=0)
     recurs = shape.var() > 0.2 * rows.var(axis=1).mean() or (
         len(rows) > 3 and shape.var() > (0.6 + 2 / len(rows)) * levels.var(axis=1).mean()
     )
-    positive = rows.min() >= 0
-    # Linear spectra reach down to near zero; an orbit or an ADC's offset doesn't.
-    grounded = -0.5 * np.percentile(rows, 99) < rows.min() < 0.3 * np.percentile(rows, 99)
+    lowest, middle, high, spread = rows.min(), np.median(rows), np.percentile(rows, 99), np.median(spreads)
+    # Linear spectra reach down to near zero, unlike an orbit. Noise in dB has one size at any level.
+    could_be_linear = -0.2 * high < lowest < 0.3 * high and np.mean(rows < 0) < 0.45
+    could_be_decibels = 0.3 < spread < 15 and np.ptp(rows) < _MOST_DECIBELS
+    like_decibels = could_be_decibels and lopsided and skew < 0
+    like_linear = could_be_linear and lopsided and skew > 0.25 and 0 <= lowest < 0.15 * middle
 
     if not are_spectra:
-        centred = abs(np.median(rows)) < 0.5 * np.std(scatter)
-        if is_column or (centred and skew > -0.15):
-            if lopsided and not centred and (skew < -0.15 or (positive and grounded)):
+        peaked = recurs and _has_a_peak(shape, spread / np.sqrt(len(rows)))
+        if is_column:
+            if like_linear or (like_decibels and (peaked or skew < -0.5)):
                 raise InputError(_ASK_CONTENT)
-            if not (recurs and grounded and not is_column):
-                return "turns"
-        if not lopsided and not recurs:
             return "turns"
-        if not lopsided and not _has_a_peak(shape, np.median(spreads) / np.sqrt(len(rows))):
-            if len(rows) < 4 and not grounded:
+        # Turns that clip on one side are lopsided too, but lie around zero or are whole counts.
+        clipped = abs(middle) < spread or (rows % 1 == 0).all()
+        if not (peaked or like_linear or (like_decibels and not clipped)):
+            if recurs and could_be_linear and lowest >= 0:
+                raise InputError(_ASK_CONTENT)
+            return "turns"
+        if not (could_be_linear or could_be_decibels):
+            if np.ptp(rows) < 0.3 * abs(middle) and not 3 < np.ptp(rows) < _MOST_DECIBELS:
                 return "turns"
             raise InputError(_ASK_CONTENT)
-        if lopsided and not recurs and skew > 0 and not (positive and grounded):
-            return "turns"
 
-    if lopsided and skew < 0:
+    if like_decibels or (could_be_decibels and np.mean(rows < 0) > 0.01) or high < 0:
         return "db"
-    if positive and lopsided:
-        return "power" if skew > 0.37 else "amplitude"
-    if grounded and (positive or np.ptp(rows) < 5 or np.mean(rows < 0) < 0.05):
-        return "amplitude"
-    if not positive and np.ptp(rows) < 400:
+    # Linear noise grows with the level under it.
+    growth = np.corrcoef(levels.ravel(), spreads.ravel())[0, 1]
+    in_proportion = could_be_linear and growth > 0.7
+    if could_be_decibels and not like_linear and growth < 0.4 and np.ptp(shape) > 2 * spread > 3:
         return "db"
-    if rows.max() > 400:
-        return "amplitude"
+    if (
+        like_linear
+        or in_proportion
+        or np.ptp(rows) > _MOST_DECIBELS
+        or (could_be_linear and np.ptp(rows) < 5)
+    ):
+        # Lines don't touch the low tail: a tenth of all powers are this low, but under 2% of amplitudes.
+        low = np.mean(stretches < 0.15 * np.median(stretches, axis=2, keepdims=True))
+        return "power" if lowest >= 0 and low > 0.05 else "amplitude"
     raise InputError(_ASK_SCALE)
 
 

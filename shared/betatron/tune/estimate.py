@@ -23,16 +23,20 @@ def estimate_tune(
 ) -> TuneResult:
     """The tune of each frame of a recording: a file, or an array of turns, frames or spectra.
 
-    The options are the fields of `TuneOptions`. `progress` is told the fraction that is done.
+    The options are the fields of `TuneOptions`. `method` may also be a function from `Spectra` and a window
+    to each frame's tune. `progress` is told the fraction that is done.
 
     >>> result = estimate_tune("example/ramp.npy", window=(0.26, 0.31))  # doctest: +SKIP
     >>> result.table, result.summary.last_tune  # doctest: +SKIP
     """
+    function = options["method"] if callable(options.get("method")) else None
+    if "method" in options:
+        options["method"] = str(options["method"])
     try:
         chosen = TuneOptions(**options)
     except ValidationError as error:
         raise InputError(describe(error)) from None
-    label, make_method = choose_method(chosen.method)
+    label, make_method = choose_method(function or chosen.method)
     tables, channels, spectrograms = [], [], []
     with open_recordings(file, chosen) as recordings:
         for number, recording in enumerate(recordings):
@@ -41,9 +45,11 @@ def estimate_tune(
                 recording, chosen.model_copy(update={"window": window, "frev": recording.frev})
             )
             spectrogram = Spectrogram(recording, window)
-            for run, amplitudes in recording.blocks():
-                method.take(run, amplitudes)
-                spectrogram.take(run, amplitudes)
+            if progress and not number:
+                progress(0, "loading the tracker, which a new installation compiles once")
+            for run, block in recording.blocks():
+                method.take(run, block)
+                spectrogram.take(run, block.amplitudes)
                 if progress:
                     progress((number + run.stop / len(recording.times)) / len(recordings), "tracking")
             tables.append(_table(recording, method))

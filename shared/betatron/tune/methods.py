@@ -10,10 +10,9 @@ import numpy as np
 from betatron.errors import InputError
 from betatron.tune.options import METHODS, WHOLE_RANGE, TuneOptions
 from betatron.tune.recording import Recording
-from betatron.tune.spectra import Spectra, bins_within, power_of
-from betatron.tune.tracking.follow import OK, STATUSES
+from betatron.tune.spectra import Block, Spectra, bins_within, power_of
 from betatron.tune.tracking.smoother import smooth
-from betatron.tune.tracking.tracker import Tracker
+from betatron.tune.tracking.tracker import Tracker, tunes_of
 
 # After this many frames, the LHC's exponential average has forgotten a frame to within 1e-9.
 AVERAGED_FRAMES = 32
@@ -24,14 +23,16 @@ Estimator = Callable[[Spectra, tuple[float, float]], np.ndarray]
 
 
 class Method(Protocol):
-    def take(self, run: slice, amplitudes: np.ndarray) -> None: ...
+    def take(self, run: slice, block: Block) -> None: ...
 
     def finish(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each frame's tune, sigma and status."""
 
 
-def choose_method(name: str) -> tuple[str, Callable[[Recording, TuneOptions], Method]]:
+def choose_method(name: str | Estimator) -> tuple[str, Callable[[Recording, TuneOptions], Method]]:
     """What to call a method, and how to set it up for a recording. `name` may be a model's folder."""
+    if callable(name):
+        return getattr(name, "__name__", "custom"), partial(_Framewise, name)
     if name == "tracker":
         return name, _Tracked
     if name in METHODS:
@@ -46,14 +47,6 @@ def choose_method(name: str) -> tuple[str, Callable[[Recording, TuneOptions], Me
     return model.manifest.label, partial(_Framewise, model.tunes)
 
 
-def tunes_of(answers: np.ndarray, turns: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The tracker's answers in tune units, with NaN where the status isn't "ok"."""
-    tune, sigma = (
-        np.where(answers["status"] == OK, answers[name] / turns, np.nan) for name in ("tune", "sigma")
-    )
-    return tune, sigma, np.array(STATUSES)[answers["status"]]
-
-
 class _Tracked:
     def __init__(self, recording: Recording, options: TuneOptions) -> None:
         self.turns, self.smooths, times = recording.turns, options.smooth, recording.times
@@ -63,10 +56,10 @@ class _Tracked:
         self.steps = intervals / usual if usual else np.ones(len(times))
         self.answers: list[np.ndarray] = []
 
-    def take(self, run: slice, amplitudes: np.ndarray) -> None:
-        answers = self.tracker.track(amplitudes, self.steps[run])
-        brief = [("tune", float), ("sigma", float), ("status", np.int8)]
-        self.answers.append(answers if self.smooths else answers[["tune", "sigma", "status"]].astype(brief))
+    def take(self, run: slice, block: Block) -> None:
+        answers = self.tracker.track(block, self.steps[run])
+        brief = np.dtype([("tune", float), ("sigma", float), ("status", np.int8), ("width", float)])
+        self.answers.append(answers if self.smooths else answers[list(brief.names or ())].astype(brief))
 
     def finish(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         answers = np.concatenate(self.answers)
@@ -87,9 +80,9 @@ class _Framewise:
         self.pending: list[np.ndarray] = []
         self.done = 0
 
-    def take(self, run: slice, amplitudes: np.ndarray) -> None:
+    def take(self, run: slice, block: Block) -> None:
         recording = self.recording
-        self.pending.append(power_of(amplitudes[:, self.band]))
+        self.pending.append(power_of(block.amplitudes[:, self.band]))
         self.gaps[run] = np.isnan(self.pending[-1][:, 0])
         if run.stop - self.done >= BATCH_FRAMES or run.stop == len(self.tunes):
             power = np.concatenate(self.pending)

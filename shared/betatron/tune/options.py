@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 LHC_REVOLUTION_FREQUENCY = 11245.55  # Hz
-LHC_FIXED_LINES = (3190.0,)  # Hz
+LHC_FIXED_LINES = (2000.0, 3190.0, 4000.0)  # Hz
 METHODS = ("tracker", "bq", "wma15", "wma30", "gp70")
 # Nearer to 0 or 0.5, the orbit's drift and the pickup's own filter make peaks.
 WHOLE_RANGE = (0.06, 0.49)
@@ -47,7 +47,7 @@ class TrackingOptions(BaseModel):
     ignore: list[Annotated[float, Field(ge=0, le=1e10)]] | None = Field(
         None,
         max_length=100,
-        description="Lines that are never the tune, in Hz; 0 for none. Default: 3190 at the LHC.",
+        description="Lines that are never the tune, in Hz; 0 for none. Default at the LHC: 2000, 3190, 4000.",
     )
 
     @model_validator(mode="after")
@@ -61,6 +61,12 @@ class TrackingOptions(BaseModel):
         if self.ignore is not None:
             return tuple(self.ignore)
         return LHC_FIXED_LINES if abs(self.frev - LHC_REVOLUTION_FREQUENCY) < 1 else ()
+
+
+class StreamOptions(TrackingOptions):
+    stability_unit: Literal["tune", "window"] = Field(
+        "tune", description="Whether the stability measures count tune units, or fractions of the window."
+    )
 
 
 class TuneOptions(TrackingOptions):

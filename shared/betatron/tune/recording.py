@@ -14,15 +14,7 @@ from betatron.tune.content import LONGEST_SPECTRUM, Form, form_of
 from betatron.tune.formats import open_channels
 from betatron.tune.formats.channel import MAX_SAMPLES, Channel, Samples, array_channels
 from betatron.tune.options import LHC_REVOLUTION_FREQUENCY, MAX_TURNS, MIN_TURNS, TuneOptions
-from betatron.tune.spectra import (
-    Spectra,
-    amplitudes_of,
-    bins_within,
-    centre_kick,
-    power_of,
-    transform,
-    turns_behind,
-)
+from betatron.tune.spectra import Analyser, Block, Spectra, bins_within, power_of, turns_behind
 
 MAX_FRAMES = 1 << 21
 BLOCK_SAMPLES = 1 << 17  # Small enough to stay in the processor's cache.
@@ -82,20 +74,15 @@ class Recording:
             return "one sample a turn" if self._is_column else f"frames of {self.turns} turns"
         return f"spectra of {self.turns} turns, " + ("in dB" if self.form == "db" else f"as {self.form}")
 
-    def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
-        """Runs of frames, and their complex amplitudes. Those of a gap are 0."""
+    def blocks(self) -> Iterator[tuple[slice, Block]]:
+        """Runs of frames, and their spectra."""
+        analyser = Analyser(self.form, self.turns, self._step if self._is_cut else None)
         size = max(1, BLOCK_SAMPLES // max(self.turns, self._step if self._is_cut else 0))
         for first in range(0, len(self.times), size):
             run = slice(first, min(first + size, len(self.times)))
             with self._guard():
                 rows = self._rows(run)
-            if self.form != "turns":
-                yield run, amplitudes_of(rows, self.form, self.turns)
-                continue
-            amplitudes = transform(rows)
-            if first == 0 and amplitudes[0].any():
-                amplitudes[0] = transform(centre_kick(rows[0].astype(float))[None])[0]
-            yield run, amplitudes
+            yield run, analyser.analyse(rows)
 
     def _rows(self, run: slice) -> np.ndarray:
         read = self._samples.read
@@ -234,6 +221,6 @@ def read_spectra(source: RecordingSource, options: TuneOptions) -> Spectra:
     with open_recordings(source, options) as (recording, *_):
         inside = bins_within(recording.tunes, options.window or (0, 0.5))
         power = np.empty((len(recording.times), inside.stop - inside.start))
-        for run, amplitudes in recording.blocks():
-            power[run] = power_of(amplitudes[:, inside])
+        for run, block in recording.blocks():
+            power[run] = power_of(block.amplitudes[:, inside])
         return Spectra(power, recording.tunes[inside], recording.times, recording.frev, recording.mains)

@@ -11,11 +11,13 @@ import pyarrow as pa
 from pyarrow import csv
 
 from betatron.reports import Figure, Report, Table, band, heatmap, line, points
+from betatron.tune.baselines import baseline_tunes
 from betatron.tune.spectrogram import Spectrogram
 from betatron.tune.stability import THRESHOLD, Stability
 from betatron.tune.summary import ChannelSummary, TuneSummary
 
 MOST_POINTS = 5000  # In a curve.
+OVERLAID = ("bq", "wma15")  # Where the spectrogram has kept every frame.
 TIME = "Time [s]"
 
 
@@ -87,14 +89,20 @@ def _sections(
     spectrum, frames = spectrogram.last_spectrum()
     with np.errstate(divide="ignore"):
         decibels = np.where(spectrum > 0, 10 * np.log10(spectrum), np.nan)
-    image = heatmap(spectrogram.times, spectrogram.tunes, spectrogram.power)
+    spectra = spectrogram.spectra()
+    image = heatmap(spectra.times, spectra.tunes, spectra.power)
+    curves = [band("tune", time, tune, 2 * sigma), mark("tune", time, tune)]
+    if spectrogram.group == 1 and np.ptp(channel.window) > 32 * spectra.bin_width:
+        for method in OVERLAID:
+            tunes = baseline_tunes(method, spectra.within(channel.window))
+            curves.append(mark(method.upper(), spectra.times, tunes, visible="legendonly"))
     return [
-        Figure("Spectrogram", TIME, "Tune", [image, mark("tune", time, tune)], tab=tab),
+        Figure("Spectrogram", TIME, "Tune", [image, *curves], tab=tab),
         Figure(
             "Tune",
             TIME,
             "Tune",
-            [band("tune", time, tune, 2 * sigma), mark("tune", time, tune)],
+            curves,
             caption="The band is two sigma on each side.",
             tab=tab,
         ),

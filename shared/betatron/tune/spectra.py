@@ -2,13 +2,17 @@
 
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy import fft
 
 from betatron.errors import InputError
-from betatron.tune.options import Scale
+from betatron.tune.content import Form
 
+SHORTEST_STEP = 0.7  # Of a frame. Frames closer than this leave nothing unused between them.
+MATCHED_TURNS = 8  # By which frames must overlap to be seen as parts of one record.
+ZERO_RUN = 32  # Turns. Dropouts are looked for this often.
 MOST_MISSING = 0.25  # Of a frame's turns. With more, it is a gap.
 
 
@@ -51,14 +55,76 @@ def bins_within(tunes: np.ndarray, window: tuple[float, float]) -> slice:
     return slice(int(first), int(stop))
 
 
-def transform(frames: np.ndarray) -> np.ndarray:
-    """The Hann spectrum of each row of turns, as complex64. A row that is constant or mostly missing gives 0."""
+class Block(NamedTuple):
+    """The complex64 amplitudes of successive frames, a row each. A gap is a row of 0.
+
+    Attributes:
+        between: those of a frame halfway from the one before, which sees the turns that the two Hann windows
+            all but leave out. 0 where the two don't join up; no rows if none do.
+    """
+
+    amplitudes: np.ndarray
+    between: np.ndarray
+
+
+class Analyser:
+    """Makes blocks from the successive rows of one channel.
+
+    `step` is the turns from one row to the next, if that is known. Otherwise their overlap shows it.
+    """
+
+    def __init__(self, form: Form, turns: int, step: int | None = None) -> None:
+        self.form, self.turns, self.step = form, turns, step
+        self.previous = np.empty(0)
+
+    def analyse(self, rows: np.ndarray) -> Block:
+        if self.form != "turns":
+            amplitudes = _amplitudes_of(rows, self.form, self.turns)
+            return Block(amplitudes, amplitudes[:0])
+        amplitudes, is_first = _transform(rows), not len(self.previous)
+        if is_first and amplitudes[0].any():
+            amplitudes[0] = _transform(_centre_kick(rows[0].astype(float))[None])[0]
+        between = np.zeros(rows.shape, np.float32 if rows.dtype == np.float32 else float)
+        joined = not is_first and self._join(self.previous[None], rows[:1], between[:1])
+        joined |= self._join(rows[:-1], rows[1:], between[1:])
+        self.previous = rows[-1].copy()
+        return Block(amplitudes, _transform(between) if joined else amplitudes[:0])
+
+    def _join(self, earlier: np.ndarray, later: np.ndarray, between: np.ndarray) -> bool:
+        turns, shortest = self.turns, int(SHORTEST_STEP * self.turns)
+        pairs: list[tuple[int, slice | np.ndarray]] = []
+        if self.step is None:
+            ends, matches = (
+                earlier[:, shortest:],
+                np.ones((len(later), turns - shortest - MATCHED_TURNS + 1), bool),
+            )
+            for turn in range(MATCHED_TURNS):
+                matches &= ends[:, turn : turn + matches.shape[1]] == later[:, turn, None]
+            steps = np.where(matches.any(axis=1), shortest + matches.argmax(axis=1), 0)
+            pairs = [(step, steps == step) for step in set(steps.tolist()) - {0}]
+        elif shortest <= self.step <= turns:
+            pairs = [(self.step, slice(None))]
+        for step, chosen in pairs:
+            half = step // 2
+            between[chosen, :half] = earlier[chosen, step - half : step]
+            between[chosen, half:] = later[chosen, : turns - half]
+        return bool(pairs)
+
+
+def _transform(frames: np.ndarray) -> np.ndarray:
+    """The Hann spectrum of each row of turns. A row that is constant or mostly missing gives 0."""
     with np.errstate(all="ignore"):
         means = frames.mean(axis=1, keepdims=True, dtype=np.float32 if frames.dtype == np.float32 else float)
         # The offset goes before the precision does.
         centred = np.subtract(frames, means, out=np.empty(frames.shape, np.float32), casting="unsafe")
-        for row in np.flatnonzero(~np.isfinite(means[:, 0])):
+        probes = frames[:, : frames.shape[1] // ZERO_RUN * ZERO_RUN].reshape(len(frames), -1, ZERO_RUN)[
+            ..., :3
+        ]
+        for row in np.flatnonzero(~np.isfinite(means[:, 0]) | ~probes.any(axis=2).all(axis=1)):
             known = np.isfinite(frames[row])
+            others = frames[row, known & (frames[row] != 0)]
+            if len(others) and abs(others.mean()) > 4 * others.std():
+                known &= frames[row] != 0  # So far from the rest, a zero is a dropout.
             enough = known.mean() >= 1 - MOST_MISSING
             centred[row] = np.where(known, frames[row] - frames[row, known].mean(), 0) if enough else 0
         for row in np.flatnonzero(centred[:, 0] == centred[:, frames.shape[1] // 2]):
@@ -73,7 +139,7 @@ def _hann(turns: int) -> np.ndarray:
     return (np.sin(np.pi * np.arange(turns) / turns) ** 2).astype(np.float32)
 
 
-def centre_kick(frame: np.ndarray) -> np.ndarray:
+def _centre_kick(frame: np.ndarray) -> np.ndarray:
     """Move an oscillation that dies out early to the middle, where the Hann window doesn't hide it."""
     with np.errstate(all="ignore"):
         turns = len(frame)
@@ -86,8 +152,8 @@ def centre_kick(frame: np.ndarray) -> np.ndarray:
     return np.concatenate([np.zeros(shift), signal[:-shift]]) if shift > 0.3 * turns else frame
 
 
-def amplitudes_of(spectra: np.ndarray, scale: Scale, turns: int) -> np.ndarray:
-    """Logged spectra in the form that `transform` gives, but without phases."""
+def _amplitudes_of(spectra: np.ndarray, scale: Form, turns: int) -> np.ndarray:
+    """Logged spectra in the form that `_transform` gives, but without phases."""
     values = spectra[:, : turns // 2 + 1].astype(np.float32)
     with np.errstate(all="ignore"):
         if scale == "db":

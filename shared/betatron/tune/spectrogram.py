@@ -3,26 +3,27 @@
 from math import ceil
 
 import numpy as np
+from scipy import ndimage
 
 from betatron.tune.recording import Recording
+from betatron.tune.spectra import Spectra
 from betatron.tune.summary import Candidate
 
-MOST_ROWS = 600
-MOST_CELLS = 1 << 21
+MOST_CELLS = 300_000
 LAST_FRAMES = 32  # In which candidates are looked for.
 MOST_CANDIDATES = 5
 MARGIN = 8  # Bins.
 
 
 class Spectrogram:
-    """`power` has a row for each group of frames, at `times` (s), and a column for each of `tunes`."""
+    """Sums the power of each `group` successive frames."""
 
     def __init__(self, recording: Recording, window: tuple[float, float]) -> None:
         turns, frames = recording.turns, len(recording.times)
-        self.window, self.spacing = window, recording.mains / recording.frev
+        self.window, self.frev, self.mains = window, recording.frev, recording.mains
         self.band = slice(max(int(window[0] * turns) - MARGIN, 0), ceil(window[1] * turns) + MARGIN + 1)
         self.tunes = recording.tunes[self.band]
-        self.group = ceil(frames / min(MOST_ROWS, MOST_CELLS // len(self.tunes)))
+        self.group = ceil(frames / max(MOST_CELLS // len(self.tunes), 1))
         starts = np.arange(0, frames, self.group)
         self.sizes = np.diff(starts, append=frames)
         self.times = np.add.reduceat(recording.times, starts) / self.sizes
@@ -34,9 +35,9 @@ class Spectrogram:
         power = np.square(np.abs(amplitudes[:, self.band]), dtype=float)
         self.sums[rows[starts]] += np.nan_to_num(np.add.reduceat(power, starts), posinf=0)
 
-    @property
-    def power(self) -> np.ndarray:
-        return np.where(self.sums > 0, self.sums / self.sizes[:, None], np.nan)
+    def spectra(self) -> Spectra:
+        power = np.where(self.sums.any(axis=1, keepdims=True), self.sums / self.sizes[:, None], np.nan)
+        return Spectra(power, self.tunes, self.times, self.frev, self.mains)
 
     def last_spectrum(self) -> tuple[np.ndarray, int]:
         """The mean power of the last frames that have any, and how many those are."""
@@ -46,8 +47,6 @@ class Spectrogram:
 
     def candidates(self) -> list[Candidate]:
         """What a user may want to put the window around: resonances, and lines off the mains grid."""
-        from scipy import ndimage
-
         power, frames = self.last_spectrum()
         if not frames or len(power) < 2 * MARGIN:
             return []
@@ -55,20 +54,20 @@ class Spectrogram:
         broad = ndimage.gaussian_filter1d(ndimage.percentile_filter(level, 35, 9), 2)
         floor = ndimage.percentile_filter(broad, 25, min(round(0.12 / width), 1001) | 1, mode="nearest")
         off_grid = (
-            np.abs((self.tunes / self.spacing + 0.5) % 1 - 0.5) * self.spacing > width
-            if self.spacing
-            else True
+            Spectra(power, self.tunes, self.times, self.frev, self.mains).distance_to_comb()
+            > width * self.frev
         )
-        found = []
+        found: list[Candidate] = []
         for curve, base, least, reach, allowed in (
-            (broad, floor, 2 + 6 / np.sqrt(frames), 25, True),
-            (level, broad, 4 + 12 / np.sqrt(frames), 7, off_grid),
+            (level, broad, 5 + 12 / np.sqrt(frames), 7, off_grid),
+            (broad, floor, 2.5 + 8 / np.sqrt(frames), 41, True),
         ):
             excess = curve - base
             inside = (self.tunes >= self.window[0]) & (self.tunes <= self.window[1])
-            for top in np.flatnonzero(
-                (curve == ndimage.maximum_filter1d(curve, reach)) & (excess > least) & allowed & inside
-            ):
+            tops = (curve == ndimage.maximum_filter1d(curve, reach)) & (excess > least) & allowed & inside
+            for top in np.flatnonzero(tops):
+                if any(abs(self.tunes[top] - peak.tune) < 2 * width for peak in found):
+                    continue
                 below = np.flatnonzero(curve < curve[top] - min(3, excess[top] / 2))
                 first, stop = (
                     below[below < top].max(initial=-1) + 1,

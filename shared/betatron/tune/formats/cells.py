@@ -71,10 +71,7 @@ class Dialect:
     def table(self, lines: Sequence[Line], width: int) -> pa.Array:
         """The cells of lines that must each have `width`, row after row."""
         texts = pa.array([text for _, text in lines], pa.large_string())
-        if self.separator:
-            rows = pc.split_pattern(texts, self.separator)
-        else:
-            rows = pc.ascii_split_whitespace(texts)
+        rows = pc.split_pattern(texts, self.separator) if self.separator else pc.ascii_split_whitespace(texts)
         counts = pc.list_value_length(rows).to_numpy()
         for index in np.flatnonzero(counts != width):
             number, text = lines[index]

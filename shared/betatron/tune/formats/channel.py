@@ -21,7 +21,7 @@ _FEW_ROWS, _LONGEST_FRAME = 4, 8192
 
 @dataclass(frozen=True)
 class Source:
-    """A file to be read. What a reader opens goes on `resources`, and stays open while its channels are used."""
+    """A file to read. What a reader opens goes on `resources`, to stay open while its channels are used."""
 
     path: Path
     timezone: str

@@ -6,7 +6,7 @@ A belief has a row for each mode: its probability, the tune and its rate, and th
 import numpy as np
 
 from betatron.tune.tracking.peak import NODES
-from betatron.tune.tracking.state import clip, kernel
+from betatron.tune.tracking.state import clip, highest, kernel
 
 CHANCE, TUNE, RATE, TUNE_VARIANCE, COVARIANCE, RATE_VARIANCE = range(6)
 COLUMNS = 6
@@ -51,10 +51,20 @@ def start(belief: np.ndarray, tune: float, variance: float, unit: float) -> None
 
 
 @kernel
+def _likeliest(belief: np.ndarray) -> int:
+    best = 0
+    for mode in range(MODES):
+        best = mode if belief[mode, CHANCE] > belief[best, CHANCE] else best
+    return best
+
+
+@kernel
 def predict(belief: np.ndarray, unit: float) -> None:
     """Move the belief on by one frame."""
-    before = belief.copy()
-    origin = before[np.argmax(before[:, CHANCE]), TUNE]
+    before, origin = np.zeros((MODES, COLUMNS)), belief[_likeliest(belief), TUNE]
+    for mode in range(MODES):
+        for column in range(COLUMNS):
+            before[mode, column] = belief[mode, column]
     for mode in range(MODES):
         chance, tune, rate, tunes, both, rates = 1e-200, 0.0, 0.0, 0.0, 0.0, 0.0
         for source in range(MODES):
@@ -80,15 +90,18 @@ def update(belief: np.ndarray, curve: np.ndarray, middle: float, step: float) ->
 
     Returns the frame's log likelihood under the belief as it was.
     """
-    highest, anywhere = curve.max(), 0.0
+    best, anywhere = highest(curve, 0, NODES), 0.0
+    top = curve[best]
     for node in range(NODES):
-        anywhere += np.exp(curve[node] - highest) / NODES if curve[node] > highest - 12 else 0.0
+        anywhere += np.exp(curve[node] - top) / NODES if curve[node] > top - 12 else 0.0
+    # A curve that is sharper than the nodes covers less than one of them.
+    anywhere *= np.sqrt(2 * np.pi / max(-_interpolate(curve, float(best))[2], 2 * np.pi))
     total = 0.0
     for mode in range(MODES):
         row = belief[mode]
         mean, variance = (row[TUNE] - middle) / step + NODES // 2, row[TUNE_VARIANCE] / step**2
         found, narrowed, evidence = _posterior(curve, mean, variance)
-        evidence = np.exp(evidence - highest)
+        evidence = np.exp(min(evidence - top, 600.0))
         real = evidence / (evidence + GLITCH * anywhere)
         shift = real * (found - mean) * step
         kept = (real * narrowed + real * (1 - real) * (found - mean) ** 2) / variance + 1 - real
@@ -102,15 +115,15 @@ def update(belief: np.ndarray, curve: np.ndarray, middle: float, step: float) ->
         total += row[CHANCE]
     for mode in range(MODES):
         belief[mode, CHANCE] /= total
-    return highest + np.log(total)
+    return top + np.log(total)
 
 
 @kernel
 def _posterior(curve: np.ndarray, mean: float, variance: float) -> tuple[float, float, float]:
     """The mean, variance and log evidence of a Gaussian prior times exp(curve), in nodes."""
-    at = clip(mean, 0, NODES - 1)
-    first, last = round(max(at - 5 * np.sqrt(variance), 0)), round(min(at + 5 * np.sqrt(variance), NODES - 1))
-    if last - first > 1:
+    at, reach = clip(mean, 0.0, NODES - 1.0), 4.5 * np.sqrt(variance)
+    first, last = int(max(at - reach, 0.0)), int(min(at + reach + 1, NODES - 1.0))
+    if reach > 1:
         best = -1e300
         for node in range(first, last + 1):
             height = curve[node] - (node - mean) ** 2 / (2 * variance)
@@ -121,7 +134,7 @@ def _posterior(curve: np.ndarray, mean: float, variance: float) -> tuple[float, 
         value, slope, bend = _interpolate(curve, at)
         precision = max(1 / variance - bend, 0.5 / variance)
         if iteration < 2:
-            at = clip(at + clip((slope - (at - mean) / variance) / precision, -1, 1), 0, NODES - 1)
+            at = clip(at + clip((slope - (at - mean) / variance) / precision, -1.0, 1.0), 0.0, NODES - 1.0)
     top = value - (at - mean) ** 2 / (2 * variance)
     if variance > 1 and precision < 2:
         # Wide enough to be summed over the nodes, which also sees a second maximum.
@@ -139,7 +152,7 @@ def _posterior(curve: np.ndarray, mean: float, variance: float) -> tuple[float, 
 @kernel
 def _interpolate(curve: np.ndarray, at: float) -> tuple[float, float, float]:
     """The value and first two derivatives of the quartic through the five nearest nodes."""
-    node = min(max(round(at), 2), NODES - 3)
+    node = min(max(int(at + 0.5), 2), NODES - 3)
     x, middle = at - node, np.float64(curve[node])
     near_odd, far_odd = curve[node + 1] - curve[node - 1], curve[node + 2] - curve[node - 2]
     near_even = curve[node + 1] - middle + (curve[node - 1] - middle)
@@ -152,8 +165,8 @@ def _interpolate(curve: np.ndarray, at: float) -> tuple[float, float, float]:
 
 @kernel
 def summarise(belief: np.ndarray) -> tuple[float, float, float]:
-    """The tune, its sigma and its rate. Faint chances of a far jump are left out: they would swamp the sigma."""
-    best = belief[np.argmax(belief[:, CHANCE])]
+    """The tune, its sigma and its rate. Faint chances of a far jump, which would swamp it, are left out."""
+    best = belief[_likeliest(belief)]
     total, tune, square, rate = 0.0, 0.0, 0.0, 0.0
     for mode in range(MODES):
         chance, offset = belief[mode, CHANCE], belief[mode, TUNE] - best[TUNE]

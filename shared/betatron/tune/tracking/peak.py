@@ -1,28 +1,21 @@
 """A resonance on a floor, and the Whittle likelihood of a spectrum given one.
 
-With x the distance from the centre and u = 1 / (1 + (x / width)²), the expected power is
+With x the distance from the centre and u = 1 / (1 + (x / width)²), a peak's profile is
+tails · u + (1 − tails) · u³. `tails` is 1 for a Lorentzian, and near 0 for a Gaussian. The expected power is
 
-    height · (tails · u + (1 − tails) · u³) · exp(tilt · x)  +  floor · exp(slope · x).
+    height · profile(x) · exp(tilt · x)  +  floor · exp(slope · x)  +  companions.
 
-`tails` is 1 for a Lorentzian, and near 0 for a Gaussian or for a sinusoid under the Hann window.
+The companions are two more such peaks, `apart` above and below the centre. They stand for the other plane's
+tune or for synchrotron sidebands, and are absent while `apart` is 0.
 """
 
 import numpy as np
 
-from betatron.tune.tracking.state import (
-    CENTRE,
-    FLOOR,
-    HEIGHT,
-    PARAMETERS,
-    SLOPE,
-    TAILS,
-    TILT,
-    WIDTH,
-    Setup,
-    clip,
-    fast_log,
-    kernel,
-)
+from betatron.tune.tracking.state import Setup, clip, fast_log, kernel
+
+# A shape is an array of these. Widths, heights, the floor and the tails are logarithms.
+CENTRE, WIDTH, HEIGHT, FLOOR, SLOPE, TILT, TAILS, APART, ABOVE, BELOW = range(10)
+PARAMETERS = 10
 
 NODES = 41  # Of a likelihood curve.
 NODES_PER_WIDTH = 2.5
@@ -33,14 +26,9 @@ ONE = np.float32(1)
 @kernel
 def span(shape: np.ndarray, setup: Setup) -> tuple[int, int]:
     """The bins that say something about this peak."""
-    reach = clip(10 * np.exp(shape[WIDTH]), 24, max(24, setup.turns / 16))
-    return max(setup.first, round(shape[CENTRE] - reach)), min(setup.stop, round(shape[CENTRE] + reach) + 1)
-
-
-@kernel
-def is_line(shape: np.ndarray) -> bool:
-    """Whether the peak is no more than what the window makes of a sinusoid."""
-    return shape[WIDTH] < np.log(2.2) and shape[TAILS] + 2 * shape[WIDTH] < np.log(0.06)
+    width = np.exp(shape[WIDTH])
+    reach = clip(max(10 * width, shape[APART] + 4 * width), 32, max(32, setup.turns / 16))
+    return max(setup.first, int(shape[CENTRE] - reach)), min(setup.stop, int(shape[CENTRE] + reach) + 2)
 
 
 @kernel
@@ -51,180 +39,166 @@ def _growth(rate: np.float32, distance: np.float32) -> np.float32:
 
 
 @kernel
-def score(
-    shape: np.ndarray,
-    power: np.ndarray,
-    weight: np.ndarray,
-    first: int,
-    gradient: np.ndarray,
-    information: np.ndarray,
-) -> tuple[float, float]:
-    """The log likelihood of the bins from `first` on and their mean square misfit, as if independent.
+def _profile(scaled: np.float32, tails: np.float32) -> tuple[np.float32, np.float32, np.float32]:
+    """The profile `scaled` widths from the centre, and its derivatives by the centre and the tails."""
+    u = ONE / (ONE + scaled * scaled)
+    flank = np.float32(2) * u * u * (tails + np.float32(3) * (ONE - tails) * u * u) * scaled
+    return u * (tails + (ONE - tails) * u * u), flank, tails * u * (ONE - u * u)
 
-    Fills in the likelihood's gradient and Fisher information.
-    """
+
+@kernel
+def evaluate(shape: np.ndarray, first: int, size: int) -> np.ndarray:
+    """The expected power's derivative by each parameter, a row each, and then the power itself."""
+    rows = np.zeros((PARAMETERS + 1, size), np.float32)
     start, inverse = np.float32(first - shape[CENTRE]), np.float32(np.exp(-shape[WIDTH]))
-    height, floor = np.float32(np.exp(shape[HEIGHT])), np.float32(np.exp(shape[FLOOR]))
-    slope, tilt, tails = np.float32(shape[SLOPE]), np.float32(shape[TILT]), np.float32(np.exp(shape[TAILS]))
-    size = len(power)
-    rows = np.empty((PARAMETERS + 1, size), np.float32)
-    likelihood, misfit, total = np.float32(0), np.float32(0), np.float32(1e-9)
+    tails, expected = np.float32(np.exp(shape[TAILS])), rows[PARAMETERS]
+    floor, slope = np.float32(np.exp(shape[FLOOR])), np.float32(shape[SLOPE])
+    by_floor, by_slope = rows[FLOOR], rows[SLOPE]
     for at in range(size):
         distance = start + np.float32(at)
-        scaled = distance * inverse
-        u = ONE / (ONE + scaled * scaled)
-        top, ground = height * _growth(tilt, distance), floor * _growth(slope, distance)
-        peak = top * u * (tails + (ONE - tails) * u * u)
-        share = ONE / (peak + ground)
-        flank = np.float32(2) * top * share * u * u * (tails + np.float32(3) * (ONE - tails) * u * u) * scaled
-        rows[CENTRE, at], rows[WIDTH, at] = flank * inverse, flank * scaled
-        rows[HEIGHT, at], rows[FLOOR, at] = peak * share, ground * share
-        rows[SLOPE, at], rows[TILT, at] = ground * share * distance, peak * share * distance
-        rows[TAILS, at] = top * share * tails * u * (ONE - u * u)
-        ratio = power[at] * share
-        rows[PARAMETERS, at] = ratio - ONE
-        likelihood += weight[at] * (fast_log(share) - ratio)
-        misfit += weight[at] * min((ratio - ONE) * (ratio - ONE), np.float32(50))
-        total += weight[at]
-    for one in range(PARAMETERS):
-        for other in range(one, PARAMETERS + 1):
-            product = np.float32(0)
-            for at in range(size):
-                product += weight[at] * rows[one, at] * rows[other, at]
-            if other == PARAMETERS:
-                gradient[one] = product
-            else:
-                information[one, other] = information[other, one] = product
-    return likelihood, misfit / total
+        expected[at] = by_floor[at] = floor * _growth(slope, distance)
+        by_slope[at] = by_floor[at] * distance
+    by_centre, by_width, by_tails, by_tilt = rows[CENTRE], rows[WIDTH], rows[TAILS], rows[TILT]
+    for side in range(3 if shape[APART] else 1):
+        row = HEIGHT if side == 0 else ABOVE + side - 1
+        sign, peak, by_apart = np.float32(-1 if side == 2 else side), rows[row], rows[APART]
+        height, offset = np.float32(np.exp(shape[row])), start - sign * np.float32(shape[APART])
+        tilt = np.float32(shape[TILT])
+        for at in range(size):
+            distance = offset + np.float32(at)
+            top = height * _growth(tilt, distance)
+            profile, flank, heavier = _profile(distance * inverse, tails)
+            peak[at] = top * profile
+            by_centre[at] += top * flank * inverse
+            by_tails[at] += top * heavier
+        for at in range(size):
+            distance = offset + np.float32(at)
+            moved = height * _growth(tilt, distance) * _profile(distance * inverse, tails)[1] * inverse
+            by_width[at] += moved * distance
+            by_apart[at] += moved * sign
+        for at in range(size):
+            by_tilt[at] += peak[at] * (offset + np.float32(at))
+            expected[at] += peak[at]
+    return rows
 
 
 @kernel
-def improve(shape: np.ndarray, gradient: np.ndarray, information: np.ndarray, pull: float) -> float:
-    """One bounded scoring step. Returns about the gain in log likelihood. Overwrites `gradient`.
-
-    `pull` is the weight of the priors that keep the tails Lorentzian and the tilt small.
-    """
-    matrix = information.copy()
-    width = np.exp(shape[WIDTH])
-    tilt_precision = (width / 0.008) ** 2
-    gradient[TILT] -= pull * tilt_precision * shape[TILT]
-    gradient[TAILS] -= pull * 0.5 * shape[TAILS]
-    for index in range(PARAMETERS):
-        matrix[index, index] += 1 / width**2 if index == CENTRE else 1.0
-    matrix[TILT, TILT] += tilt_precision
-    matrix[SLOPE, SLOPE] += 1e4
-    step = gradient.copy()
-    _solve(matrix, step)
-    gain, largest = 0.0, 1.0
-    for index in range(PARAMETERS):
-        gain += step[index] * gradient[index] / 2
-        limit = width / 2 if index == CENTRE else 0.01 if index in (SLOPE, TILT) else 0.7
-        largest = max(largest, abs(step[index]) / limit)
-    for index in range(PARAMETERS):
-        shape[index] += step[index] / largest
-    shape[WIDTH] = clip(shape[WIDTH], np.log(NARROWEST), 12.0)
-    shape[TAILS] = clip(shape[TAILS], -9.0, 0.3)
-    shape[SLOPE] = clip(shape[SLOPE], -0.03, 0.03)
-    shape[FLOOR] = max(shape[FLOOR], shape[HEIGHT] - 25)
-    return gain
+def log_likelihood(expected: np.ndarray, power: np.ndarray, weight: np.ndarray) -> float:
+    """As if the bins were independent, and less that of a perfect fit, which keeps float32 precise."""
+    total = np.float32(0)
+    for at in range(len(power)):
+        ratio = power[at] / expected[at]
+        total += weight[at] * (fast_log(ratio) - ratio + ONE)
+    return total
 
 
 @kernel
-def _solve(matrix: np.ndarray, vector: np.ndarray) -> None:
-    """Gaussian elimination in place, for a small positive definite matrix: a tenth of LAPACK's overhead."""
-    size = len(vector)
-    for pivot in range(size):
-        for row in range(pivot + 1, size):
-            factor = matrix[row, pivot] / matrix[pivot, pivot]
-            vector[row] -= factor * vector[pivot]
-            for column in range(pivot, size):
-                matrix[row, column] -= factor * matrix[pivot, column]
-    for row in range(size - 1, -1, -1):
-        for column in range(row + 1, size):
-            vector[row] -= matrix[row, column] * vector[column]
-        vector[row] /= matrix[row, row]
+def _priors(shape: np.ndarray, means: np.ndarray, sigmas: np.ndarray) -> float:
+    """Fill in a Gaussian prior for each parameter, and return their log density. Steep ones act as bounds."""
+    for index in range(PARAMETERS):
+        means[index], sigmas[index] = shape[index], 1e3
+    if shape[WIDTH] < np.log(NARROWEST):
+        means[WIDTH], sigmas[WIDTH] = np.log(NARROWEST), 0.03
+    means[FLOOR], sigmas[FLOOR] = shape[HEIGHT] - 4, 4.0
+    means[SLOPE], sigmas[SLOPE] = 0.0, 0.004
+    means[TILT], sigmas[TILT] = 0.0, min(0.004 * np.exp(-shape[WIDTH]), 0.001)
+    means[TAILS], sigmas[TAILS] = 0.0, 0.02 if shape[TAILS] > 0 else 0.8
+    total = 0.0
+    for index in range(PARAMETERS):
+        total -= ((shape[index] - means[index]) / sigmas[index]) ** 2 / 2
+    return total
 
 
 @kernel
 def fit(shape: np.ndarray, power: np.ndarray, weight: np.ndarray, first: int, samples: float) -> float:
-    """Move `shape` to the most likely one, and return its log likelihood.
+    """Move `shape` to the most probable one by Fisher scoring, and return its log posterior.
 
     `samples` is how many independent exponential samples a unit of weight is worth.
     """
-    gradient, information = np.empty(PARAMETERS), np.empty((PARAMETERS, PARAMETERS))
-    best, best_shape = -1e300, shape.copy()
-    for _ in range(30):
-        likelihood = samples * score(shape, power, weight, first, gradient, information)[0]
-        if likelihood < best - 0.5:
-            for index in range(PARAMETERS):
-                shape[index] = (shape[index] + best_shape[index]) / 2
+    count, size = PARAMETERS if shape[APART] else APART, len(power)
+    means, sigmas, step = np.zeros(PARAMETERS), np.zeros(PARAMETERS), np.zeros(PARAMETERS)
+    system, weighted = np.zeros((PARAMETERS, PARAMETERS + 1)), np.zeros(size, np.float32)
+    best, halvings = -1e300, 0
+    for iteration in range(25):
+        rows = evaluate(shape, first, size)
+        expected = rows[PARAMETERS]
+        posterior = samples * log_likelihood(expected, power, weight) + _priors(shape, means, sigmas)
+        if posterior < best:
+            halvings += 1
+            giving_up = halvings > 2 or iteration == 24
+            for index in range(count):
+                shape[index] -= step[index] * (1.0 if giving_up else 0.7)
+                step[index] *= 0.3
+            if giving_up:
+                break
             continue
-        best = likelihood
-        for index in range(PARAMETERS):
-            best_shape[index] = shape[index]
-        scale(gradient, information, samples)
-        if improve(shape, gradient, information, 1.0) < 0.03:
+        gain, best, halvings = posterior - best, posterior, 0
+        if gain < 0.1 or iteration == 24:
             break
-    for index in range(PARAMETERS):
-        shape[index] = best_shape[index]
+        for one in range(count):
+            row, gradient = rows[one], np.float32(0)
+            for at in range(size):
+                weighted[at] = weight[at] * (row[at] / expected[at]) / expected[at]
+                gradient += weighted[at] * (power[at] - expected[at])
+            for other in range(one, count):
+                row, product = rows[other], np.float32(0)
+                for at in range(size):
+                    product += weighted[at] * row[at]
+                system[one, other] = system[other, one] = samples * product
+            # The damping keeps steps short along what the data doesn't decide.
+            damping = np.exp(-2 * shape[WIDTH]) if one == CENTRE or one == APART else 1.0  # noqa: SIM109
+            system[one, one] += damping + sigmas[one] ** -2
+            system[one, PARAMETERS] = samples * gradient - (shape[one] - means[one]) / sigmas[one] ** 2
+        if shape[TAILS] > -0.02 and system[TAILS, PARAMETERS] > 0:
+            system[TAILS, TAILS] += 1e9  # It is at its bound.
+        _solve(system, count, step)
+        largest = max(1.0, 2 * max(abs(step[CENTRE]), abs(step[APART])) * np.exp(-shape[WIDTH]))
+        largest = max(largest, step[TAILS] / max(0.01 - shape[TAILS], 0.01))
+        for index in range(count):
+            largest = max(largest, abs(step[index]) * (index != CENTRE and index != APART))
+        for index in range(count):
+            step[index] /= largest
+            shape[index] += step[index]
     return best
 
 
 @kernel
-def scale(gradient: np.ndarray, information: np.ndarray, factor: float) -> None:
-    for one in range(PARAMETERS):
-        gradient[one] *= factor
-        for other in range(PARAMETERS):
-            information[one, other] *= factor
-
-
-@kernel
-def learn(
-    shape: np.ndarray,
-    known: np.ndarray,
-    power: np.ndarray,
-    weight: np.ndarray,
-    first: int,
-    samples: float,
-    forget: float,
-) -> float:
-    """Update all but the centre from one more frame, and return its misfit.
-
-    `known` is the information from the earlier frames, of which the fraction `forget` is dropped.
-    """
-    gradient, information = np.empty(PARAMETERS), np.empty((PARAMETERS, PARAMETERS))
-    misfit = score(shape, power, weight, first, gradient, information)[1]
-    scale(gradient, information, samples)
-    # The centre is left free in each frame, so that an error in it doesn't teach a false tilt.
-    on_centre = information[CENTRE, CENTRE] + np.exp(-2 * shape[WIDTH])
-    for one in range(1, PARAMETERS):
-        share = information[one, CENTRE] / on_centre
-        gradient[one] -= share * gradient[CENTRE]
-        for other in range(1, PARAMETERS):
-            known[one, other] *= 1 - forget
-            known[one, other] += information[one, other] - share * information[CENTRE, other]
-    gradient[CENTRE] = 0
-    improve(shape, gradient, known, forget)
-    return misfit
+def _solve(system: np.ndarray, size: int, solution: np.ndarray) -> None:
+    """Gaussian elimination of a small positive definite system, whose last column is its right-hand side."""
+    for pivot in range(size):
+        for row in range(pivot + 1, size):
+            factor = system[row, pivot] / system[pivot, pivot]
+            for column in range(pivot, PARAMETERS + 1):
+                system[row, column] -= factor * system[pivot, column]
+    for row in range(size - 1, -1, -1):
+        solution[row] = system[row, PARAMETERS]
+        for column in range(row + 1, size):
+            solution[row] -= system[row, column] * solution[column]
+        solution[row] /= system[row, row]
 
 
 @kernel
 def likelihood_curve(
-    shape: np.ndarray, power: np.ndarray, weight: np.ndarray, first: int, samples: float, curve: np.ndarray
+    shape: np.ndarray,
+    rows: np.ndarray,
+    power: np.ndarray,
+    weight: np.ndarray,
+    first: int,
+    samples: float,
+    curve: np.ndarray,
 ) -> float:
     """The log likelihood of each of `NODES` centres around the shape's, over that of no peak at all.
 
-    The frame's overall gain is left free. Returns the distance between the nodes.
+    `rows` is what `evaluate` gave. The frame's overall gain is left free. Returns the nodes' distance.
     """
     start, inverse = np.float32(first - shape[CENTRE]), np.float32(np.exp(-shape[WIDTH]))
-    height, tails = np.float32(np.exp(shape[HEIGHT] - shape[FLOOR])), np.float32(np.exp(shape[TAILS]))
-    size = len(power)
-    top, level = np.empty(size, np.float32), np.empty(size, np.float32)
+    height, tails = np.float32(np.exp(shape[HEIGHT])), np.float32(np.exp(shape[TAILS]))
+    size, tilt = len(power), np.float32(shape[TILT])
+    top, level = np.zeros(size, np.float32), np.zeros(size, np.float32)
     total, bare = np.float32(1e-9), np.float32(1e-30)
     for at in range(size):
-        distance = start + np.float32(at)
-        ground = _growth(np.float32(shape[SLOPE]), distance)
-        top[at] = height * _growth(np.float32(shape[TILT]), distance) / ground
+        ground = rows[FLOOR, at] + rows[ABOVE, at] + rows[BELOW, at]
+        top[at] = height * _growth(tilt, start + np.float32(at)) / ground
         level[at] = weight[at] * power[at] / ground
         total += weight[at]
         bare += level[at]
@@ -232,9 +206,7 @@ def likelihood_curve(
         shift = start * inverse - np.float32((node - NODES // 2) / NODES_PER_WIDTH)
         ratios, logs = np.float32(1e-30), np.float32(0)
         for at in range(size):
-            scaled = shift + np.float32(at) * inverse
-            u = ONE / (ONE + scaled * scaled)
-            expected = ONE + top[at] * u * (tails + (ONE - tails) * u * u)
+            expected = ONE + top[at] * _profile(shift + np.float32(at) * inverse, tails)[0]
             ratios += level[at] / expected
             logs += weight[at] * fast_log(expected)
         curve[node] = -samples * (total * np.log(ratios / bare) + logs)

@@ -2,23 +2,27 @@
 
 import numpy as np
 
-from betatron.tune.tracking import peak
-from betatron.tune.tracking.lines import highest
+from betatron.tune.tracking import companions, lines, peak
+from betatron.tune.tracking.peak import ABOVE, BELOW, CENTRE, FLOOR, HEIGHT, PARAMETERS, WIDTH
 from betatron.tune.tracking.state import (
     BINS_PER_SAMPLE,
-    CENTRE,
-    FLOOR,
-    HEIGHT,
-    PARAMETERS,
-    WIDTH,
-    Bins,
+    BOTH_WEIGHT,
+    NARROW,
+    OVERALL,
+    POWER,
+    RECENT,
+    RECENT_WEIGHT,
+    SLIMMEST,
+    TINY,
+    USABLE,
     Setup,
     clip,
     fast_log,
+    highest,
     kernel,
 )
 
-CANDIDATES = 3
+TRIES = 4
 EVIDENCE = 13.0  # The log likelihood ratio that a peak needs over a bare floor.
 LOWEST = 0.5  # A peak's height over its floor.
 WIDEST = 0.016  # Half-width, in tune units. Anything wider is the pickup's own response.
@@ -26,63 +30,129 @@ WORTH_FITTING = 3.0  # Standard deviations.
 
 
 @kernel
-def search(bins: Bins, setup: Setup, samples: float, found: np.ndarray) -> tuple[int, float]:
-    """Fill rows of `found` with the shapes of real peaks, the highest first.
-
-    Returns how many there are, and how far the best bump stands out, in standard deviations.
-    """
-    size = len(bins.power)
-    mean, weight = np.ones(size, np.float32), np.zeros(size, np.float32)
+def mean_of(bins: np.ndarray, row: int, setup: Setup) -> np.ndarray:
+    """From a row of weighted sums, and the row of weights after it."""
+    mean = np.zeros(bins.shape[1], np.float32)
     for at in range(setup.first, setup.stop):
-        mean[at] = (bins.sums[at] + 1e-18) / (bins.counts[at] + 1e-6)
-        weight[at] = bins.counts[at] if bins.usable[at] > 0 else 0
-    bumps, shapes = np.zeros(size), np.zeros((size, 3), np.float32)
-    _find_bumps(mean, weight, setup, samples, bumps, shapes)
-    count, hint = 0, bumps.max()
-    for _ in range(CANDIDATES):
-        at = np.argmax(bumps)
-        if bumps[at] < WORTH_FITTING:
-            break
-        shape = found[count]
-        shape[:] = 0
-        shape[CENTRE], shape[WIDTH], shape[HEIGHT], shape[FLOOR] = (
-            at,
-            shapes[at, 0],
-            shapes[at, 1],
-            shapes[at, 2],
-        )
-        reach = round(3 * np.exp(shape[WIDTH]))
-        bumps[max(at - reach, 0) : at + reach + 1] = 0
-        if _confirm(shape, mean, weight, bins, setup, samples):
-            reach = round(2 * np.exp(shape[WIDTH]))
-            bumps[max(round(shape[CENTRE]) - reach, 0) : round(shape[CENTRE]) + reach + 1] = 0
-            fresh = True
-            for earlier in range(count):
-                fresh &= abs(found[earlier, CENTRE] - shape[CENTRE]) > reach / 2
-            if fresh and count and _merit(shape) > _merit(found[0]):
-                for index in range(PARAMETERS):
-                    found[0, index], shape[index] = shape[index], found[0, index]
-            count += fresh
-    return count, hint
+        mean[at] = bins[row, at] / (bins[row + 1, at] + np.float32(1e-6)) + TINY
+    return mean
 
 
 @kernel
-def _merit(shape: np.ndarray) -> float:
-    """Height over the floor; but where the floor is lost under the tails, it says nothing."""
-    return shape[HEIGHT] - 0.5 * max(shape[FLOOR], shape[HEIGHT] - 5)
+def search(
+    bins: np.ndarray,
+    setup: Setup,
+    ignored: np.ndarray,
+    samples: float,
+    frames: float,
+    held: np.ndarray,
+    best: np.ndarray,
+) -> float:
+    """Put the shape of the highest real peak in `best`, which stays 0 if there is none.
+
+    The peak `held` is passed over. Returns how far the best broad bump that failed stands out.
+    """
+    mean, size = mean_of(bins, RECENT, setup), bins.shape[1]
+    weight, bumps = np.zeros(size, np.float32), np.zeros((4, size), np.float32)
+    power = bins[POWER]
+    line = lines.top_near(power, setup, (setup.first + setup.stop) / 2, (setup.stop - setup.first) / 2)
+    skirts = power[line] * (power[line] > lines.SHARP * lines.sides(power, line))
+    for at in range(setup.first, setup.stop):
+        # The sidelobes of a very strong line, and the rounding noise around them, are no resonance.
+        clear = mean[at] > skirts * (3 / max(abs(at - line), 4.0) ** 6 + 1e-11)
+        weight[at] = bins[RECENT_WEIGHT, at] if bins[USABLE, at] > 0 and clear else 0
+    _find_bumps(mean, weight, setup, samples, bumps)
+    hint, shape = 0.0, np.zeros(PARAMETERS)
+    _pass_over(bumps[0], held)
+    slim = 0
+    for _ in range(TRIES):
+        at = highest(bumps[0], setup.first, setup.stop)
+        if bumps[0, at] < WORTH_FITTING:
+            break
+        shape[:] = 0
+        shape[CENTRE], shape[WIDTH] = at, bumps[1, at]
+        shape[HEIGHT], shape[FLOOR] = bumps[2, at], bumps[3, at]
+        bump = bumps[0, at] * (shape[WIDTH] > np.log(NARROW))
+        _pass_over(bumps[0], shape)
+        if not _confirm(shape, mean, weight, bins, setup, samples):
+            hint = max(hint, bump * is_plausible(shape, setup))
+            continue
+        top = lines.top_near(mean, setup, shape[CENTRE], 1.5)
+        now = lines.top_near(power, setup, shape[CENTRE], 1.5)
+        sharpness = max(mean[top] / lines.sides(mean, top), power[now] / lines.sides(power, now))
+        if shape[WIDTH] < np.log(NARROW) and sharpness > lines.SHARP:
+            continue
+        if shape[WIDTH] < np.log(SLIMMEST) and weight[top] > 0:
+            # It is a line, unless it has wings. Look again at what lies around it.
+            weight[top - 2 : top + 3] = 0
+            bumps[0, setup.first : setup.stop] = 0
+            _find_bumps(mean, weight, setup, samples, bumps)
+            _pass_over(bumps[0], held)
+            slim = top
+            continue
+        _pass_over(bumps[0], shape)
+        if is_interference(shape, bins, setup, ignored, frames):
+            continue
+        if not best[CENTRE] or merit(shape) > merit(best):
+            for index in range(PARAMETERS):
+                best[index] = shape[index]
+    # A frame or two can't show that a line stays put, so there a far stronger line is the tune.
+    loudest = lines.top_near(mean, setup, (setup.low + setup.high) / 2, (setup.high - setup.low) / 2)
+    apart = abs(loudest - best[CENTRE]) > 3 * np.exp(best[WIDTH]) and not lines.is_listed(
+        float(loudest), ignored
+    )
+    if not setup.patient and apart and mean[loudest] > 30 * np.exp(best[HEIGHT]):
+        best[:] = 0
+    if slim and abs(best[CENTRE] - slim) > 1.5:
+        lines.note(bins, slim, frames)
+    return hint
+
+
+@kernel
+def advantage(one: np.ndarray, other: np.ndarray, power: np.ndarray, weight: np.ndarray, first: int) -> float:
+    """How much better one shape explains the bins from `first` on than the other."""
+    ones, others = peak.evaluate(one, first, len(power)), peak.evaluate(other, first, len(power))
+    return peak.log_likelihood(ones[PARAMETERS], power, weight) - peak.log_likelihood(
+        others[PARAMETERS], power, weight
+    )
+
+
+@kernel
+def _pass_over(bumps: np.ndarray, shape: np.ndarray) -> None:
+    reach = 3 * np.exp(shape[WIDTH])
+    bumps[max(int(shape[CENTRE] - reach), 0) : int(shape[CENTRE] + reach) + 1] = 0
+
+
+@kernel
+def merit(shape: np.ndarray) -> float:
+    """Halfway from the height to the height over the floor, which says little once the tails hide it."""
+    return shape[HEIGHT] - 0.5 * max(shape[FLOOR], shape[HEIGHT] - 4)
+
+
+@kernel
+def is_interference(
+    shape: np.ndarray, bins: np.ndarray, setup: Setup, ignored: np.ndarray, frames: float
+) -> bool:
+    """Whether a peak is the skirts of a line that isn't the beam's."""
+    width = np.exp(shape[WIDTH])
+    listed = width < NARROW and lines.is_listed(shape[CENTRE], ignored)
+    return listed or lines.in_a_series(shape[CENTRE], 1.5 + width / 2, bins[OVERALL], setup, frames)
 
 
 @kernel
 def _find_bumps(
-    mean: np.ndarray, weight: np.ndarray, setup: Setup, samples: float, bumps: np.ndarray, shapes: np.ndarray
+    mean: np.ndarray, weight: np.ndarray, setup: Setup, samples: float, bumps: np.ndarray
 ) -> None:
-    """How far the log power around each bin stands above both sides, at the width where it does most."""
+    """How far the log power around each bin stands above both sides, at the width where it does most.
+
+    The other rows of `bumps` get that width, the height and the floor.
+    """
     size = setup.stop - setup.first
     levels, counts = np.zeros(size + 1), np.zeros(size + 1)
     for at in range(size):
         levels[at + 1] = levels[at] + weight[setup.first + at] * fast_log(mean[setup.first + at])
         counts[at + 1] = counts[at] + weight[setup.first + at]
-    low, high = max(round(setup.low) - setup.first, 0), min(round(setup.high) - setup.first, size - 1)
+    low, high = max(int(setup.low) - setup.first, 0), min(int(setup.high) - setup.first, size - 1)
     half = 2
     while half <= max(WIDEST * setup.turns, 4):
         for at in range(low, high + 1, half // 2):
@@ -91,61 +161,93 @@ def _find_bumps(
             inner_b, outer_b = min(at + 2 * half + 1, max(b, size - 6)), min(at + 5 * half + 1, size)
             within = counts[b] - counts[a]
             on_left, on_right = counts[inner_a] - counts[outer_a], counts[outer_b] - counts[inner_b]
-            if min(within, on_left, on_right) < 0.5:
+            if min(within, min(on_left, on_right)) < 0.5:
                 continue
             top = (levels[b] - levels[a]) / within
-            left, right = (
-                (levels[inner_a] - levels[outer_a]) / on_left,
-                (levels[outer_b] - levels[inner_b]) / on_right,
-            )
-            sides = (left * on_left + right * on_right) / (on_left + on_right)
-            bump = (top - sides) * np.sqrt(samples / 1.3 / (1 / within + 1 / (on_left + on_right)))
-            if top > max(left, right) and bump > bumps[setup.first + at]:
-                bumps[setup.first + at] = bump
-                shapes[setup.first + at, 0] = np.log(0.8 * half)
-                shapes[setup.first + at, 1], shapes[setup.first + at, 2] = top + 0.5, min(left, right)
+            left = (levels[inner_a] - levels[outer_a]) / on_left
+            right = (levels[outer_b] - levels[inner_b]) / on_right
+            around = (left * on_left + right * on_right) / (on_left + on_right)
+            bump = (top - around) * np.sqrt(samples / 1.3 / (1 / within + 1 / (on_left + on_right)))
+            place = setup.first + at
+            if top > max(left, right) and bump > bumps[0, place]:
+                bumps[0, place], bumps[1, place] = bump, np.log(0.8 * half)
+                bumps[2, place], bumps[3, place] = top + 0.5, min(left, right)
         half *= 2
 
 
 @kernel
 def _confirm(
-    shape: np.ndarray, mean: np.ndarray, weight: np.ndarray, bins: Bins, setup: Setup, samples: float
+    shape: np.ndarray, mean: np.ndarray, weight: np.ndarray, bins: np.ndarray, setup: Setup, samples: float
 ) -> bool:
-    """Fit a bump, and say whether it is a resonance."""
-    first, stop, likelihood = 0, 0, 0.0
+    """Fit a bump, and say whether it is more than noise."""
+    first, stop, posterior = setup.first, setup.stop, 0.0
     for _ in range(2):
         first, stop = peak.span(shape, setup)
-        likelihood = peak.fit(shape, mean[first:stop], weight[first:stop], first, samples)
-        if not setup.low <= shape[CENTRE] <= setup.high or shape[WIDTH] > np.log(
-            max(WIDEST * setup.turns, 4)
-        ):
+        posterior = peak.fit(shape, mean[first:stop], weight[first:stop], first, samples)
+        if not is_plausible(shape, setup):
             return False
-    bare, total, count = shape.copy(), 1e-30, 1e-30
-    for at in range(first, stop):
-        total += mean[at] * weight[at]
-        count += weight[at]
-    bare[FLOOR] = np.log(total / count)
-    bare[HEIGHT] = bare[FLOOR] - 30
-    evidence = likelihood - peak.fit(bare, mean[first:stop], weight[first:stop], first, samples)
-    # A bump that moves makes more of the many tries' luck than this allows for, hence the margin.
-    if evidence < EVIDENCE * clip(samples * BINS_PER_SAMPLE, 1, 3) or shape[HEIGHT] - shape[FLOOR] < np.log(
-        LOWEST
-    ):
+    power, usable = mean[first:stop], weight[first:stop]
+    # A bare floor, as a peak so wide that it is flat.
+    other, total, count = np.zeros(PARAMETERS), 1e-30, 1e-30
+    for at in range(len(power)):
+        total += power[at] * usable[at]
+        count += usable[at]
+    other[CENTRE], other[WIDTH] = shape[CENTRE], 12.0
+    other[FLOOR] = other[HEIGHT] = np.log(total / count / 2)
+    evidence = posterior - peak.fit(other, power, usable, first, samples)
+    # In averaged spectra, the floor's own ripple is significant too.
+    if evidence < EVIDENCE * clip(samples * BINS_PER_SAMPLE, 1.0, 3.0):
         return False
 
-    # What was masked as a line may be this peak's own top. It is, if one shape explains both.
-    top = highest(bins, setup, shape[CENTRE], 2.0)
-    if bins.usable[top] == 0 and bins.weight[top] > 0:
-        whole, unmasked = shape.copy(), weight.copy()
-        for at in range(max(top - 5, first), min(top + 6, stop)):
-            unmasked[at] = bins.counts[at]
-        whole[CENTRE], whole[WIDTH], whole[HEIGHT] = top, np.log(1.5), np.log(mean[top])
-        peak.fit(whole, mean[first:stop], unmasked[first:stop], first, samples)
-        gradient, information = np.empty(PARAMETERS), np.empty((PARAMETERS, PARAMETERS))
-        rest = (
-            samples * peak.score(whole, mean[first:stop], weight[first:stop], first, gradient, information)[0]
-        )
-        if likelihood - rest < 3 + 0.03 * evidence:
+    if shape[WIDTH] > np.log(2 * NARROW) and not _falls_on_both_sides(shape, power, usable, first):
+        return False
+
+    # What was masked as a line may be this peak's own top. It is, if one shape explains both, alone or with
+    # a pair of sidebands.
+    top = lines.top_near(mean, setup, shape[CENTRE], max(2.0, np.exp(shape[WIDTH]) / 3))
+    if weight[top] > 0 or bins[BOTH_WEIGHT, top] == 0:
+        return True
+    unmasked, other[:] = np.zeros(len(power), np.float32), 0
+    other[CENTRE], other[WIDTH] = top, np.log(1.5)
+    other[HEIGHT], other[FLOOR] = np.log(mean[top]), shape[FLOOR]
+    for with_sidebands in range(1 + setup.patient):
+        for at in range(first, stop):
+            unmasked[at - first] = (
+                bins[RECENT_WEIGHT, at] if with_sidebands or abs(at - top) <= 5 else weight[at]
+            )
+        if with_sidebands:
+            other[CENTRE], other[WIDTH] = top, np.log(2.0)
+            companions.propose(other, power, unmasked, first, samples)
+        peak.fit(other, power, unmasked, first, samples)
+        paired = companions.are_distinct(other) and abs(other[ABOVE] - other[BELOW]) < 1.5
+        fits = samples * advantage(shape, other, power, usable, first) < 3 + 0.03 * evidence
+        if fits and (paired or not with_sidebands) and is_plausible(other, setup):
             for index in range(PARAMETERS):
-                shape[index] = whole[index]
-    return not peak.is_line(shape)
+                shape[index] = other[index]
+            break
+    return True
+
+
+@kernel
+def _falls_on_both_sides(shape: np.ndarray, power: np.ndarray, weight: np.ndarray, first: int) -> bool:
+    """The shoulder where a floor rolls off fits a peak too, but falls on one side only."""
+    sums, counts, sizes = np.zeros(3), np.zeros(3), np.zeros(3)
+    for at in range(len(power)):
+        widths = (first + at - shape[CENTRE]) * np.exp(-shape[WIDTH])
+        part = 0 if abs(widths) < 0.7 else 1 if widths < 0 else 2
+        if part == 0 or 1.5 < abs(widths) < 4:
+            sums[part] += weight[at] * fast_log(power[at])
+            counts[part] += weight[at]
+            sizes[part] += 1
+    falls = True
+    for side in range(1, 3):
+        seen = min(counts[0], counts[side]) > 0.5
+        falls &= sizes[side] < 6 or (seen and sums[0] / counts[0] > sums[side] / counts[side] + 0.25)
+    return falls
+
+
+@kernel
+def is_plausible(shape: np.ndarray, setup: Setup) -> bool:
+    inside = setup.low <= shape[CENTRE] <= setup.high
+    narrow_enough = shape[WIDTH] < np.log(max(WIDEST * setup.turns, 4.0))
+    return inside and narrow_enough and shape[HEIGHT] - shape[FLOOR] > np.log(LOWEST)

@@ -1,11 +1,10 @@
-"""Letting each frame's tune use the later frames too: the same filter, run backwards, meets the forward one."""
+"""Letting each frame's tune use the later frames too: the filter, run backwards, meets the forward one."""
 
 import numpy as np
 
 from betatron.tune.tracking import motion
-from betatron.tune.tracking.follow import GAP, NO_PEAK, OK, UNCERTAIN
 from betatron.tune.tracking.motion import CHANCE, TUNE, TUNE_VARIANCE
-from betatron.tune.tracking.state import Setup, entry, kernel
+from betatron.tune.tracking.state import GAP, NO_PEAK, OK, UNCERTAIN, Setup, entry, kernel
 
 
 @entry
@@ -17,6 +16,7 @@ def smooth(answers: np.ndarray, setup: Setup) -> None:
         if answer.status not in (NO_PEAK, GAP):
             if running:
                 answer.tune, answer.sigma = _combine(answer.belief, belief)
+                answer.tune += answer.lag
                 sure = answer.sigma < 0.35 * answer.width + 0.35 and setup.low <= answer.tune <= setup.high
                 answer.status = (
                     OK if sure else answer.status if answer.sigma < 0.7 * answer.width else UNCERTAIN

@@ -1,5 +1,8 @@
 """What the tracker is told and what it remembers, as plain arrays that can be stored between frames."""
 
+import zlib
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,23 +10,34 @@ from numba import njit
 from numba.extending import register_jitable
 
 _OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-# An entry is called from Python and cached with all that it calls. Kernels without that wrapper compile faster.
-entry = njit(cache=True, nogil=True, **_OPTIONS)
+_SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+
 kernel = register_jitable(**_OPTIONS)
+
+
+def entry(function: Callable[..., None]) -> Callable[..., None]:
+    """Compile and cache a function that Python calls, with the kernels that it calls in turn."""
+    # Numba notices changes only to the function's own file, so the cache's name must cover the others.
+    function.__qualname__ += f"_{_SOURCES:08x}"
+    return njit(cache=True, nogil=True, **_OPTIONS)(function)
+
 
 # What is being followed.
 NOTHING, LINE, PEAK = range(3)
 
-# The peak's parameters. Width, height, floor and tails are logarithms; slope and tilt are per bin.
-CENTRE, WIDTH, HEIGHT, FLOOR, SLOPE, TILT, TAILS = range(7)
-PARAMETERS = 7
+STATUSES = ("ok", "no_peak", "uncertain", "gap")
+OK, NO_PEAK, UNCERTAIN, GAP = range(4)
 
 # A Hann window correlates neighbouring bins, so that this many count as one.
 BINS_PER_SAMPLE = 1.94
+NARROW = 2.5  # A peak of less than this half-width could be taken for a line.
+SLIMMEST = 1.2  # And this narrow, it is one unless it has wings.
+TINY = np.float32(1e-12)  # Power, far below float32's rounding in a spectrum that peaks at 1e6.
 
 
 class Setup(NamedTuple):
-    """
+    """What holds for a whole record.
+
     Attributes:
         low, high: where the tune may lie.
         first, stop: the bins that are analysed: the window and a margin.
@@ -43,7 +57,7 @@ class Setup(NamedTuple):
     patient: bool
 
 
-COMB = np.dtype([(name, float) for name in ("frames", "spacing", "variance", "present")])
+COMB = np.dtype([(name, float) for name in ("looks", "spacing", "variance", "present")])
 
 HARMONIC = np.dtype(
     [
@@ -51,6 +65,7 @@ HARMONIC = np.dtype(
         # Running means.
         ("prominence", float),  # Its share of itself and its neighbours: 0.5 in noise.
         ("power", float),
+        ("sides", float, 2),  # The power below and above it.
         ("background", float),
         ("leftover", float),  # The power that subtracting a sinusoid leaves.
         ("surprise", float),  # The power that the earlier frames didn't predict.
@@ -64,19 +79,24 @@ HARMONIC = np.dtype(
 
 MEMORY = np.dtype(
     [
-        ("frames", float),
-        ("gain", float),  # Brings the first frame's highest bin to a size that float32 has room around.
-        ("following", np.int64),
-        ("presence", float),  # The log odds that the peak is still there.
-        ("since_search", float),
-        ("rival_wins", float),
-        ("bursts", float),  # In a row.
+        ("frames", float),  # Since the level last changed for good.
+        ("gain", float),  # Brings the spectra to a size that float32 has room around.
         ("levels", float, 4),  # The mean log power in each quarter of the band.
-        ("roughness", float),  # From bin to bin.
-        ("restlessness", float),  # From frame to frame.
-        ("misfit", float),
-        ("followed", float),  # Frames since the lock.
+        ("bursts", float),  # In a row.
+        ("roughness", float),  # The power's scatter from bin to bin.
+        ("restlessness", float),  # The same from frame to frame.
+        ("following", np.int64),
+        ("age", float),  # Frames since the lock.
+        ("followed", float),  # Those of them that showed the peak or line.
         ("usual_sigma", float),
+        ("since_search", float),
+        # Of a resonance.
+        ("presence", float),  # The log odds that it is still there.
+        ("anchor", float),  # Its centre in the aligned mean.
+        ("misfit", float),
+        ("rival_wins", float),
+        ("sharp_frames", float),
+        # Of a line.
         ("line_level", float),
         ("line_positions", float, 2),
         ("line_scatter", float),
@@ -84,19 +104,29 @@ MEMORY = np.dtype(
     ]
 )
 
+# `State.bins` has these rows, each with a float32 for every bin. The first are this frame's.
+POWER = 0  # Without the comb.
+WEIGHT = 1  # How much of the beam's signal that leaves, from 0 to 1.
+BOTH_POWER, BOTH_WEIGHT = 2, 3  # The same for the frame and the look before it together.
+USABLE = 4  # `BOTH_WEIGHT`, but 0 around narrow lines.
+# These are remembered.
+OVERALL = 5  # The running mean of the raw power, also outside the band.
+PREVIOUS = 6  # The last frame's power.
+CONTRAST = 7  # The running mean of the log of the power over its neighbours'.
+EXCESS = 8  # The running mean of the power over what the resonance explains.
+FIXED = 9  # For how many frames a line has stood here beside a resonance.
+RECENT, RECENT_WEIGHT = 10, 11  # Weighted sums over the frames since the last search.
+ALIGNED, ALIGNED_WEIGHT = 12, 13  # The same since the lock, moved along with the tune.
+BIN_ROWS = 14
 
-class Bins(NamedTuple):
-    """One float32 for each bin of the spectrum."""
 
-    power: np.ndarray  # This frame's, without the comb.
-    weight: np.ndarray  # How much of the beam's signal that leaves, from 0 to 1.
-    usable: np.ndarray  # The same, but 0 around narrow lines.
-    previous: np.ndarray  # The last frame's power.
-    contrast: np.ndarray  # The running mean of the log of power over its neighbours'.
-    fixed: np.ndarray  # For how many frames a line has stood here beside a resonance.
-    overall: np.ndarray  # The running mean of the raw power, also outside the band.
-    sums: np.ndarray  # Of weight × power, over the recent frames.
-    counts: np.ndarray  # Of the weights.
+class State(NamedTuple):
+    memory: np.ndarray  # One `MEMORY`.
+    comb: np.ndarray  # One `COMB`.
+    harmonics: np.ndarray
+    shape: np.ndarray  # The resonance's.
+    belief: np.ndarray
+    bins: np.ndarray
 
 
 @kernel
@@ -117,7 +147,19 @@ def clip(value: float, low: float, high: float) -> float:
 
 
 @kernel
+def highest(values: np.ndarray, first: int, stop: int) -> int:
+    """Where `values` is highest from `first` up to `stop`."""
+    best = first
+    for at in range(first, stop):
+        if values[at] > values[best]:
+            best = at
+    return best
+
+
+@kernel
 def line_offset(left: complex, middle: complex, right: complex) -> float:
     """How far a sinusoid lies from the middle of three Hann bins. Exact where there is no noise."""
     total = left + 2 * middle + right
-    return (2 * (right - left) * np.conj(total)).real / (total.real**2 + total.imag**2 + 1e-60)
+    return clip(
+        (2 * (right - left) * total.conjugate()).real / (total.real**2 + total.imag**2 + 1e-60), -1.0, 1.0
+    )

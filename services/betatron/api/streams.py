@@ -1,0 +1,232 @@
+"""/api/v1/streams: frames in, tunes out."""
+
+import hashlib
+import json
+import math
+import secrets
+import time
+from array import array
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from apiflask import APIBlueprint, HTTPError, abort
+from flask import request
+from pydantic import Field, ValidationError
+from sqlalchemy import and_, select
+from sqlalchemy.orm import Session
+
+from betatron.api.context import auth, backend
+from betatron.api.queries import PageQuery, Query, page
+from betatron.errors import ConflictError, InputError, NotFoundError, describe
+from betatron.jobs.streams import (
+    MAX_TURNS,
+    QUEUE,
+    REPLY,
+    WANTED,
+    Answer,
+    Answers,
+    Frames,
+    Post,
+    Reply,
+    Seconds,
+    Stream,
+    StreamPage,
+    StreamRequest,
+)
+from betatron.store import history
+from betatron.store.labels import labels_of, set_labels
+from betatron.store.streams import AnswerRow, StreamRow
+from betatron.store.tables import new_id
+from betatron.tune.options import MIN_TURNS
+
+routes = APIBlueprint("streams", __name__, url_prefix="/api/v1/streams")
+
+BINARY = "application/octet-stream"
+MAX_POST_BYTES = 16 << 20
+REPEAT_SECONDS = 1  # After this silence a post is sent again, in case its worker died.
+ANSWER_SECONDS = 10
+READY_SECONDS = 120  # A new installation compiles the tracker first.
+
+
+class StreamQuery(PageQuery):
+    state: Literal["open", "closed"] | None = None
+
+
+class FrameQuery(Query):
+    time: Seconds | None = Field(None, description="Of a binary frame's centre, in seconds since 1970.")
+
+
+class AnswerQuery(Query):
+    after: int | None = Field(None, ge=-1, lt=1 << 62, description="A frame. Without it: the latest answers.")
+    limit: int = Field(1000, ge=1, le=10_000)
+
+
+@routes.post("")
+@routes.auth_required(auth)
+@routes.input(StreamRequest)
+@routes.output(Stream, status_code=201)
+def open_stream(json_data: StreamRequest) -> Stream:
+    """Open a stream. If an inference worker is running, this returns once it is ready for frames."""
+    row = StreamRow(
+        id=new_id(),
+        name=json_data.name,
+        options=json_data.options.model_dump(mode="json"),
+        state="open",
+        created_at=time.time(),
+    )
+    if _has_worker():
+        _exchange(
+            READY_SECONDS, b"", stream_id=row.id, request="", first_frame=0, frames=0, dtype="<f4", times=None
+        )
+    with backend().sessions.begin() as session:
+        session.add(row)
+        set_labels(session, row.id, json_data.tags, json_data.labels)
+        session.flush()
+        return _shown(session, [row])[0]
+
+
+@routes.get("")
+@routes.auth_required(auth)
+@routes.input(StreamQuery, location="query")
+@routes.output(StreamPage)
+def list_streams(query_data: StreamQuery) -> StreamPage:
+    """List the streams, newest first."""
+    chosen = select(StreamRow).order_by(StreamRow.id.desc()).limit(query_data.limit + 1)
+    if query_data.state:
+        chosen = chosen.filter_by(state=query_data.state)
+    if query_data.cursor:
+        chosen = chosen.where(StreamRow.id < query_data.cursor)
+    with backend().sessions() as session:
+        streams = _shown(session, session.scalars(chosen).all())
+    return StreamPage(**page(streams, query_data.limit, lambda stream: stream.id))
+
+
+@routes.get("/<stream_id>")
+@routes.auth_required(auth)
+@routes.output(Stream)
+def show_stream(stream_id: str) -> Stream:
+    """Show a stream, with its latest answer."""
+    with backend().sessions() as session:
+        return _shown(session, [_find(session, stream_id)])[0]
+
+
+@routes.post("/<stream_id>/frames")
+@routes.auth_required(auth)
+@routes.input(FrameQuery, location="query")
+@routes.output(Answers)
+def post_frames(stream_id: str, query_data: FrameQuery) -> Answers:
+    """Post frames, and get the tune of each.
+
+    The body is JSON, or one frame of little-endian float32 as `application/octet-stream`. With an
+    `Idempotency-Key` header, repeating the stream's latest post gives the same answers and adds nothing.
+    """
+    request.max_content_length = MAX_POST_BYTES
+    with backend().autocommit.connect() as connection:
+        found = connection.execute(select(StreamRow.state, StreamRow.frames).filter_by(id=stream_id)).first()
+    if not found:
+        raise NotFoundError(f"no stream {stream_id!r}")
+    if found.state != "open":
+        raise ConflictError("the stream is closed")
+    numbers, layout = _frames(query_data.time)
+    if not (key := request.headers.get("Idempotency-Key")):
+        key = secrets.token_hex(16)
+    identity = hashlib.sha256(key.encode() + numbers).hexdigest()
+    reply = _exchange(
+        ANSWER_SECONDS, numbers, stream_id=stream_id, request=identity, first_frame=found.frames, **layout
+    )
+    return Answers(answers=reply.answers)
+
+
+@routes.get("/<stream_id>/tunes")
+@routes.auth_required(auth)
+@routes.input(AnswerQuery, location="query")
+@routes.output(Answers)
+def list_answers(stream_id: str, query_data: AnswerQuery) -> Answers:
+    """A stream's answers in order, those without a tune too."""
+    with backend().sessions() as session:
+        frames = _find(session, stream_id).frames
+        after = frames - query_data.limit - 1 if query_data.after is None else query_data.after
+        chosen = select(AnswerRow).filter_by(stream_id=stream_id).where(AnswerRow.frame > after)
+        rows = session.scalars(chosen.order_by(AnswerRow.frame).limit(query_data.limit)).all()
+    return Answers.model_validate({"answers": rows})
+
+
+@routes.post("/<stream_id>/close")
+@routes.auth_required(auth)
+@routes.output(Stream)
+def close_stream(stream_id: str) -> Stream:
+    """Take no more frames. The history stays."""
+    with backend().sessions.begin() as session:
+        row = _find(session, stream_id)
+        row.state, row.tracker = "closed", None
+        return _shown(session, [row])[0]
+
+
+@routes.delete("/<stream_id>")
+@routes.auth_required(auth)
+@routes.output({}, status_code=204)
+def delete_stream(stream_id: str) -> str:
+    """Delete a stream and its history."""
+    with backend().sessions.begin() as session:
+        session.delete(_find(session, stream_id))
+        session.flush()  # First, so that no frame adds to the history meanwhile.
+        history.forget(session, stream_id)
+    return ""
+
+
+def _find(session: Session, stream_id: str) -> StreamRow:
+    if not (row := session.get(StreamRow, stream_id)):
+        raise NotFoundError(f"no stream {stream_id!r}")
+    return row
+
+
+def _shown(session: Session, rows: Sequence[StreamRow]) -> list[Stream]:
+    streams = {row.id: Stream.model_validate(row) for row in rows}
+    for stream_id, (tags, labels) in labels_of(session, list(streams)).items():
+        streams[stream_id].tags, streams[stream_id].labels = tags, labels
+    is_last = and_(AnswerRow.stream_id == StreamRow.id, AnswerRow.frame == StreamRow.frames - 1)
+    for last in session.scalars(select(AnswerRow).join(StreamRow, is_last).where(StreamRow.id.in_(streams))):
+        streams[last.stream_id].last = Answer.model_validate(last)
+    return list(streams.values())
+
+
+def _frames(moment: float | None) -> tuple[bytes, dict[str, Any]]:
+    """The request's numbers, and the fields of a `Post` that describe them."""
+    body = request.get_data()
+    if request.mimetype == BINARY:
+        if len(body) % 4 or not MIN_TURNS <= len(body) // 4 <= MAX_TURNS:
+            raise InputError(
+                f"a binary frame is {MIN_TURNS} to {MAX_TURNS} float32 numbers, not {len(body)} bytes"
+            )
+        return body, {"frames": 1, "dtype": "<f4", "times": None if moment is None else [moment]}
+    if moment is not None:
+        raise InputError("time: with JSON, put `times` in the body")
+    try:
+        given = Frames.model_validate_json(body)
+    except ValidationError as error:
+        raise InputError(describe(error)[:500]) from None
+    numbers = array("d", [math.nan if value is None else value for frame in given.frames for value in frame])
+    return numbers.tobytes(), {"frames": len(given.frames), "dtype": "<f8", "times": given.times}
+
+
+def _has_worker() -> bool:
+    return any(json.loads(worker)["service"] == "inference" for worker in backend().broker.workers())
+
+
+def _exchange(seconds: float, numbers: bytes, **fields: Any) -> Reply:
+    """Hand a post to an inference worker, and wait for its reply."""
+    redis = backend().broker.redis
+    post = Post(reply_to=REPLY + secrets.token_hex(16), received=time.time(), **fields)
+    message = post.model_dump_json().encode() + b"\n" + numbers
+    for _ in range(math.ceil(seconds / REPEAT_SECONDS)):
+        commands = redis.pipeline(transaction=False).set(WANTED, 1, ex=READY_SECONDS).rpush(QUEUE, message)
+        commands.blpop([post.reply_to], REPEAT_SECONDS)
+        if popped := commands.execute()[-1]:
+            reply = Reply.model_validate_json(popped[1])
+            if reply.status != 200:
+                abort(reply.status, reply.message)
+            return reply
+        redis.lrem(QUEUE, 0, message)  # type: ignore[arg-type]
+        if not post.frames and not _has_worker():
+            return Reply()
+    raise HTTPError(503, "no inference worker answered; try again")

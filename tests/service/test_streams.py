@@ -1,0 +1,105 @@
+"""Live streams, through a real API, Redis and inference worker."""
+
+import numpy as np
+import pytest
+
+from betatron import estimate_tune
+from betatron.tune.scenarios import SCENARIOS, WINDOW
+from tests.support.recordings import frames_of, length_of
+from tests.support.servers import wait_for
+from tests.support.service import running_service, started
+
+FRAMES = frames_of(SCENARIOS["ramp"].simulate(length_of(30), 6))
+START = 1_727_573_829.0
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+def live(request, tmp_path_factory):
+    url = request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else None
+    with running_service(
+        tmp_path_factory.mktemp("live"), workers=("inference",), database_url=url
+    ) as service:
+        wait_for(lambda: service.is_listed("inference"))
+        yield service
+
+
+def open_stream(live, **body):
+    return live.post("streams", {"options": {"window": WINDOW}, **body})["id"]
+
+
+def send(live, stream, number, key=None):
+    """As the client does: through any 503, under one key."""
+    headers = {"Content-Type": "application/octet-stream", "Idempotency-Key": key or f"frame {number}"}
+    for _ in range(12):
+        address = f"streams/{stream}/frames?time={START + 0.16 * number}"
+        answer = live.http.post(address, content=FRAMES[number].tobytes(), headers=headers)
+        if answer.status_code != 503:
+            break
+    (only,) = answer.raise_for_status().json()["answers"]
+    return only
+
+
+def test_answers_equal_a_files_through_a_workers_death_and_enter_the_history(live):
+    stream = open_stream(live, name="B1 H", labels={"beam": 1, "plane": "H"})
+    answers = [send(live, stream, number) for number in range(15)]
+    live.restart("inference")
+    answers += [send(live, stream, number) for number in range(15, 30)]
+
+    table = estimate_tune(FRAMES, window=WINDOW).table
+    for column in ("tune", "sigma"):
+        np.testing.assert_allclose(
+            np.array([answer[column] for answer in answers], float), table[column], atol=1e-7
+        )
+    assert [answer["frame"] for answer in answers] == list(range(30))
+    assert answers[-1]["fast"] > answers[-1]["slow"] > 0 and answers[-1]["stable"]
+    assert live.get(f"streams/{stream}/tunes")["answers"] == answers
+    assert live.get(f"streams/{stream}/tunes", limit=2)["answers"] == answers[-2:]
+    assert live.get(f"streams/{stream}/tunes", after=3, limit=2)["answers"] == answers[4:6]
+    shown = live.get(f"streams/{stream}")
+    assert (shown["frames"], shown["last"], shown["labels"]) == (30, answers[-1], {"beam": "1", "plane": "H"})
+
+    history = live.get("history/tunes", label="beam=1", source=stream)["items"]
+    assert [row["tune"] for row in history] == [answer["tune"] for answer in answers if answer["tune"]]
+    assert live.http.delete(f"streams/{stream}").status_code == 204
+    assert live.get("history/tunes", source=stream)["items"] == []
+    assert live.http.get(f"streams/{stream}").status_code == 404
+
+
+def test_a_job_that_holds_the_worker_does_not_hold_up_frames(live, tmp_path):
+    stream = open_stream(live)
+    job = live.drill(queue="inference", folder=tmp_path, trouble="hold_gil")
+    started(tmp_path)
+    assert send(live, stream, 0)["frame"] == 0
+    assert live.get(f"jobs/{job}")["state"] == "running"
+    live.post(f"jobs/{job}/cancel")
+
+
+def test_a_repeated_post_adds_nothing(live):
+    stream = open_stream(live)
+    first = send(live, stream, 0, "once")
+    assert send(live, stream, 0, "once") == first
+    assert send(live, stream, 0, "twice")["frame"] == 1
+
+
+def test_takes_batches_of_json_with_gaps(live):
+    frames = [*FRAMES[:4].tolist(), [None] * 2048]
+    answers = live.post(f"streams/{open_stream(live)}/frames", {"frames": frames})["answers"]
+    assert [answer["status"] for answer in answers[3:]] == ["ok", "gap"]
+    assert np.diff([answer["time"] for answer in answers]) == pytest.approx(0.16, abs=1e-3)
+
+
+def test_a_bad_post_is_refused_and_loses_nothing(live):
+    stream = open_stream(live)
+    send(live, stream, 0)
+    for body, message in (
+        ({"frames": [[1.0] * 100]}, "frames have 2048 numbers"),
+        ({"frames": [[1.0] * 100, [1.0] * 99]}, "differ in length"),
+        ({"frames": [[1.0] * 2048], "times": [1, 2]}, "times"),
+    ):
+        refusal = live.http.post(f"streams/{stream}/frames", json=body)
+        assert refusal.status_code == 422 and message in refusal.json()["message"]
+    assert send(live, stream, 1)["frame"] == 1
+    assert live.post(f"streams/{stream}/close")["state"] == "closed"
+    assert live.http.post(f"streams/{stream}/frames", json={"frames": FRAMES[:1].tolist()}).status_code == 409
+    assert stream in [item["id"] for item in live.get("streams", state="closed")["items"]]
+    assert stream not in [item["id"] for item in live.get("streams", state="open")["items"]]

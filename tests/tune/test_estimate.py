@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+
+from betatron import InputError, estimate_tune
+from betatron.tune import methods
+from betatron.tune.baselines import BASELINES, baseline_tunes
+from betatron.tune.beam import Beam
+from betatron.tune.options import TuneOptions
+from betatron.tune.recording import read_spectra
+from betatron.tune.scenarios import WINDOW
+from tests.support.recordings import length_of
+
+TURNS = Beam(dropouts=((0.5, 0.53),)).simulate(length_of(200), 2)
+
+
+@pytest.mark.parametrize("method", BASELINES)
+def test_a_baseline_run_in_pieces_equals_one_run_whole(method, monkeypatch):
+    monkeypatch.setattr(methods, "BATCH_FRAMES", 50)
+    table = estimate_tune(TURNS, window=WINDOW, method=method).table
+    whole = baseline_tunes(method, read_spectra(TURNS, TuneOptions(window=WINDOW)))
+    np.testing.assert_allclose(table["tune"], whole, atol=1e-8)
+    assert set(table["status"][np.isnan(whole)]) == {"gap"}
+
+
+def test_a_function_can_be_the_method():
+    def middle(spectra, window):
+        return np.full(len(spectra.times), np.mean(window))
+
+    summary = estimate_tune(TURNS, window=(0.2, 0.3), method=middle).summary
+    assert (summary.method, summary.median_tune) == ("middle", 0.25)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"window": (0.68, 0.72)}, "window: .* this tune is seen from 0.28 to 0.32"),
+        ({"method": "best"}, "no method 'best'; choose from tracker, bq"),
+        ({"method": "bq", "smooth": True}, "only the tracker can smooth"),
+        ({"second_window": (0.1, 0.2)}, "needs a second channel"),
+        ({"channel": "nothing"}, "no channels match 'nothing'; it has: 0"),
+        ({"timezone": "Geneva"}, "timezone: must be a time zone"),
+    ],
+)
+def test_a_bad_option_is_named(options, message):
+    with pytest.raises(InputError, match=message):
+        estimate_tune(TURNS, **options)

@@ -74,7 +74,7 @@ def finish(client: "Client", job_id: str, out: Path | None, as_json: bool) -> No
     except KeyboardInterrupt:
         print(f"The job goes on. To stop it: betatron jobs cancel {job_id}", file=sys.stderr)
         raise
-    print_outcome(job.summary or {}, client.download(job.id, out) if out else None, as_json)
+    print_outcome(job.summary or {}, client.fetch(f"{job.product}s", job.id, out) if out else None, as_json)
     if not as_json:
         print(f"In the console: {client.server}/#/jobs/{job.id}")
 

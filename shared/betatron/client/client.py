@@ -57,7 +57,8 @@ class Client:
 
     def run(self, kind: str, /, out: AnyPath | None = None, **arguments: Any) -> Result:
         """`submit`, `wait` and `download` in one call."""
-        return self.download(self.wait(self.submit(kind, **arguments).id).id, out)
+        job = self.wait(self.submit(kind, **arguments).id)
+        return self.fetch(f"{job.product}s", job.id, out)
 
     def submit(
         self,

@@ -3,14 +3,15 @@
 import io
 import os
 import tempfile
+import zipfile
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from itertools import accumulate
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from betatron.client.connection import Connection, address
-from betatron.errors import BetatronError, InputError
+from betatron.errors import InputError, reading
 from betatron.jobs.local import OnProgress
 from betatron.jobs.views import Resource
 
@@ -46,18 +47,18 @@ def upload(connection: Connection, path: Path, on_progress: OnProgress | None) -
 
 def download(connection: Connection, resource: Resource, out: Path, on_progress: OnProgress | None) -> None:
     """A download that fails leaves `out` as it was."""
-    paths = [PurePosixPath(file.path) for file in resource.files]
-    if any(path.is_absolute() or ".." in path.parts for path in paths):
-        raise BetatronError(f"{connection.server} named a file outside {out}")
-    watchers = _watchers([file.size for file in resource.files], "downloading", on_progress)
+    (watcher,) = _watchers([resource.size], "downloading", on_progress)
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".betatron-", dir=out) as scratch:
-        for number, path in enumerate(paths):
-            source = address(f"{resource.type}s", resource.id, "files", *path.parts)
-            connection.save(source, Path(scratch, str(number)), watchers[number])
-        for number, path in enumerate(paths):
-            (out / path).parent.mkdir(parents=True, exist_ok=True)
-            Path(scratch, str(number)).replace(out / path)
+        packed, unpacked = Path(scratch, "archive.zip"), Path(scratch, "files")
+        connection.save(address(f"{resource.type}s", resource.id, "archive"), packed, watcher)
+        # zipfile checks each file's CRC, and keeps it inside the folder.
+        with reading(packed, f"an archive from {connection.server}"), zipfile.ZipFile(packed) as archive:
+            files = [Path(archive.extract(member, unpacked)) for member in archive.infolist()]
+        for file in files:
+            target = out / file.relative_to(unpacked)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            file.replace(target)
 
 
 def _watchers(sizes: list[int], message: str, on_progress: OnProgress | None) -> list[Callable[[int], None]]:
@@ -66,6 +67,6 @@ def _watchers(sizes: list[int], message: str, on_progress: OnProgress | None) ->
 
     def report(before: int, position: int) -> None:
         if on_progress:
-            on_progress((before + position) / total, message)
+            on_progress(min(1.0, (before + position) / total), message)
 
     return [partial(report, before) for before in accumulate(sizes[:-1], initial=0)]

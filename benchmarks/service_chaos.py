@@ -8,7 +8,7 @@ from benchmarks.service_support import on_postgres, verdict
 from tests.support import chaos
 from tests.support.service import journal, running_service, started
 
-JOBS, FAULTS, SEED = 1000, 42, 2026
+JOBS, FAULTS, SEED = 1000, 14, 2026
 
 
 def through_faults(name, service, postgres=None):

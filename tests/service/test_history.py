@@ -48,6 +48,22 @@ def test_a_tune_jobs_frames_are_found_by_beam_plane_and_time(here, tune_job):
     assert history(here, "tunes", label="beam=1", tag="none").empty
 
 
+def test_a_rerun_keeps_only_the_labels_and_the_time_that_still_hold(here, tune_job):
+    def rerun(job, **params):
+        return here.complete(here.call("POST", f"jobs/{job['id']}/rerun", json={"params": params}).json["id"])
+
+    vertical = rerun(tune_job, channel=["LHC.BQBBQ.B2:V"])
+    horizontal = rerun(vertical, channel=["LHC.BQBBQ.B2:H"])
+    assert horizontal["labels"] == {"beam": "2", "fill": "9000", "plane": "H"}
+    assert horizontal["measured_at"] == tune_job["measured_at"]
+    recording = here.call("GET", f"uploads/{tune_job['params']['file']}/files/turns.h5").data
+    other = here.call("POST", "uploads", data={"file": (io.BytesIO(recording), "other.h5")}).json["id"]
+    elsewhere = rerun(horizontal, file=other)
+    assert (elsewhere["labels"], elsewhere["measured_at"]) == ({"beam": "2", "plane": "H"}, None)
+    for job in (vertical, horizontal, elsewhere):
+        here.call("DELETE", f"jobs/{job['id']}")
+
+
 @pytest.mark.parametrize("label", ["fill=9000", "fill=none"])
 def test_each_format_holds_the_same_table_and_names_stay_text(here, tune_job, tmp_path, label):
     def exported(format):

@@ -1,9 +1,7 @@
 """What users do over HTTP, on real Redis, with SQLite and with PostgreSQL."""
 
 import hashlib
-import io
 import json
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -29,8 +27,9 @@ def test_upload_submit_follow_and_download(service, gate):
     assert job["summary"] == json.loads(expected["summary.json"])
     assert job["created_at"] <= job["started_at"] <= job["finished_at"]
     assert "draw 2: read 5 bytes" in service.log(job_id)
-    with zipfile.ZipFile(io.BytesIO(service.http.get(f"results/{job_id}/archive").content)) as archive:
-        assert {name: archive.read(name) for name in archive.namelist()} == expected
+    for file in service.get(f"results/{job_id}")["files"]:
+        content = service.http.get(f"results/{job_id}/files/{file['path']}").content
+        assert (content, file["sha256"]) == (expected[file["path"]], hashlib.sha256(content).hexdigest())
     # What only passed between the stages is freed.
     wait_for(lambda: len(service.stored(job_id)) == len(expected))
 
@@ -95,7 +94,7 @@ def test_cancel_and_time_limit_end_a_steps_children(service, gate, trouble, endi
     else:
         assert "time limit" in service.ended(job_id, "failed")["error"]
     wait_for(lambda: all(map(is_gone, [process, *children])))
-    assert service.http.get(f"results/{job_id}").status_code == 404
+    assert f"no files, since it is {ending}" in service.http.get(f"results/{job_id}").json()["message"]
 
 
 @pytest.mark.parametrize(

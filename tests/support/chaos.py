@@ -11,7 +11,10 @@ from dataclasses import dataclass
 import httpx
 import psutil
 from redis import Redis, RedisError
+from sqlalchemy import func, select
 
+from betatron.store.database import briefly_connected
+from betatron.store.tables import StepRow
 from tests.support.servers import wait_for
 from tests.support.service import undisturbed
 
@@ -53,15 +56,17 @@ def run_chaos(service, jobs, faults, seed, postgres=None, workers=("evaluation",
         finally:
             allowed.release(jobs)
         accepted = list(accepted)
-    ended = [_end_of(service, job_id) for job_id in accepted]
+    _wait_for_all(service, tag)
+    listed = _tagged(service, tag)
+    ended = [listed[job_id] for job_id in accepted]
     good = {job["id"]: drill for job, drill in zip(ended, drills, strict=True) if job["state"] == "succeeded"}
     return Outcome(
         faults=Counter(fault.__name__.replace("_", " ") for fault in plan),
         succeeded=len(good),
         wrong=sum(service.download(job_id) != undisturbed(**drill) for job_id, drill in good.items()),
-        duplicated=len(_tagged(service, tag) - set(accepted))
+        duplicated=len(listed.keys() - set(accepted))
         + sum(job["steps_done"] > job["steps_total"] for job in ended),
-        steps_run_again=sum(step["attempt"] > 1 for job_id in accepted for step in service.steps(job_id)),
+        steps_run_again=_steps_run_again(service, accepted),
     )
 
 
@@ -118,19 +123,33 @@ def _is_working(service):
     return any(queue["running"] for queue in queues) or not any(queue["queued"] for queue in queues)
 
 
-def _end_of(service, job_id):
-    for _ in range(10):
-        job = _answered(lambda: service.http.get(f"jobs/{job_id}", params={"wait": 30}))
-        if job["finished_at"]:
-            break
-    return job
+def _wait_for_all(service, tag):
+    """It gives up when the queues have stood still for a minute."""
+    query = {"tag": tag, "state": ["queued", "running"], "limit": 1}
+    before, moved_at = None, time.monotonic()
+    while (
+        _answered(lambda: service.http.get("jobs", params=query))["items"]
+        and time.monotonic() < moved_at + 60
+    ):
+        if (fleet := service.http.get("workers").text) != before:
+            before, moved_at = fleet, time.monotonic()
+        time.sleep(0.5)
 
 
 def _tagged(service, tag):
-    ids, cursor = set(), {}
+    jobs, cursor = {}, {}
     while True:
         page = service.get("jobs", tag=tag, limit=1000, **cursor)
-        ids |= {job["id"] for job in page["items"]}
+        jobs |= {job["id"]: job for job in page["items"]}
         if not page["next_cursor"]:
-            return ids
+            return jobs
         cursor = {"cursor": page["next_cursor"]}
+
+
+def _steps_run_again(service, job_ids):
+    again = select(func.count()).where(StepRow.job_id.in_(job_ids), StepRow.attempt > 1)
+    with (
+        briefly_connected(service.stack.environment["BETATRON_DATABASE_URL"]) as engine,
+        engine.connect() as sql,
+    ):
+        return sql.scalar(again)

@@ -1,9 +1,11 @@
 """A small deployment of real processes, to drive over HTTP and to break."""
 
+import io
 import os
 import signal
 import sqlite3
 import tempfile
+import zipfile
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -55,9 +57,8 @@ class Service:
         return self.get(f"jobs/{job_id}/steps", **query)["items"]
 
     def download(self, job_id):
-        files = self.get(f"results/{job_id}")["files"]
-        address = f"results/{job_id}/files/"
-        return {file["path"]: self.http.get(address + file["path"]).content for file in files}
+        with zipfile.ZipFile(io.BytesIO(self.http.get(f"results/{job_id}/archive").content)) as archive:
+            return {name: archive.read(name) for name in archive.namelist()}
 
     def stored(self, owner_id):
         """An owner's files in a folder store."""

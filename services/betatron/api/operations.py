@@ -4,7 +4,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Iterator
-from typing import get_args
+from typing import Any, get_args
 
 from apiflask import APIBlueprint
 from flask import Response, g, request
@@ -21,6 +21,7 @@ from betatron.store.tables import JobRow, StepRow
 
 log = logging.getLogger(__name__)
 routes = APIBlueprint("operations", __name__)
+_TEXT: Any = {200: {"content": {"text/plain": {"schema": {"type": "string"}}}}}
 
 
 class _Deployment(Collector):
@@ -62,7 +63,7 @@ def health() -> dict[str, str]:
 
 @routes.get("/metrics")
 @routes.auth_required(auth)
-@routes.doc(responses={200: {"content": {"text/plain": {"schema": {"type": "string"}}}}})
+@routes.doc(responses=_TEXT)
 def metrics() -> Response:
     """Jobs, queues, workers and request times, for Prometheus."""
     return Response(generate_latest(_registry), content_type=CONTENT_TYPE_LATEST)

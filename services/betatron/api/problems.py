@@ -52,11 +52,9 @@ def _from_apiflask(error: HTTPError) -> Answer:
         return _problem(401, message, headers={"WWW-Authenticate": "Bearer"})
     places: Any = error.detail or {}
     fields = {name: whys for place in places.values() for name, whys in place.items()}
-    return (
-        _rejected(fields)
-        if fields
-        else _problem(error.status_code, str(error.message), headers=error.headers)
-    )
+    if fields:
+        return _rejected(fields)
+    return _problem(error.status_code, str(error.message), headers=error.headers)
 
 
 def _from_werkzeug(error: HTTPException) -> Answer:
@@ -73,9 +71,8 @@ def _from_werkzeug(error: HTTPException) -> Answer:
 
 
 def _from_library(error: BetatronError) -> Answer:
-    return _problem(
-        next((code for kind, code in _STATUS.items() if isinstance(error, kind)), 422), str(error)
-    )
+    status = next((code for kind, code in _STATUS.items() if isinstance(error, kind)), 422)
+    return _problem(status, str(error))
 
 
 def _from_params(error: ValidationError) -> Answer:

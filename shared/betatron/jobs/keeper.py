@@ -42,7 +42,8 @@ class Keeper(threading.Thread):
         self._wake, self._working = threading.Event(), threading.RLock()
         self._leaving, self._listed_at = False, -float("inf")
         self._deaths: dict[int, str] = {}
-        os.register_at_fork(before=self._prepare_fork, after_in_parent=self._working.release)
+        resume = self._working.release
+        os.register_at_fork(before=self._prepare_fork, after_in_parent=resume, after_in_child=resume)
 
     def report_death(self, step_id: int, cause: str) -> None:
         self._deaths[step_id] = cause

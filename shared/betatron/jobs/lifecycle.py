@@ -17,6 +17,7 @@ from betatron.jobs.broker import priority_of
 from betatron.jobs.kind import Kind, map_inputs
 from betatron.jobs.kinds import get_kind
 from betatron.jobs.logs import note
+from betatron.jobs.outcome import still_true
 from betatron.jobs.views import JobChange, Rerun, Submission
 from betatron.store.database import insert_rows
 from betatron.store.history import forget
@@ -55,12 +56,11 @@ def rerun(backend: Backend, job_id: str, changes: Rerun, origin: Origin) -> JobR
     with backend.sessions() as session:
         old = get_job(session, job_id)
         tags, labels = labels_of(session, [job_id])[job_id]
-    kept = {"kind": old.kind, "time_limit": old.time_limit, "measured_at": old.measured_at}
-    again = Submission.model_validate(
-        kept
-        | {"params": old.params | changes.params, "name": changes.name or old.name}
-        | {"tags": tags, "labels": labels}
+    params = old.params | changes.params
+    kept: Any = {"kind": old.kind, "time_limit": old.time_limit, "tags": tags} | still_true(
+        old, labels, params
     )
+    again = Submission(params=params, name=changes.name or old.name, **kept)
     return submit(backend, again, Origin(origin.key, origin.idempotency_key, job_id))
 
 

@@ -38,13 +38,13 @@ class Outcome:
 
     def add_history(self, sql: Sql, job: JobRow) -> None:
         if job.kind == "tune" and (summary := self.summary()):
-            self._add_tunes(sql, job, summary.get("channels") or [{"table": "tune.csv"}])
+            self._add_tunes(sql, job, summary["channels"])
         if job.kind == "magnets" and (path := self._file("magnets.tfs")):
             history.add_magnets(sql, job.id, _magnets(path, job.measured_at or job.created_at))
 
     def _add_tunes(self, sql: Sql, job: JobRow, channels: list[dict[str, Any]]) -> None:
         """A beam or plane that every channel names becomes the job's label, unless the user gave one."""
-        named = [{key: str(one[key]) for key in ("beam", "plane") if one.get(key)} for one in channels]
+        named = list(map(_named_by, channels))
         shared = {
             key: value for key, value in named[0].items() if all(one.get(key) == value for one in named)
         }
@@ -60,6 +60,16 @@ class Outcome:
         return self.folder / name if any(file.path == name for file in self.files) else None
 
 
+def still_true(job: JobRow, labels: dict[str, str], params: dict[str, Any]) -> dict[str, Any]:
+    """What a rerun with these parameters may keep of a job's place in the history."""
+    if any(params.get(name) != job.params.get(name) for name in ("file", "measurement")):
+        return {}
+    channels = (job.summary or {}).get("channels", []) if job.kind == "tune" else []
+    # The new channels' names will say these again, or something else.
+    derived = {pair for channel in channels for pair in _named_by(channel).items()}
+    return {"measured_at": job.measured_at, "labels": dict(labels.items() - derived)}
+
+
 def metrics_of(summary: dict[str, Any] | None) -> dict[str, float]:
     """A summary's numbers by their dotted paths, such as "planes.0.pairs". The shallowest are kept."""
     found = sorted(_numbers(summary, ()), key=lambda item: len(item[0]))
@@ -70,6 +80,10 @@ def metrics_of(summary: dict[str, Any] | None) -> dict[str, float]:
 def versions() -> dict[str, str]:
     libraries = {name: version(name) for name in _LIBRARIES}
     return {"betatron": __version__, "python": platform.python_version(), **libraries}
+
+
+def _named_by(channel: dict[str, Any]) -> dict[str, str]:
+    return {key: str(channel[key]) for key in ("beam", "plane") if channel.get(key)}
 
 
 def _numbers(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], float]]:

@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session, aliased
 
 from betatron.store.database import Sql
 from betatron.store.labels import owners_with
+from betatron.store.streams import StreamRow
 from betatron.store.tables import JobRow, LabelRow, MagnetRow, TuneRow
 
 # The labels that every row of an answer carries.
@@ -146,7 +147,9 @@ def _with_sources(rows: Select[*tuple[Any, ...]], *order: str) -> Select[*tuple[
     """Put each row's source, with its name and labels, in front of its other columns."""
     inner = rows.subquery()
     source, *values = inner.c
-    described = select(source.label("source"), JobRow.name).outerjoin(JobRow, JobRow.id == source)
+    described = select(source.label("source"), func.coalesce(JobRow.name, StreamRow.name).label("name"))
+    described = described.select_from(inner).outerjoin(JobRow, JobRow.id == source)
+    described = described.outerjoin(StreamRow, StreamRow.id == source)
     for key in SHOWN_LABELS:
         label = aliased(LabelRow)
         described = described.outerjoin(label, and_(label.owner_id == source, label.key == key))

@@ -13,7 +13,7 @@ from sqlalchemy.exc import IntegrityError
 from betatron.errors import ConflictError, InputError, NotFoundError
 from betatron.store.artifacts import Artifacts, Stored
 from betatron.store.database import Now, Sql, insert_rows
-from betatron.store.tables import FileRow, InputRow, ResourceRow, new_id
+from betatron.store.tables import FileRow, InputRow, JobRow, ResourceRow, new_id
 from betatron.store.trash import discard, reprieve
 
 MAX_UPLOAD_FILES = 10_000
@@ -105,6 +105,8 @@ def find_resource(sql: Sql, reference: str, type: str | None = None) -> Row[*tup
         if type:
             named = named.where(ResourceRow.type == type)
         found = sql.execute(named.order_by(ResourceRow.id.desc()).limit(1)).first()
+    if found is None and (state := sql.scalar(select(JobRow.state).filter_by(id=reference))):
+        raise NotFoundError(f"job {reference} has no files, since it is {state}")
     if found is None:
         raise NotFoundError(f"no {type or 'stored resource'} has the id or name {reference!r}")
     if type and found.type != type:

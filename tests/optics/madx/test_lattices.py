@@ -114,9 +114,21 @@ def test_twiss_tables_register_too(tmp_path):
     (tmp_path / "ring.madx").write_text(SMALL_RING)
     (ring,) = load_rings(tmp_path / "ring.madx")
     write_table(tmp_path / "twiss.tfs", ring.elements)
-    result = betatron.run("register.lattice", model=[str(tmp_path / "twiss.tfs")], out=tmp_path / "lattice")
+    # Over an earlier lattice of two beams, of which nothing may show through.
+    for model in ("collider", str(tmp_path / "twiss.tfs")):
+        result = betatron.run("register.lattice", model=[model], out=tmp_path / "lattice")
+    (stored,) = load_rings(tmp_path / "lattice")
     assert not result.summary["has_madx"]
-    assert load_rings(tmp_path / "lattice")[0].k1l[ring.magnets] == pytest.approx(ring.k1l[ring.magnets])
+    assert stored.k1l[stored.magnets] == pytest.approx(ring.k1l[ring.magnets])
+
+
+def test_results_written_inside_a_lattices_folder_are_no_part_of_it(tmp_path):
+    folder = tmp_path / "ring"
+    (folder / "parts").mkdir(parents=True)
+    (folder / "parts/ring.madx").write_text(SMALL_RING)
+    (folder / "lattice.toml").write_text('files = ["parts/ring.madx"]')
+    betatron.run("register.lattice", model=[str(folder)], out=folder / "registered")
+    assert list(find_source(folder).files) == ["parts/ring.madx"]
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,10 @@ def test_the_gap_to_madx_is_recorded(dataset):
     assert 0 < gap.phase < 1e-7 and 0 < gap.beta < 1e-6 and gap.machines == 2
 
 
+def test_bpms_that_share_a_name_are_told_apart(dataset):
+    assert dataset.features[["NAME", "NAME2"]].iloc[1].tolist() == ["BPM[2]", "BPM[3]"]
+
+
 def test_rows_read_across_shards(dataset):
     whole, rows = dataset.measured(range(SAMPLES)), range(SAMPLES - 60, SAMPLES - 40)
     assert np.array_equal(dataset.measured(rows, np.array([1, 5])), whole[rows][:, [1, 5]])

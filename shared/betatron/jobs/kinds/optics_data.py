@@ -47,7 +47,7 @@ class SimulateOpticsParams(Params):
     """Simulate machines with random magnet errors, and the optics measured on them, to train models on."""
 
     model: Models
-    samples: int = Field(ge=1, description="How many stable machines.")
+    samples: int = Field(ge=1, le=10_000_000, description="How many stable machines.")
     seed: Seed = 0
     errors: Annotated[str, ERROR_MODELS] = Field(
         DEFAULT_ERROR_MODEL,

@@ -109,14 +109,8 @@ def require_same_optics(differences: Floats, what: object) -> None:
 _Placed = tuple[list[np.ndarray], Floats, Floats]
 
 
-def _places(block: pd.DataFrame, names: pd.Series) -> np.ndarray:
-    """Where each name first is in the block, or -1."""
-    first = ~block["NAME"].duplicated().to_numpy()
-    return np.append(np.flatnonzero(first), -1)[pd.Index(block["NAME"][first]).get_indexer(names)]
-
-
 def _pairs(block: pd.DataFrame, table: pd.DataFrame, measurement: Measurement) -> _Placed:
-    start, end = _places(block, table["NAME"]), _places(block, table["NAME2"])
+    start, end = (pd.Index(block["NAME"]).get_indexer(table[name]) for name in ("NAME", "NAME2"))
     known = (start >= 0) & (end >= 0) & (start != end)
     table, start, end = table[known], start[known], end[known]
     if known.sum() < len(known) / 2 or not len(table):
@@ -131,7 +125,7 @@ def _pairs(block: pd.DataFrame, table: pd.DataFrame, measurement: Measurement) -
 
 
 def _points(block: pd.DataFrame, table: pd.DataFrame, _: Measurement) -> _Placed:
-    place = _places(block, table["NAME"])
+    place = pd.Index(block["NAME"]).get_indexer(table["NAME"])
     table, at = table[place >= 0], block.iloc[place[place >= 0]]
     nominal = at["NOMINAL"].to_numpy()
     unit = nominal if block["KIND"].iloc[0] in BETAS else 1.0

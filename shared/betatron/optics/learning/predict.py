@@ -114,7 +114,7 @@ def _apply(model: Model, measurements: Sequence[Measurement], fill: str | Path) 
         if denoiser.manifest.method != "autoencoder":
             raise InputError(f"{fill}: not an autoencoder")
         is_phase = model.features["KIND"].isin(PHASES).to_numpy()
-        denoised = _apply(denoiser, measurements, fill).drop_duplicates(_KEY)
+        denoised = _apply(denoiser, measurements, fill)
         phases = model.features[is_phase].merge(denoised, "left", _KEY, suffixes=("", "_OTHER"))
         if phases["VALUE"].isna().any():
             raise InputError(f"{fill}: the autoencoder was trained on other BPMs than the model")
@@ -139,7 +139,7 @@ def _require_every_kind(features: pd.DataFrame, present: np.ndarray, advice: str
 
 
 def _check_ring(features: pd.DataFrame, ring: Ring) -> None:
-    elements = ring.elements.drop_duplicates("NAME").set_index("NAME")
+    elements = ring.elements.iloc[ring.rows].set_axis(ring.names)
     for kind, column in zip(PHASES, ("MUX", "MUY"), strict=True):
         pairs = features[features["KIND"] == kind]
         start, end = (pairs[name].map(elements[column]).to_numpy(float) for name in ("NAME", "NAME2"))

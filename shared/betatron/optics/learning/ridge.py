@@ -60,23 +60,27 @@ class BaggedRidge(MultiOutputMixin, RegressorMixin, BaseEstimator):
         blocks = min(samples, max(MIN_BLOCKS, -(-samples // MAX_BLOCK_ROWS)))
         counts = self._draw_blocks(blocks)
         sums: list[np.ndarray] = []
+        products = None
         for block, (start, stop) in enumerate(pairwise(np.linspace(0, samples, blocks + 1).astype(int))):
-            products = _products(*read(range(start, stop)))
+            products = _products(*read(range(start, stop)), products)
             # One more sum, of every block, for the covariance.
             sums = sums or [np.zeros_like(products) for _ in range(len(counts) + 1)]
             add = get_blas_funcs("axpy", (products,))
             for total, count in zip(sums, [*counts[:, block], 1], strict=True):
                 if count:
-                    add(products.reshape(-1), total.reshape(-1), a=count)
+                    add(products.ravel("F"), total.ravel("F"), a=count)
             progress(0.7 * (block + 1) / blocks, "reading the samples")
-        _, self.mean_, _, scatter = _centred(sums.pop())
-        self.n_features_in_ = len(self.mean_)
-        self.covariance_ = scatter[:, : len(self.mean_)] / samples
-        solution = 0
+        total = sums.pop()
+        moments = total[:, : len(total)] / samples
+        self.mean_, self.n_features_in_ = moments[1:, 0].copy(), len(total) - 1
+        moments += np.tril(moments, -1).T
+        self.covariance_ = moments[1:, 1:] - np.outer(self.mean_, self.mean_)
+        solution = self._solve(sums.pop())
         while sums:
-            solution = solution + self._solve(sums.pop()) / len(counts)
             progress(1 - 0.3 * len(sums) / len(counts), "solving")
-        self.coef_, self.intercept_ = np.asarray(solution)[1:].T, np.asarray(solution)[0]
+            solution += self._solve(sums.pop())
+        solution = solution / len(counts)
+        self.coef_, self.intercept_ = solution[1:].T, solution[0]
         return self
 
     def predict(self, X: np.ndarray) -> np.ndarray:
@@ -91,33 +95,25 @@ class BaggedRidge(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return rng.multinomial(draws, np.full(blocks, 1 / blocks), self.n_estimators)
 
     def _solve(self, products: np.ndarray) -> np.ndarray:
-        """The intercept, and below it the weights."""
-        inputs, input_mean, target_mean, scatter = _centred(products)
-        gram = np.array(scatter[:, :inputs])
-        gram.flat[:: inputs + 1] += self.alpha
+        """The intercept, which has no penalty, and below it the weights. Overwrites the products."""
+        gram, right = np.hsplit(products, [len(products)])
+        weights = np.arange(1, len(gram))
+        gram[weights, weights] += self.alpha
         try:
-            factor = cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)
+            factor = cho_factor(gram, lower=True, overwrite_a=True, check_finite=False)
         except np.linalg.LinAlgError:
             raise InputError(f"the features are degenerate at alpha = {self.alpha:g}: raise it") from None
-        weights = cho_solve(factor, scatter[:, inputs:], check_finite=False)
-        return np.vstack([target_mean - input_mean @ weights, weights])
+        return cho_solve(factor, right, overwrite_b=True, check_finite=False)
 
 
-def _products(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """[1 X]ᵀ[1 X Y]."""
-    padded = np.hstack([np.ones((len(inputs), 1), inputs.dtype), inputs])
-    size = padded.shape[1]
-    products = np.empty((size, size + targets.shape[1]), inputs.dtype)
-    np.matmul(padded.T, padded, out=products[:, :size])
-    np.matmul(padded.T, targets.astype(inputs.dtype, copy=False), out=products[:, size:])
-    if not np.isfinite(products[0]).all():
+def _products(inputs: np.ndarray, targets: np.ndarray, out: np.ndarray | None) -> np.ndarray:
+    """[1 X]ᵀ[1 X Y] in column order, with zeros above the diagonal. It reuses `out`, which is large."""
+    padded = np.hstack([np.ones((len(inputs), 1), inputs.dtype), inputs]).T
+    size = len(padded)
+    out = np.zeros((size, size + targets.shape[1]), inputs.dtype, order="F") if out is None else out
+    syrk, gemm = get_blas_funcs(("syrk", "gemm"), (out,))
+    syrk(1.0, padded, c=out[:, :size], lower=True, overwrite_c=True)
+    gemm(1.0, padded, targets.T, c=out[:, size:], trans_b=True, overwrite_c=True)
+    if not (np.isfinite(out[:, 0]).all() and np.isfinite(out[0]).all()):
         raise InputError("the samples hold values that are not numbers")
-    return products
-
-
-def _centred(products: np.ndarray) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
-    """The number of inputs, the means of inputs and of targets, and Xᵀ[X Y] about them. Overwrites."""
-    inputs, means = len(products) - 1, products[0, 1:] / products[0, 0]
-    scatter = products[1:, 1:]
-    scatter -= np.outer(products[1:, 0], means)
-    return inputs, means[:inputs], means[inputs:], scatter
+    return out

@@ -3,12 +3,15 @@
 import hashlib
 import os
 import re
-import tempfile
 import tomllib
+import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from betatron.errors import BetatronError, InputError
+from betatron.manifest import MANIFEST_FILE
+from betatron.optics.manifests import LatticeManifest
 from betatron.optics.recipe import BUILT_IN, RECIPE_FILE, Recipe, read_recipe
 
 FILES_VARIABLE = "BETATRON_LATTICE_FILES"
@@ -52,13 +55,23 @@ def find_source(model: str | Path, named_folder: Path | None = None) -> Source |
     if path.suffix.lower() in MADX_SUFFIXES and path.is_file():
         name = re.sub(r"[^\w.]|^\.", "_", path.name)
         return Source(path, Recipe(files=[name]), {name: path}, trusted=False)
-    return folder_source(path, read_recipe(path), named_folder) if (path / RECIPE_FILE).is_file() else None
+    if not (path / RECIPE_FILE).is_file() or _registered_as_tables(path):
+        return None
+    return folder_source(path, read_recipe(path), named_folder)
 
 
 def folder_source(folder: Path, recipe: Recipe, named_folder: Path | None = None) -> Source:
     """The files of a folder, to be read as `recipe` says."""
-    found = {file.relative_to(folder).as_posix(): file for file in folder.rglob("*") if file.is_file()}
-    files = {name: file for name, file in found.items() if not _NOT_FOR_MADX.match(name)}
+    files = {}
+    for parent, inside, names in os.walk(folder):
+        # Hidden folders, and the results of jobs that were run beside the lattice, are no part of it.
+        inside[:] = [
+            name for name in inside if name[0] != "." and not Path(parent, name, MANIFEST_FILE).exists()
+        ]
+        found = {Path(parent, name).relative_to(folder).as_posix(): Path(parent, name) for name in names}
+        files |= {
+            name: file for name, file in found.items() if file.is_file() and not _NOT_FOR_MADX.match(name)
+        }
     trusted = folder in BUILT_IN.values()
     # Only betatron's own recipes download: an uploaded one must not make a server fetch addresses.
     if trusted and (folder / "sources.toml").is_file():
@@ -89,9 +102,16 @@ def cache_folder() -> Path:
 def write_whole(path: Path, content: bytes) -> None:
     """Write a file that other processes see complete or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
-        partial.write(content)
-    Path(partial.name).replace(path)
+    partial = path.with_name(f".{uuid.uuid4()}")
+    partial.write_bytes(content)
+    partial.replace(path)
+
+
+def _registered_as_tables(folder: Path) -> bool:
+    """Then a recipe in the folder is left over from an earlier lattice."""
+    with suppress(InputError):
+        return not LatticeManifest.read(folder).has_madx
+    return False
 
 
 def _download(url: str, sha256: str) -> bytes:

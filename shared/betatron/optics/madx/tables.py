@@ -68,7 +68,7 @@ def write_tables(folder: Path, tables: Sequence[BeamTable], digest: str = "") ->
     # The first beam goes last: once it is there, all are.
     for beam, (table, direction) in reversed(list(enumerate(tables))):
         plain = pd.DataFrame(table)
-        plain.attrs = {"version": FORMAT_VERSION, "bv": direction, "digest": digest}
+        plain.attrs = {"version": FORMAT_VERSION, "beams": len(tables), "bv": direction, "digest": digest}
         write_whole(folder / _file_name(beam), plain.to_parquet(index=False))
 
 
@@ -84,6 +84,9 @@ def read_tables(folder: Path, digest: str | None = None) -> list[BeamTable]:
             if digest not in (None, stored["digest"]):
                 return []
             tables.append((table, int(stored["bv"])))
+            # A further file is left over from an earlier lattice.
+            if len(tables) == stored.get("beams"):
+                break
     return tables
 
 

@@ -66,8 +66,9 @@ class Ensemble:
 
     @cached_property
     def features(self) -> pd.DataFrame:
-        tables, monitors = [ring.elements for ring in self.rings], [beam.monitors for beam in self.beams]
-        return feature_table(tables, monitors, self.model.measured)
+        # With the rings' names, which number the uses of a repeated one.
+        tables = [ring.elements.assign(NAME=pd.Series(ring.names, ring.rows)) for ring in self.rings]
+        return feature_table(tables, [beam.monitors for beam in self.beams], self.model.measured)
 
     @cached_property
     def targets(self) -> pd.DataFrame:

@@ -79,7 +79,7 @@ def feature_table(
     """A row a feature: BEAM (from 0), KIND, NAME, NAME2, the NOMINAL value, and the rms of its NOISE."""
     parts = []
     for beam, (elements, bpms) in enumerate(zip(tables, monitors, strict=True)):
-        names = elements["NAME"].to_numpy(str)
+        names = elements["NAME"].to_numpy(object)
         beta, phase = (elements[[f"{stem}X", f"{stem}Y"]].to_numpy(float).T for stem in ("BET", "MU"))
         blocks = []
         for plane, rows in enumerate(bpms.rows):

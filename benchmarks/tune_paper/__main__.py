@@ -31,12 +31,7 @@ def main() -> None:
         lab.refined(),
     )
     plain = [ml1_paper, lab.fed_decibels(ml1_paper), ml1, lab.fed_decibels(ml1), ml5, lab.fed_decibels(ml5)]
-    variants = [
-        lab.refined_by_the_papers_recipe(),
-        *lab.single_refiners(),
-        lab.independent_refiners(),
-        lab.unconstrained_refiners(),
-    ]
+    variants = [lab.refined_by_the_papers_recipe(), *lab.single_refiners()]
     fills = lab.evaluate("on-fills", [*plain, refined, *variants, lab.ceiling()], **lab.test_fills())
 
     generated = {
@@ -45,7 +40,7 @@ def main() -> None:
         "simulator": tables.on_simulator(simulator, networks),
         "recipe": tables.readings(lab.readings_of_the_recipe()),
         "fills": tables.on_recordings(fills),
-        "refiners": tables.ensembles([refined, *variants[-2:]]),
+        "refiners": tables.ensembles([refined]),
     }
     if reference_data := os.environ.get("BETATRON_REFERENCE_DATA"):
         own, recordings = lab.damper(Path(reference_data))

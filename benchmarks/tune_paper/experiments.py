@@ -20,6 +20,7 @@ from betatron.tune.paper.model import TuneModel
 
 # Settings were chosen on fills of other seeds than this and the training fill's.
 TEST_FILLS = {"fills": 12, "frames": 1500, "seed": 2}
+CONVOLUTIONAL_BATCHES = 5000  # A batch costs them up to 12 times what it costs ML#1.
 DAMPER_WINDOW = (0.2920, 0.3408)
 
 
@@ -44,9 +45,11 @@ class Experiments:
         return self.job("simulate.beam", "training-fill", **TRAINING_FILL).folder / "fill0.npy"
 
     def network(self, number: int, recipe: str) -> Result:
-        params = {"architecture": f"ml{number}", "recipe": recipe, "title": f"ML#{number}"}
+        params: dict[str, Any] = {"architecture": f"ml{number}", "recipe": recipe, "title": f"ML#{number}"}
         if recipe == "paper":
             params["title"] += ", paper's recipe"
+        elif number >= 3:
+            params["batches"] = CONVOLUTIONAL_BATCHES
         if number == 1:
             params["recording"] = self.training_fill()
         spectra = self.job("simulate.spectra", "spectra")
@@ -86,20 +89,13 @@ class Experiments:
         params = {"recipe": "paper", "title": "ML-Refined, paper's recipe"}
         return self.job("train.network", "refined-paper", dataset=self.refined().folder / "dataset", **params)
 
-    def variant(self, name: str, label: str, **params: Any) -> Result:
-        return self.job("train.refined", name, recording=self.training_fill(), title=label, **params)
-
     def single_refiners(self) -> list[Result]:
+        """Each makes as many spectra as the 500 do together, and has a start of its own."""
+        params = {"recording": self.training_fill()}
         return [
-            self.variant(f"one{seed}", f"1 refiner, seed {seed}", refiners=1, seed=seed) for seed in (1, 2, 3)
+            self.job("train.refined", f"one{n}", **params, title=f"1 refiner, seed {n}", refiners=1, seed=n)
+            for n in (1, 2, 3)
         ]
-
-    def independent_refiners(self) -> Result:
-        return self.variant("independent", "4 independent refiners", refiners=4, starts=0)
-
-    def unconstrained_refiners(self) -> Result:
-        label = "4 independent, not symmetric"
-        return self.variant("unconstrained", label, refiners=4, starts=0, symmetric=False)
 
     def ceiling(self) -> Result:
         """ML#1's architecture, trained on fills with their true tunes: what perfect refiners would give."""
@@ -134,7 +130,9 @@ class Experiments:
         reading = {"window": DAMPER_WINDOW, "content": "spectra", "scale": "amplitude"}
         params = {
             "recording": files["train"],
-            "refiners": 40,
+            "refiners": 20,
+            "samples": 60_000,
+            "batches": 5000,
             "starts": 2,
             "title": "ML-Refined, on the damper",
         }

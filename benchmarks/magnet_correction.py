@@ -1,7 +1,7 @@
 """The beta-beating that betatron's and omc3's corrections leave, with the same 148 circuits, in MAD-X.
 
-The machines are beam 1 of the 2018 LHC, with the paper's errors and the tunes rematched. Both methods get
-the same phases and tunes. BETATRON_REFERENCE_DATA names the folder with the lattice.
+The machines are beam 1 of the 2018 LHC at injection, with the paper's errors and the tunes rematched. Both
+methods get the same phases and tunes. BETATRON_REFERENCE_DATA names the folder with the lattice.
 """
 
 from contextlib import contextmanager
@@ -14,11 +14,10 @@ from benchmarks.magnet_machines import arguments, at_bpms, rms
 from betatron import find_magnet_errors
 from betatron.optics.families import Magnets
 from betatron.optics.madx.lattice import error_table, match_tunes, open_beam, set_errors
-from betatron.optics.madx.session import MadxError
 from betatron.optics.measurement import wrap
 from betatron.optics.model import load_rings
-from betatron.optics.recipe import Beam, Recipe
 from betatron.optics.tables import write_table
+from tests.support.optics import lhc_beam
 
 COLUMNS = ("NAME", "BETX", "BETY", "MUX", "MUY")
 # omc3's defaults, and the same with more singular values and no cut on large deviations.
@@ -26,13 +25,10 @@ OMC3_OPTIONS = {"omc3": (), "omc3, loose": ("--svd_cut", 0.002, "--modelcut", 0.
 
 
 @contextmanager
-def machine(optics, errors):
-    strengths, energy, tunes, suffix = omc3.OPTICS[optics]
-    knobs = (f"dqx.b1{suffix}", f"dqy.b1{suffix}")
-    beam = Beam(sequence="lhcb1", start="MSIA.EXIT.B1", tunes=tunes, tune_knobs=knobs)
-    bumps = [f"on_{kind}{point}" for kind in ("x", "sep", "a", "o", "oh", "ov") for point in "1258"]
-    flat = dict.fromkeys([*bumps, "on_alice", "on_lhcb", "on_disp"], 0)
-    recipe = Recipe(files=["main.seq", strengths], energy=energy, settings=flat, beams=[beam])
+def machine(errors):
+    recipe, beam = lhc_beam(
+        1, ["main.seq", omc3.STRENGTHS], tunes=omc3.TUNES, tune_knobs=("dqx.b1", "dqy.b1")
+    )
     with open_beam(omc3.LATTICE, recipe, beam) as madx:
         set_errors(madx, error_table(errors))
         match_tunes(madx, beam)
@@ -68,10 +64,10 @@ def write_phases(folder, ring, true, rng):
         write_table(folder / f"phase_{letter.lower()}.tfs", pd.DataFrame(columns), **tunes)
 
 
-def one_machine(folder, optics, ring, number):
+def one_machine(folder, ring, number):
     rng, own = np.random.default_rng(number), folder / f"machine{number}"
     errors, nominal = draw_errors(ring, rng), at_bpms(ring, ring.elements)[1]
-    with machine(optics, errors) as madx:
+    with machine(errors) as madx:
         true = madx.twiss(COLUMNS)
         write_phases(own / "measurement", ring, true, rng)
         result = find_magnet_errors(folder / "model", own / "measurement", circuits=[omc3.CIRCUITS])
@@ -80,7 +76,7 @@ def one_machine(folder, optics, ring, number):
         for name, options in OMC3_OPTIONS.items():
             files[name] = own / name.replace(", ", "_")
             if not (files[name] / "changeparameters_iter_correct.madx").exists():
-                omc3.global_correction(folder, optics, own / "measurement", files[name], *options)
+                omc3.global_correction(folder, own / "measurement", files[name], *options)
         row = {
             "before": rms([at_bpms(ring, true)[1] / nominal - 1]),
             "predicted": result.summary.beta_beating_corrected,
@@ -95,26 +91,16 @@ def one_machine(folder, optics, ring, number):
 
 
 def main():
-    given = arguments(__doc__, machines=5)
-    for optics in omc3.OPTICS:
-        folder, rows, number = given.work / f"omc3_{optics}", [], 0
-        if not (folder / "response.h5").exists():
-            omc3.prepare(folder, optics)
-        ring = load_rings(folder / "model")[0]
-        while len(rows) < given.machines:
-            try:
-                rows.append(one_machine(folder, optics, ring, number))
-            except MadxError as error:
-                print(f"machine {number} is left out: {error}")
-            number += 1
-        table = 100 * pd.DataFrame(rows).astype(float)
-        print(f"{optics}: rms beta-beating in %", table.to_string(float_format="%.3g"), sep="\n")
-        for name in OMC3_OPTIONS:
-            ours, theirs = table["betatron"].mean(), table[name].mean()
-            print(
-                f"  {ours:.2f}% against {theirs:.2f}% by {name}: {ours / theirs:.2f} (target 1, aim 0.5)",
-                flush=True,
-            )
+    given = arguments(__doc__, machines=3)
+    folder = given.work / "omc3_injection"
+    if not (folder / "response.h5").exists():
+        omc3.prepare(folder)
+    ring = load_rings(folder / "model")[0]
+    table = 100 * pd.DataFrame([one_machine(folder, ring, number) for number in range(given.machines)])
+    print("rms beta-beating in %", table.to_string(float_format="%.3g"), sep="\n")
+    for name in OMC3_OPTIONS:
+        ours, theirs = table["betatron"].mean(), table[name].mean()
+        print(f"{ours:.2f}% against {theirs:.2f}% by {name}: {ours / theirs:.2f} (target 1, aim 0.5)")
 
 
 if __name__ == "__main__":

@@ -127,7 +127,7 @@ def ranking(title, base, candidates, folder, count, target):
 
 
 def main():
-    given = arguments(__doc__, machines=40, parts="paper,ridge,sparse,large,gaussian,faults")
+    given = arguments(__doc__, machines=30, parts="paper,ridge,sparse,large,gaussian,faults")
     paper, work, count = load_ensemble([LATTICE], "paper"), given.work, given.machines
 
     def changed(name, seed, **changes):

@@ -32,8 +32,8 @@ def main():
 
     measurement = omc3.DATA / "optics/lhc2018_injection/b1"
     steps = [
-        *omc3.prepare(work, "injection"),
-        omc3.global_correction(work, "injection", measurement, work / "out"),
+        *omc3.prepare(work),
+        omc3.global_correction(work, measurement, work / "out"),
     ]
     options = ["--model", work / "model", "--measurement", measurement, "--circuits", omc3.CIRCUITS]
     ours = min(

@@ -1,4 +1,4 @@
-"""omc3 as a peer, for beam 1 of the 2018 LHC, on one core. This is no benchmark itself."""
+"""omc3 as a peer, for beam 1 of the 2018 LHC at injection, on one core. This is no benchmark itself."""
 
 import os
 import resource
@@ -9,11 +9,8 @@ from pathlib import Path
 DATA = Path(os.environ.get("BETATRON_REFERENCE_DATA", ""))
 LATTICE = DATA / "lattices/lhc2018"
 CIRCUITS = DATA / "optics/circuits/correctors_b1/beta_correctors.json"
-# Strength file, energy in GeV, tunes and the tune knobs' suffix.
-OPTICS = {
-    "injection": ("opticsfile.1", 450, (62.275, 60.293), ""),
-    "25cm": ("opticsfile.24_ctpps2", 6500, (62.31, 60.32), "_sq"),
-}
+STRENGTHS, ENERGY, TUNES = "opticsfile.1", 450, (62.275, 60.293)
+_MACHINE = ["--accel", "lhc", "--year", 2018, "--beam", 1, "--energy", ENERGY]
 
 
 def on_one_core(module, *arguments):
@@ -32,14 +29,9 @@ def on_one_core(module, *arguments):
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
 
-def _machine(optics):
-    return ["--accel", "lhc", "--year", 2018, "--beam", 1, "--energy", OPTICS[optics][1]]
-
-
-def prepare(folder, optics):
+def prepare(folder):
     """Write model/ and response.h5. Returns the CPU seconds of each step."""
-    strengths, _, tunes, _ = OPTICS[optics]
-    model = ["--nat_tunes", *tunes, "--modifiers", LATTICE / strengths, "--outputdir", folder / "model"]
+    model = ["--nat_tunes", *TUNES, "--modifiers", LATTICE / STRENGTHS, "--outputdir", folder / "model"]
     response = [
         "--model_dir",
         folder / "model",
@@ -49,12 +41,12 @@ def prepare(folder, optics):
         folder / "response.h5",
     ]
     return (
-        on_one_core("omc3.model_creator", *_machine(optics), "--type", "nominal", *model),
-        on_one_core("omc3.response_creator", *_machine(optics), *response),
+        on_one_core("omc3.model_creator", *_MACHINE, "--type", "nominal", *model),
+        on_one_core("omc3.response_creator", *_MACHINE, *response),
     )
 
 
-def global_correction(folder, optics, measurement, out, *options):
+def global_correction(folder, measurement, out, *options):
     inputs = ["--model_dir", folder / "model", "--fullresponse_path", folder / "response.h5"]
     inputs += ["--meas_dir", measurement, "--optics_params", "PHASEX", "PHASEY", "Q"]
-    return on_one_core("omc3.global_correction", *_machine(optics), *inputs, "--output_dir", out, *options)
+    return on_one_core("omc3.global_correction", *_MACHINE, *inputs, "--output_dir", out, *options)

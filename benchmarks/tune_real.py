@@ -55,8 +55,10 @@ def main():
             for method in ("tracker", "bq")
         )
         shifts, found = np.abs(ours[1:] - ours[0]) / BIN, np.isfinite(ours)
-        figures = (np.nanmedian(shifts), np.nanmax(shifts), np.nanmedian(np.abs(bq[1:] - bq[0])) / BIN)
-        cells = [name, f"{found[0].mean():.0%}", f"{found[1:].mean():.0%}", *(f"{x:.2f}" for x in figures)]
+        both = shifts[np.isfinite(shifts)]
+        moved = [f"{np.median(both):.2f}", f"{both.max():.2f}"] if len(both) else ["", ""]
+        moved.append(f"{np.nanmedian(np.abs(bq[1:] - bq[0])) / BIN:.2f}")
+        cells = [name, f"{found[0].mean():.0%}", f"{found[1:].mean():.0%}", *moved]
         print(f"| {' | '.join(cells)} |")
 
 

@@ -219,7 +219,9 @@ def _exchange(seconds: float, numbers: bytes, **fields: Any) -> Reply:
     post = Post(reply_to=REPLY + secrets.token_hex(16), received=time.time(), **fields)
     message = post.model_dump_json().encode() + b"\n" + numbers
     for _ in range(math.ceil(seconds / REPEAT_SECONDS)):
-        commands = redis.pipeline(transaction=False).set(WANTED, 1, ex=READY_SECONDS).rpush(QUEUE, message)
+        commands = redis.pipeline(transaction=False)
+        commands.set(WANTED, 1, ex=READY_SECONDS)
+        commands.rpush(QUEUE, message)
         commands.blpop([post.reply_to], REPEAT_SECONDS)
         if popped := commands.execute()[-1]:
             reply = Reply.model_validate_json(popped[1])

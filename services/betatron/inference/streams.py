@@ -70,7 +70,9 @@ def _reply(backend: Backend, message: bytes) -> None:
         reply = Reply(status=422, message=str(error))
     if reply:
         commands = backend.broker.redis.pipeline(transaction=False)
-        commands.rpush(post.reply_to, reply.model_dump_json()).expire(post.reply_to, REPLY_SECONDS).execute()
+        commands.rpush(post.reply_to, reply.model_dump_json())
+        commands.expire(post.reply_to, REPLY_SECONDS)
+        commands.execute()
 
 
 def _answer(connection: Connection, post: Post, numbers: bytes) -> Reply | None:

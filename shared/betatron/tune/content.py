@@ -87,7 +87,7 @@ def _judge(rows: np.ndarray, are_spectra: bool, is_column: bool) -> Form:
     # Linear noise grows with the level under it.
     growth = np.corrcoef(levels.ravel(), spreads.ravel())[0, 1]
     in_proportion = could_be_linear and growth > 0.7
-    if could_be_decibels and not like_linear and growth < 0.4 and np.ptp(shape) > 2 * spread > 3:
+    if could_be_decibels and not like_linear and growth < 0.65 and np.ptp(shape) > 2 * spread > 3:
         return "db"
     if (
         like_linear

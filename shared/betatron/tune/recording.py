@@ -17,7 +17,7 @@ from betatron.tune.options import LHC_REVOLUTION_FREQUENCY, MAX_TURNS, MIN_TURNS
 from betatron.tune.spectra import Analyser, Block, Spectra, bins_within, power_of, turns_behind
 
 MAX_FRAMES = 1 << 21
-BLOCK_SAMPLES = 1 << 17  # Small enough to stay in the processor's cache.
+BLOCK_SAMPLES = 1 << 18  # Small enough to stay in the processor's cache.
 LISTED_CHANNELS = 40
 _AUDIO_RATES = (8000, 11025, 16000, 22050, 32000, 44100, 48000, 88200, 96000, 192000)
 _NO_CHANNEL = f"it has no channel: {MIN_TURNS} or more real numbers in a column, or in each row"

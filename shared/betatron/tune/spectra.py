@@ -12,7 +12,6 @@ from betatron.tune.content import Form
 
 SHORTEST_STEP = 0.7  # Of a frame. Frames closer than this leave nothing unused between them.
 MATCHED_TURNS = 8  # By which frames must overlap to be seen as parts of one record.
-ZERO_RUN = 32  # Turns. Dropouts are looked for this often.
 MOST_MISSING = 0.25  # Of a frame's turns. With more, it is a gap.
 
 
@@ -113,25 +112,26 @@ class Analyser:
 
 def _transform(frames: np.ndarray) -> np.ndarray:
     """The Hann spectrum of each row of turns. A row that is constant or mostly missing gives 0."""
-    with np.errstate(all="ignore"):
-        means = frames.mean(axis=1, keepdims=True, dtype=np.float32 if frames.dtype == np.float32 else float)
-        # The offset goes before the precision does.
-        centred = np.subtract(frames, means, out=np.empty(frames.shape, np.float32), casting="unsafe")
-        probes = frames[:, : frames.shape[1] // ZERO_RUN * ZERO_RUN].reshape(len(frames), -1, ZERO_RUN)[
-            ..., :3
-        ]
-        for row in np.flatnonzero(~np.isfinite(means[:, 0]) | ~probes.any(axis=2).all(axis=1)):
-            known = np.isfinite(frames[row])
-            others = frames[row, known & (frames[row] != 0)]
+    from betatron.tune.taper import taper
+
+    frames = np.array(frames, np.float32 if frames.dtype == np.float32 else float, order="C", copy=None)
+    frames = frames if frames.flags.writeable else frames.copy()  # Or it is compiled once more.
+    hann, tapered, odd = (
+        _hann(frames.shape[1]),
+        np.empty(frames.shape, np.float32),
+        np.empty(len(frames), bool),
+    )
+    taper(frames, hann, tapered, odd)
+    for row in np.flatnonzero(odd):
+        with np.errstate(all="ignore"):
+            frame = frames[row].astype(float)
+            known = np.isfinite(frame)
+            others = frame[known & (frame != 0)]
             if len(others) and abs(others.mean()) > 4 * others.std():
-                known &= frames[row] != 0  # So far from the rest, a zero is a dropout.
-            enough = known.mean() >= 1 - MOST_MISSING
-            centred[row] = np.where(known, frames[row] - frames[row, known].mean(), 0) if enough else 0
-        for row in np.flatnonzero(centred[:, 0] == centred[:, frames.shape[1] // 2]):
-            if np.ptp(centred[row]) == 0:
-                centred[row] = 0
-        centred *= _hann(frames.shape[1])
-    return fft.rfft(centred, overwrite_x=True)
+                known &= frame != 0  # So far from the rest, a zero is a dropout.
+            usable = known.mean() >= 1 - MOST_MISSING and np.ptp(frame[known]) > 0
+            tapered[row] = np.where(known, frame - frame[known].mean(), 0) * hann if usable else 0
+    return fft.rfft(tapered, overwrite_x=True)
 
 
 @cache

@@ -1,11 +1,10 @@
 """Lines of delimited text, as numbers and times."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -19,27 +18,35 @@ PIECE_CHARACTERS = 4 << 20
 MISSING = ("", "na", "n/a", "#n/a", "null", "none", "-")
 _PADDING = " \t\"'"
 _NUMBER = re.compile(r"[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
-_DATE = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}([ T].*)?|\d\d?:\d\d:\d\d([.,]\d+)?")
-
-# A line's number in the file, and its text.
-Line = tuple[int, str]
+_TIME = re.compile(r"\d\d?:\d\d:\d\d([.,]\d+)?")
+_DATE = re.compile(r"(\d{1,4})([-/. ])(\d\d?|[A-Za-z]{3,9})[-/. ]\d{1,4}([ T].*)?")
 
 
-def lines_of(path: Path) -> Iterator[Line]:
-    """The lines that hold more than separators."""
+class Lines(NamedTuple):
+    """Some lines of a file: their numbers from 1, and their texts as an Arrow array."""
+
+    numbers: np.ndarray
+    texts: pa.Array
+
+    def where(self, chosen: np.ndarray) -> "Lines":
+        return self if chosen.all() else Lines(self.numbers[chosen], self.texts.filter(chosen))
+
+    def pairs(self, most: int | None = None) -> list[tuple[int, str]]:
+        return list(zip(self.numbers[:most].tolist(), self.texts[:most].to_pylist(), strict=True))
+
+
+def pieces_of(path: Path) -> Iterator[Lines]:
+    """The lines that hold more than separators, a few megabytes at a time."""
+    first = 1
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        for number, text in enumerate(iter(lambda: file.readline(LONGEST_LINE), ""), 1):
-            if len(text) >= LONGEST_LINE:
-                raise ValueError(f"line {number} is longer than {LONGEST_LINE >> 20} MB")
-            text = text.strip(" \n")
-            if text.strip(",;\t|") or text == '""':
-                yield number, text
-
-
-def in_pieces(lines: Iterable[Line]) -> Iterator[list[Line]]:
-    remaining = iter(lines)
-    for first in remaining:
-        yield [first, *islice(remaining, min(PIECE_CHARACTERS // len(first[1]), 1 << 16))]
+        while text := file.read(PIECE_CHARACTERS):
+            if len(rest := file.readline(LONGEST_LINE)) >= LONGEST_LINE:
+                raise ValueError(f"it has a line of more than {LONGEST_LINE >> 20} MB")
+            piece = pa.array([(text + rest).removesuffix("\n")], pa.large_string())
+            texts = pc.ascii_trim(pc.split_pattern(piece, "\n").flatten(), " ")
+            filled = pc.binary_length(pc.ascii_ltrim(texts, ",;\t|")).to_numpy() > 0
+            yield Lines(np.arange(first, first + len(texts)), texts).where(filled)
+            first += len(texts)
 
 
 def is_number(cell: str) -> bool:
@@ -47,7 +54,7 @@ def is_number(cell: str) -> bool:
 
 
 def is_date(cell: str) -> bool:
-    return bool(_DATE.fullmatch(cell))
+    return bool(_DATE.fullmatch(cell) or _TIME.fullmatch(cell))
 
 
 @dataclass(frozen=True)
@@ -68,19 +75,19 @@ class Dialect:
     def split(self, text: str) -> list[str]:
         return [cell.strip(_PADDING) for cell in text.split(self.separator)]
 
-    def table(self, lines: Sequence[Line], width: int) -> pa.Array:
+    def table(self, lines: Lines, width: int) -> pa.Array:
         """The cells of lines that must each have `width`, row after row."""
-        texts = pa.array([text for _, text in lines], pa.large_string())
+        texts = lines.texts
         rows = pc.split_pattern(texts, self.separator) if self.separator else pc.ascii_split_whitespace(texts)
         counts = pc.list_value_length(rows).to_numpy()
-        for index in np.flatnonzero(counts != width):
-            number, text = lines[index]
+        for index in np.flatnonzero(counts != width).tolist():
+            number, text = lines.numbers[index], texts[index].as_py()
             if counts[index] < width or any(self.split(text)[width:]):
                 raise ValueError(f"line {number} has {counts[index]} values, where the others have {width}")
         rows = rows if (counts == width).all() else pc.list_slice(rows, 0, width)
         return pc.ascii_trim(rows.flatten(), _PADDING)
 
-    def numbers(self, cells: pa.Array, lines: Sequence[Line]) -> np.ndarray:
+    def numbers(self, cells: pa.Array, lines: Lines) -> np.ndarray:
         """The cells of `lines` as a row each. An empty cell is NaN."""
         if self.separator != ",":
             cells = pc.replace_substring(cells, ",", ".")
@@ -90,10 +97,10 @@ class Dialect:
             cells = pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(MISSING)), "nan", cells)
             wrong = pc.index(pc.match_substring_regex(cells, f"^(?i:{_NUMBER.pattern})$"), False).as_py()
             if wrong >= 0:
-                number = lines[wrong * len(lines) // len(cells)][0]
+                number = lines.numbers[wrong * len(lines.numbers) // len(cells)]
                 raise ValueError(f"line {number}: {cells[wrong].as_py()[:40]!r} is not a number") from None
             values = cells.cast(pa.float64())
-        return values.to_numpy().reshape(len(lines), -1)
+        return values.to_numpy().reshape(len(lines.numbers), -1)
 
 
 def seconds(cells: Sequence[str], timezone: str) -> np.ndarray:
@@ -101,13 +108,15 @@ def seconds(cells: Sequence[str], timezone: str) -> np.ndarray:
     if is_number(cells[0]):
         return since_1970(np.array([float(cell.replace(",", ".")) for cell in cells]))
     texts = pd.Series(cells).str.replace(",", ".")
-    if not (date := re.match(r"(\d+)([-/.])(\d+)[-/.](\d+)", cells[0])):
+    if _TIME.fullmatch(cells[0]):
         return pd.to_timedelta(texts).dt.total_seconds().to_numpy()
-    year_first, slashes = len(date[1]) == 4, date[2] == "/"
-    if not year_first and slashes and max(int(date[1]), int(date[3])) <= 12 and date[1] != date[3]:
+    if not (date := _DATE.fullmatch(cells[0])):
+        raise ValueError(f"{cells[0][:40]!r} is not a time")
+    first, second = int(date[1]), int(date[3]) if date[3].isdigit() else 0
+    if date[2] == "/" and 0 < second <= 12 and first <= 12 and first != second:
         raise ValueError(f"the day in {cells[0]!r} could be the month; write dates as 2024-09-29")
     zoned = bool(re.search(r":\d\d(\.\d+)? ?(Z|UTC|[-+]\d\d:?\d\d)$", cells[0]))
-    day_first = not year_first and int(date[3]) <= 12
+    day_first = first <= 31 and second <= 12
     times = pd.DatetimeIndex(pd.to_datetime(texts, format="mixed", dayfirst=day_first, utc=zoned))
     if not zoned:
         try:

@@ -5,27 +5,18 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
 
 import numpy as np
+import pyarrow.compute as pc
 
 from betatron.tune.formats import timber
-from betatron.tune.formats.cells import (
-    MISSING,
-    Dialect,
-    Line,
-    in_pieces,
-    is_date,
-    is_number,
-    lines_of,
-    seconds,
-)
+from betatron.tune.formats.cells import MISSING, Dialect, Lines, is_date, is_number, pieces_of, seconds
 from betatron.tune.formats.channel import Channel, Samples, Source, is_counter, spool
 from betatron.tune.options import MIN_TURNS
 
 HEAD_LINES = 200  # From which the layout is told.
 LONGEST_GAP = 1 << 20  # Turns.
-_COMMENT = ("#", "%", "!", "//", "@")
+_COMMENT = "^(#($|[^Nn]|[Nn][^/])|[%!@]|//)"  # But not #N/A.
 _CLOCK_NAME = re.compile(r"(time ?(stamp)?|t|date|frame|turns?|index)\b.*|", re.IGNORECASE)
 
 
@@ -38,30 +29,27 @@ class _Table:
     start: int
     width: int
 
-    def lines(self) -> Iterator[Line]:
-        for number, text in lines_of(self.source.path):
-            if number >= self.start and not _is_comment(text):
-                yield number, text
+    def pieces(self) -> Iterator[Lines]:
+        for lines in pieces_of(self.source.path):
+            comments = pc.match_substring_regex(lines.texts, _COMMENT).to_numpy(zero_copy_only=False)
+            if len((data := lines.where((lines.numbers >= self.start) & ~comments)).numbers):
+                yield data
 
-    def numbers(self, lines: list[Line], columns: list[int]) -> np.ndarray:
+    def numbers(self, lines: Lines, columns: list[int]) -> np.ndarray:
         cells = self.dialect.table(lines, self.width)
         if len(columns) < self.width:
-            cells = cells.take(np.add.outer(np.arange(len(lines)) * self.width, columns).ravel())
+            cells = cells.take(np.add.outer(np.arange(len(lines.numbers)) * self.width, columns).ravel())
         return self.dialect.numbers(cells, lines)
 
 
-def _is_comment(text: str) -> bool:
-    return text.startswith(_COMMENT) and not text.lower().startswith("#n/a")
-
-
 def channels(source: Source) -> list[Channel]:
-    head = list(islice(lines_of(source.path), HEAD_LINES))
+    head = next((lines.pairs(HEAD_LINES) for lines in pieces_of(source.path) if len(lines.numbers)), [])
     if any(timber.VARIABLE.match(text) for _, text in head):
         return timber.channels(source)
     if any("\0" in text for _, text in head):
         raise ValueError("it isn't UTF-8 text, NumPy, HDF5, Parquet, WAV or SDDS")
     table, names, rows = _layout(source, head)
-    count = sum(1 for _ in table.lines())
+    count = sum(len(lines.numbers) for lines in table.pieces())
     if table.width >= MIN_TURNS:
         skipped = 0
         while skipped < 2 and _is_clock(names[skipped], [row[skipped] for row in rows]):
@@ -87,9 +75,9 @@ def channels(source: Source) -> list[Channel]:
     return [Channel(names[n] or str(n), (count,), partial(load_column, n)) for n in signals]
 
 
-def _layout(source: Source, head: list[Line]) -> tuple[_Table, list[str | None], list[list[str]]]:
+def _layout(source: Source, head: list[tuple[int, str]]) -> tuple[_Table, list[str | None], list[list[str]]]:
     """The table, its columns' names and its first rows. Titles and counts above it are passed over."""
-    data = [(number, text) for number, text in head if not _is_comment(text)]
+    data = [(number, text) for number, text in head if not re.match(_COMMENT, text)]
     if not data:
         raise ValueError("it has no numbers")
     dialect = Counter(Dialect.of(text) for _, text in data[::-1][:20]).most_common(1)[0][0]
@@ -173,7 +161,7 @@ def _step(values: np.ndarray) -> float | None:
 def _column(table: _Table, column: int, counter: tuple[int, float] | None) -> Iterator[np.ndarray]:
     """A column's numbers, with NaN for the turns that the counter skips."""
     last = None
-    for lines in in_pieces(table.lines()):
+    for lines in table.pieces():
         if counter is None:
             yield table.numbers(lines, [column])[:, 0]
             continue
@@ -183,7 +171,7 @@ def _column(table: _Table, column: int, counter: tuple[int, float] | None) -> It
         # A counter that starts again, or leaps, says nothing about what is missing.
         steps = np.where((steps > 1.5) & (steps < LONGEST_GAP), np.rint(steps), 1).astype(int)
         if steps.sum() > len(steps) + 4 * LONGEST_GAP:
-            raise ValueError(f"most turns after line {lines[0][0]} are missing")
+            raise ValueError(f"most turns after line {lines.numbers[0]} are missing")
         filled = np.full(steps.sum(), np.nan)
         filled[np.cumsum(steps) - 1] = values
         yield filled
@@ -193,11 +181,12 @@ def _load_rows(table: _Table, skipped: int) -> Samples:
     times: list[str] = []
 
     def frames() -> Iterator[np.ndarray]:
-        for lines in in_pieces(table.lines()):
+        for lines in table.pieces():
             yield table.numbers(lines, list(range(skipped, table.width)))
             if skipped:
                 times.extend(
-                    text.split(table.dialect.separator, skipped)[skipped - 1].strip('" ') for _, text in lines
+                    text.split(table.dialect.separator, skipped)[skipped - 1].strip('" ')
+                    for _, text in lines.pairs()
                 )
 
     samples = spool(frames(), table.source)

@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain, islice
 
 import numpy as np
+import pyarrow as pa
 
-from betatron.tune.formats.cells import Dialect, Line, in_pieces, is_date, is_number, lines_of, seconds
+from betatron.tune.formats.cells import Dialect, Lines, is_date, is_number, pieces_of, seconds
 from betatron.tune.formats.channel import MAX_CHANNELS, Channel, Samples, Source, spool
 from betatron.tune.options import MIN_TURNS
 
@@ -17,7 +19,7 @@ VARIABLE = re.compile(r'"?VARIABLE:\s*([^",;\t]+)', re.IGNORECASE)
 def channels(source: Source) -> list[Channel]:
     counts: dict[str, int] = {}
     firsts: dict[str, tuple[str, str]] = {}
-    for variable, timezone, (_, text) in _rows(source):
+    for variable, timezone, _, text in _rows(source):
         counts[variable] = counts.get(variable, 0) + 1
         firsts.setdefault(variable, (text, timezone))
         if len(counts) > MAX_CHANNELS:
@@ -32,18 +34,19 @@ def channels(source: Source) -> list[Channel]:
     return found
 
 
-def _rows(source: Source) -> Iterator[tuple[str, str, Line]]:
-    """Each line of data, with its variable and the zone of its time."""
-    variable, timezone = None, source.timezone
-    for number, text in lines_of(source.path):
+def _rows(source: Source) -> Iterator[tuple[str, str, int, str]]:
+    """Each line of data, with its variable, the zone of its time, and its number."""
+    variable, timezone, begun = None, source.timezone, False
+    for number, text in chain.from_iterable(lines.pairs() for lines in pieces_of(source.path)):
         first = re.split("[,;\t]", text[:60])[0].strip('" ')
         if named := VARIABLE.match(text):
-            variable, timezone = named[1].strip(), source.timezone
+            variable, timezone, begun = named[1].strip(), source.timezone, False
         elif variable and (is_date(first) or is_number(first)):
-            yield variable, timezone, (number, text)
+            begun = True
+            yield variable, timezone, number, text
         elif first.lower().startswith("timestamp"):
             timezone = "UTC" if "UTC" in first.upper() else source.timezone
-        elif variable and not text.startswith("#"):
+        elif begun and not text.startswith("#"):
             raise ValueError(f"line {number}: {first!r} is not a time")
 
 
@@ -51,12 +54,11 @@ def _load(source: Source, variable: str, dialect: Dialect, width: int, timezone:
     times: list[str] = []
 
     def frames() -> Iterator[np.ndarray]:
-        for piece in in_pieces(line for name, _, line in _rows(source) if name == variable):
-            lines = []
-            for number, text in piece:
-                time, _, values = text.partition(dialect.separator or " ")
-                times.append(time.strip('" '))
-                lines.append((number, values))
+        rows = (row for row in _rows(source) if row[0] == variable)
+        while piece := list(islice(rows, 1 + (1 << 18) // width)):
+            parts = [text.partition(dialect.separator or " ") for *_, text in piece]
+            times.extend(part[0].strip('" ') for part in parts)
+            lines = Lines(np.array([row[2] for row in piece]), pa.array([part[2] for part in parts]))
             yield dialect.numbers(dialect.table(lines, width), lines)
 
     return replace(spool(frames(), source), stamps=seconds(times, timezone))

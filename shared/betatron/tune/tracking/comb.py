@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from betatron.tune.tracking.state import TINY, Setup, clip, kernel, line_offset
+from betatron.tune.tracking.state import TINY, Setup, clip, highest, kernel, line_offset
 
 MAINS_TOLERANCE = 2e-3  # Relative: 0.1 Hz in 50.
 MAINS_WANDER = 6e-5  # Relative, from one frame to the next.
@@ -42,7 +42,8 @@ def remove_comb(
         harmonic.surprise, harmonic.phasor = 0, 0
     gain = 1 / min(comb.looks, MEMORY_LOOKS)
     _follow_mains(spectrum, setup, comb, harmonics, power)
-    comb.present = _is_present(comb, harmonics, power, gain, comb.present or not keep_lines)
+    rounding = 1e-9 * power[highest(power, setup.first, setup.stop)]
+    comb.present = _is_present(comb, harmonics, power, gain, rounding, comb.present or not keep_lines)
     shapes = np.zeros((len(harmonics), 2 * REACH + 1))
     if setup.phased:
         _fit_sinusoids(spectrum, comb, harmonics, shapes)
@@ -66,11 +67,12 @@ def remove_comb(
         return
 
     looks = min(comb.looks, 2 * MEMORY_LOOKS)
-    unsteadiness = _predict(harmonics, gain) if setup.phased else 1.0
-    restores = keep_lines and comb.looks >= 3 and unsteadiness < 0.02
+    unsteadiness = _predict(harmonics, gain) if setup.phased and keep_lines else 1.0
+    restores = comb.looks >= 3 and unsteadiness < 0.02
     for index in range(len(harmonics)):
         harmonic = harmonics[index]
         centre, background = harmonic.position, harmonic.background
+        harmonic.phasor *= keep_lines  # It would go stale.
         if not setup.phased:
             if harmonic.power > (1.2 if looks > 4 else 0.0) * background:
                 _mask(power, weight, centre, _radius(harmonic.power / background, comb.spacing), background)
@@ -78,7 +80,7 @@ def remove_comb(
             _subtract(spectrum, centre, shapes[index], -harmonic.amplitude)
             for at in range(int(centre + 0.5) - REACH, int(centre + 0.5) + REACH + 1):
                 power[at] = spectrum[at].real ** 2 + spectrum[at].imag ** 2 + TINY
-        elif harmonic.leftover > (1.5 + 6 / looks**0.75) * background:
+        elif (setup.patient or not keep_lines) and harmonic.leftover > (1.5 + 6 / looks**0.75) * background:
             _mask(
                 power, weight, centre, _radius(10 * harmonic.leftover / background, comb.spacing), background
             )
@@ -130,19 +132,25 @@ def _follow_mains(
 
 
 @kernel
-def _is_present(comb: Any, harmonics: np.ndarray, power: np.ndarray, gain: float, readily: bool) -> bool:
+def _is_present(
+    comb: Any, harmonics: np.ndarray, power: np.ndarray, gain: float, rounding: float, readily: bool
+) -> bool:
     """Whether the harmonics stand out, all a little or three clearly. One line alone may be the tune."""
     looks, side = min(comb.looks, 2 * MEMORY_LOOKS), int(min(3.0, comb.spacing / 2) + 0.5)
-    total, highest, clear = 0.0, 0.0, 0
+    total, most, clear = 0.0, 0.0, 0
     for harmonic in harmonics:
         top = int(harmonic.position + 0.5)
-        share = power[top] / (power[top] + power[top - side]) + power[top] / (power[top] + power[top + side])
+        # Beside a pure tone, rounding errors make lines that are no comb.
+        middle = power[top] + rounding
+        share = middle / (middle + power[top - side] + rounding) + middle / (
+            middle + power[top + side] + rounding
+        )
         harmonic.prominence += gain * (share / 2 - harmonic.prominence)
         total += harmonic.prominence - 0.5
-        highest = max(highest, harmonic.prominence - 0.5)
+        most = max(most, harmonic.prominence - 0.5)
         clear += harmonic.prominence > min(0.95, 0.55 + 0.65 / np.sqrt(looks))
     needed = (1.0 if readily else 3.2) * 0.25 * np.sqrt(len(harmonics) / looks)
-    return clear >= 3 or total - highest > needed + 0.03 * len(harmonics)
+    return clear >= 3 or total - most > needed + 0.03 * len(harmonics)
 
 
 @kernel

@@ -51,6 +51,8 @@ ANSWER = np.dtype(
 )
 
 SEARCH_EVERY = 16  # Frames, while a resonance is followed.
+# The filters keep ready for changes that seldom come, which overstates the sigma of a tune at rest by this.
+WARINESS = 0.3
 # What the look between two frames adds to a frame's weight. It overlaps both.
 BETWEEN_WORTH = np.float32(0.8)
 
@@ -213,3 +215,5 @@ def _conclude(setup: Setup, state: State, answer: Any, burst: bool, delay: float
     if answer.status == OK and (doubtful or not setup.low <= answer.tune <= setup.high):
         answer.status = UNCERTAIN
     memory.usual_sigma += (min(answer.sigma, limit) - memory.usual_sigma) / 5
+    if memory.following == PEAK:
+        answer.sigma *= 1 - WARINESS * motion.stillness(state.belief) * min(memory.age / SEARCH_EVERY, 1.0)

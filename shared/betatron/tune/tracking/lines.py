@@ -110,7 +110,7 @@ def _noise_around(power: np.ndarray, setup: Setup, top: int) -> float:
     total, count = 0.0, 0
     for at in range(max(setup.first, top - 20), min(setup.stop, top + 21)):
         if abs(at - top) > 3:
-            total += fast_log(power[at])
+            total += float(fast_log(power[at]))
             count += 1
     return np.exp(total / count + np.euler_gamma)
 
@@ -254,5 +254,5 @@ def observe(setup: Setup, ignored: np.ndarray, state: State, answer: Any) -> Non
         # A harmonic whose size changes leaves a line too, but one that lies on the grid in the long run.
         tune, sigma, _ = motion.summarise(state.belief)
         off_grid = _off_grid(tune, setup, state.comb[0])
-        if off_grid < ON_GRID + 2.5 * sigma or (off_grid < 2 and memory.followed < 3):
+        if off_grid < ON_GRID + 2.5 * sigma or (off_grid < 1 + setup.patient and memory.followed < 3):
             answer.status = UNCERTAIN

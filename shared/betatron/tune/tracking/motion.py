@@ -35,6 +35,7 @@ HAS_RATE, TUNE_STEP, RATE_STEP, FIRST_CHANCE = (
     np.array([mode[column] for mode in _MODES.values()], float) for column in range(4)
 )
 TRANSITIONS = np.array([[mode[4].get(name, 0.0) for name in _MODES] for mode in _MODES.values()])
+IS_STILL = np.array([name in ("resting", "steady") for name in _MODES], float)
 TRANSITIONS += np.diag(1 - TRANSITIONS.sum(axis=1))
 
 # The chance that a frame shows a peak where the tune isn't. So a far jump takes two frames to be believed.
@@ -161,6 +162,15 @@ def _interpolate(curve: np.ndarray, at: float) -> tuple[float, float, float]:
     c, d = (far_odd - 2 * near_odd) / 12, (far_even - 4 * near_even) / 24
     value = middle + x * (a + x * (b + x * (c + x * d)))
     return value, a + x * (2 * b + x * (3 * c + x * 4 * d)), 2 * b + x * (6 * c + x * 12 * d)
+
+
+@kernel
+def stillness(belief: np.ndarray) -> float:
+    """The chance that the tune is at rest."""
+    total = 0.0
+    for mode in range(MODES):
+        total += belief[mode, CHANCE] * IS_STILL[mode]
+    return total
 
 
 @kernel

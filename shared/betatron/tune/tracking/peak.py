@@ -17,7 +17,7 @@ from betatron.tune.tracking.state import Setup, clip, fast_log, kernel
 CENTRE, WIDTH, HEIGHT, FLOOR, SLOPE, TILT, TAILS, APART, ABOVE, BELOW = range(10)
 PARAMETERS = 10
 
-NODES = 41  # Of a likelihood curve.
+NODES = 33  # Of a likelihood curve.
 NODES_PER_WIDTH = 2.5
 NARROWEST = 1.0  # The window's own width.
 ONE = np.float32(1)
@@ -89,7 +89,7 @@ def log_likelihood(expected: np.ndarray, power: np.ndarray, weight: np.ndarray) 
     for at in range(len(power)):
         ratio = power[at] / expected[at]
         total += weight[at] * (fast_log(ratio) - ratio + ONE)
-    return total
+    return float(total)
 
 
 @kernel
@@ -210,4 +210,4 @@ def likelihood_curve(
             ratios += level[at] / expected
             logs += weight[at] * fast_log(expected)
         curve[node] = -samples * (total * np.log(ratios / bare) + logs)
-    return 1 / (inverse * NODES_PER_WIDTH)
+    return np.exp(shape[WIDTH]) / NODES_PER_WIDTH

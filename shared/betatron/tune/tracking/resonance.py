@@ -104,7 +104,7 @@ def observe(setup: Setup, state: State, samples: float, answer: Any) -> None:
         shape[CENTRE] = clip(tune, setup.low, setup.high)
         _align(bins, setup, memory, shape[CENTRE])
         count = int(memory.followed)
-        if count <= 8 or count % 4 == 0:
+        if count <= 8 or count % (4 if count < 32 else 8) == 0:
             moved = _refit(setup, state, samples, count % 32 == 0 or count & (count - 1) == 0)
             if abs(moved) > 1:
                 motion.start(state.belief, shape[CENTRE], np.exp(2 * shape[WIDTH]) / 9, setup.turns / 2048)

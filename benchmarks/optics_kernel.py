@@ -35,7 +35,7 @@ def xtrack_seconds(tunes):
     import xobjects
     import xtrack as xt
 
-    # Without the xsuite package it compiles its kernels here, which takes a minute and isn't timed.
+    # Without the xsuite package it compiles its kernels here, which takes minutes and isn't timed.
     xobjects.settings.allow_kernel_compilation = True
 
     source = find_source(LATTICE)
@@ -89,11 +89,12 @@ def main():
     draws = fast.ensemble.draw(np.random.default_rng(0), LANES)
     tunes = twiss(ring).tunes
 
-    def batches(count=20):
+    def batches(count=100):
+        room = kernel.room()
         for _ in range(count):
-            kernel.deviations(draws, trims)
+            kernel.deviations(draws, trims, room)
 
-    ours = best_seconds(batches) / 20 / LANES
+    ours = best_seconds(batches) / 100 / LANES
     peers = {"xtrack": xtrack_seconds(tunes), "pyAT": pyat_seconds(ring.elements, tunes)}
     print(f"kernel: {1e6 * ours:.2f} µs a twiss")
     for name, seconds in peers.items():
@@ -109,7 +110,7 @@ def main():
 
     cores = usable_cores()
     with ThreadPoolExecutor(cores) as pool:
-        together = best_seconds(lambda: list(pool.map(batches, [20] * cores)), clock=time.perf_counter)
+        together = best_seconds(lambda: list(pool.map(batches, [100] * cores)), clock=time.perf_counter)
     alone = best_seconds(batches, clock=time.perf_counter)
     print(f"{cores} threads: {cores * alone / together:.2f} times one")
 

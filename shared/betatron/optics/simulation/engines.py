@@ -45,7 +45,7 @@ class Engine(Protocol):
     ensemble: Ensemble
 
     def batches(self, rng: np.random.Generator) -> Iterator[Batch]:
-        """Random machines without end, the unstable ones included."""
+        """Random machines without end, the unstable ones included. A batch may overwrite the last."""
 
 
 class FastEngine:
@@ -66,16 +66,22 @@ class FastEngine:
             raise InputError(f"the fast engine can't simulate {left_out[0]}: use --engine madx, on a lattice")
 
     def batches(self, rng: np.random.Generator) -> Iterator[Batch]:
+        rooms = [kernel.room() for kernel in self.kernels]
         while True:
-            yield self.machines(self.ensemble.draw(rng, LANES))
+            yield self.machines(self.ensemble.draw(rng, LANES), rooms=rooms)
 
-    def machines(self, draws: Singles, starts: Sequence[Floats | None] = (None, None)) -> Batch:
+    def machines(
+        self,
+        draws: Singles,
+        starts: Sequence[Floats | None] = (None, None),
+        rooms: Sequence[list[Singles] | None] = (None, None),
+    ) -> Batch:
         """The optics of `LANES` draws. Each beam's tune match begins at its `starts`, or at zero."""
-        trims = [
-            self.trims(kernel, draws, start) for kernel, start in zip(self.kernels, starts, strict=False)
-        ]
-        optics = [kernel.deviations(draws, trim) for kernel, trim in zip(self.kernels, trims, strict=True)]
-        return Batch(draws, trims, optics)
+        batch = Batch(draws, [], [])
+        for kernel, start, room in zip(self.kernels, starts, rooms, strict=False):
+            batch.trims.append(self.trims(kernel, draws, start))
+            batch.optics.append(kernel.deviations(draws, batch.trims[-1], room))
+        return batch
 
     def trims(self, kernel: Kernel, draws: Singles, start: Floats | None = None) -> Floats:
         start = np.zeros((2, LANES)) if start is None else start

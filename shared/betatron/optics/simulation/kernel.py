@@ -61,19 +61,20 @@ class Kernel:
         """(2, LANES): the tunes minus the nominal ones; NaN where a plane is unstable."""
         return np.array([self._one_turn(plane, draws, trims, False)[0] for plane in (0, 1)])
 
-    def deviations(self, draws: Singles, trims: Floats) -> Deviations:
-        shifts, seen = [], []
-        for plane, (stops, frames) in enumerate(self._bpms):
+    def room(self) -> list[Singles]:
+        """Arrays for `deviations` to fill. Reuse them: touching new memory takes longer than the optics."""
+        return [np.empty((3, len(stops) + 1, LANES), np.float32) for stops, _ in self._bpms]
+
+    def deviations(self, draws: Singles, trims: Floats, room: list[Singles] | None = None) -> Deviations:
+        shifts, room = [], room or self.room()
+        for plane, ((stops, frames), seen) in enumerate(zip(self._bpms, room, strict=True)):
             shift, state = self._one_turn(plane, draws, trims, plane == 0)
-            values = np.empty((3, len(stops), LANES), np.float32)
-            self._track(plane, draws, trims, state, plane == 0, stops, frames, values)
-            # From "since the previous BPM" to "until the next".
-            values[0, :-1] = values[0, 1:]
-            values[0, -1] = wrap(shift - values[0, :-1].sum(axis=0))
+            self._track(plane, draws, trims, state, plane == 0, stops, frames, seen)
+            # The spare row takes the advance that closes the ring.
+            seen[0, -1] = wrap(shift - seen[0, 1:-1].sum(axis=0))
             shifts.append(shift)
-            seen.append(values)
-        (x_advance, x_beating, dispersion), (y_advance, y_beating, _) = seen
-        return Deviations((x_advance, y_advance), (x_beating, y_beating), dispersion, np.array(shifts))
+        x, y = room
+        return Deviations((x[0, 1:], y[0, 1:]), (x[1, :-1], y[1, :-1]), x[2, :-1], np.array(shifts))
 
     def _track(self, plane: int, draws: Singles, trims: Floats, *rest: Any) -> None:
         if draws.shape[1] != LANES or trims.shape != (2, LANES) or len(draws) <= self._variables.max():

@@ -53,7 +53,8 @@ def main():
                 page = browser.new_page(viewport={"width": 1366, "height": 768})
                 if address.startswith("http"):
                     page.goto(f"{stack.url}/#key={stack.key}")
-                    page.wait_for_selector("tbody tr")
+                    # The console fetches plotly.js a second after its first page.
+                    page.wait_for_function("window.Plotly")
                 times.append(time_to_plot(page, address))
                 page.close()
             wall, cpu = map(statistics.median, zip(*times, strict=True))

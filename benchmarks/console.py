@@ -25,7 +25,7 @@ def time_to_plot(page, address):
     meter.send("Performance.enable", {"timeDomain": "threadTicks"})
     start = time.perf_counter()
     page.goto(address, wait_until="commit")
-    page.wait_for_function("document.querySelector('.plot .scatterlayer .trace')")
+    page.wait_for_function("() => document.querySelector('.plot .scatterlayer .trace')")
     page.evaluate(PAINTED)
     wall = time.perf_counter() - start
     metrics = meter.send("Performance.getMetrics")["metrics"]
@@ -54,7 +54,7 @@ def main():
                 if address.startswith("http"):
                     page.goto(f"{stack.url}/#key={stack.key}")
                     # The console fetches plotly.js a second after its first page.
-                    page.wait_for_function("window.Plotly")
+                    page.wait_for_function("() => Boolean(window.Plotly)")
                 times.append(time_to_plot(page, address))
                 page.close()
             wall, cpu = map(statistics.median, zip(*times, strict=True))

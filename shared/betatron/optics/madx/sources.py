@@ -62,7 +62,7 @@ def find_source(model: str | Path, named_folder: Path | None = None) -> Source |
 
 def folder_source(folder: Path, recipe: Recipe, named_folder: Path | None = None) -> Source:
     """The files of a folder, to be read as `recipe` says."""
-    files = {}
+    files: dict[str, Path] = {}
     for parent, inside, names in os.walk(folder):
         # Hidden folders, and the results of jobs that were run beside the lattice, are no part of it.
         inside[:] = [

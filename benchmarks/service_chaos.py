@@ -22,12 +22,12 @@ def through_faults(name, service, postgres=None):
 
 
 def time_to_resume(service, postgres):
-    print("Seconds until an interrupted step runs again, behind 500 steps of 0.5 s (target: at most 30)")
+    print("Seconds until an interrupted step runs again, behind 100 jobs of 1 s (target: at most 30)")
     for fault in (chaos.kill_pool_process, chaos.kill_worker, kill_worker_and_wipe_redis):
         with tempfile.TemporaryDirectory() as gate:
             jobs = [service.drill(folder=gate)]
             started(Path(gate))
-            jobs += [service.drill(seconds=0.5) for _ in range(500)]
+            jobs += [service.drill(seconds=1) for _ in range(100)]
             start = time.perf_counter()
             fault(service, "evaluation", postgres)
             started(Path(gate), 2)

@@ -30,6 +30,7 @@ class Experiments:
 
     def job(self, kind: str, name: str, **params: Any) -> Result:
         folder, asked = self.work / name, json.dumps([kind, params], default=os.fspath)
+        asked = asked.replace(f"{self.work}/", "")  # So that the folder can be moved.
         note = folder / "asked.json"
         if not (note.exists() and note.read_text() == asked):
             print(f"running {kind} for {name}", file=sys.stderr)

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter1d
 
 import betatron
 from betatron.errors import InputError
 from betatron.tune.paper.datasets import read_dataset
-from betatron.tune.paper.refiners import peak_profile
 
 
 def test_shards_differ_and_add_up(spectra):
@@ -23,9 +23,10 @@ def test_the_seed_decides_the_dataset():
 @pytest.mark.parametrize("simulator", ["second-order", "beam"])
 def test_the_labels_are_on_the_peaks(simulator):
     result = betatron.run("simulate.spectra", simulator=simulator, samples=5000)
-    shift, contrast = peak_profile(read_dataset(result.folder)[1])
-    assert abs(shift) < 0.3
-    assert contrast > 0.2
+    data = read_dataset(result.folder)[1]
+    errors = gaussian_filter1d(data.windows.astype(float), 5).argmax(axis=1) - data.peaks
+    assert abs(np.median(errors)) < 1
+    assert np.median(np.abs(errors)) < 2
 
 
 def test_a_fill_comes_with_the_true_tune_of_each_frame(fills):

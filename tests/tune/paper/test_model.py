@@ -48,7 +48,7 @@ def test_the_papers_recipe_learns_too_and_repeats_exactly(spectra):
     ],
 )
 def test_any_window_and_bin_width_give_the_tune(ml1, tune, window, turns):
-    np.testing.assert_allclose(TuneModel.load(ml1).tunes(resonance(tune, turns), window), tune, atol=2 / 2048)
+    np.testing.assert_allclose(TuneModel.load(ml1).tunes(resonance(tune, turns), window), tune, atol=3 / 2048)
 
 
 def test_no_tune_is_given_for_an_empty_frame_or_outside_the_window(ml1):

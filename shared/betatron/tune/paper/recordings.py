@@ -17,7 +17,7 @@ from betatron.tune.spectra import Spectra
 MIN_FRAMES = 16
 # After this many frames the exponential average has all but forgotten a frame's noise.
 INDEPENDENT_FRAMES = 5
-MIN_PEAK_DB = 1.0
+MIN_PEAK_DB = 3.0  # More than a sloping floor gives.
 
 
 def read_recording(source: str | Path | np.ndarray, options: RecordingOptions) -> Spectra:

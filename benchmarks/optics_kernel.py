@@ -33,6 +33,7 @@ WITHOUT_DISPERSION, WITH_DISPERSION = 23, 35
 
 def xtrack_seconds(tunes):
     import xobjects
+    import xpart  # noqa: F401 - xtrack imports it only after compiling
     import xtrack as xt
 
     # Without the xsuite package it compiles its kernels here, which takes minutes and isn't timed.
@@ -95,12 +96,16 @@ def main():
             kernel.deviations(draws, trims, room)
 
     ours = best_seconds(batches) / 100 / LANES
-    peers = {"xtrack": xtrack_seconds(tunes), "pyAT": pyat_seconds(ring.elements, tunes)}
+    peers = {"pyAT": pyat_seconds(ring.elements, tunes)}
+    try:
+        peers["xtrack"] = xtrack_seconds(tunes)
+    except ModuleNotFoundError as error:
+        print(f"xtrack is left out: {error}")
     print(f"kernel: {1e6 * ours:.2f} µs a twiss")
     for name, seconds in peers.items():
         print(f"{name}: {1e3 * seconds:.1f} ms, {seconds / ours:,.0f} times the kernel")
     fastest = min(peers.values())
-    print(f"against the faster of xtrack and pyAT: {fastest / ours:,.0f} times (target {TARGET:,})")
+    print(f"against the fastest of these: {fastest / ours:,.0f} times (target {TARGET:,})")
 
     # A matrix product runs fused multiply-adds at close to the processor's limit.
     matrix = np.ones((1500, 1500))

@@ -14,6 +14,7 @@ import soundfile
 
 from betatron import InputError, estimate_tune
 from betatron.tune.beam import Beam
+from betatron.tune.content import form_of
 from betatron.tune.options import TuneOptions
 from betatron.tune.recording import list_channels, read_spectra
 from tests.support.recordings import amplitude_spectra, frames_of, length_of
@@ -306,7 +307,7 @@ def test_tells_turns_from_spectra_and_their_scale(values, read_as):
         ),
         (
             np.tile(10 * np.log10(np.convolve((SPECTRA**2).mean(axis=0), np.hanning(21), "same")), (2, 1)),
-            "--scale",
+            "--content",
             {"scale": "db"},
         ),
     ],
@@ -323,6 +324,12 @@ def test_asks_where_it_cannot_tell(values, asked, answer):
 def test_an_array_that_is_no_recording_is_refused(values):
     with pytest.raises(InputError, match=r"^the array: "):
         estimate_tune(values)
+
+
+def test_a_frame_whose_orbit_drifts_is_turns():
+    frames = frames_of(Beam(slope=0.7, offset=40).simulate(length_of(20), 3))
+    for unit in (1, 20):
+        assert {form_of(unit * frame[None], "", TuneOptions()) for frame in frames} == {"turns"}
 
 
 def test_a_constant_record_has_only_gaps_and_a_report(tmp_path):

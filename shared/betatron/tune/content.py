@@ -71,6 +71,12 @@ def _judge(rows: np.ndarray, are_spectra: bool, is_column: bool) -> Form:
             if like_linear or (like_decibels and (peaked or skew < -0.5)):
                 raise InputError(_ASK_CONTENT)
             return "turns"
+        if len(rows) < 4 and not (like_linear or like_decibels):
+            # In so few rows, an orbit's drift looks like a shape too. Only a spectrum's is mostly smooth.
+            smooth = peaked and shape.var() > 0.7 * rows.var(axis=1).mean()
+            if smooth and (could_be_linear or could_be_decibels):
+                raise InputError(_ASK_CONTENT)
+            return "turns"
         # Turns that clip on one side are lopsided too, but lie around zero or are whole counts.
         clipped = abs(middle) < spread or (rows % 1 == 0).all()
         if not (peaked or like_linear or (like_decibels and not clipped)):

@@ -6,26 +6,12 @@
 
 from importlib import import_module
 from pkgutil import extend_path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 # In a checkout, the services are a second folder of this package.
 __path__ = extend_path(__path__, __name__)
 
 __version__ = "0.1.0"
-__all__ = [
-    "AccessError",
-    "BetatronError",
-    "Client",
-    "ConflictError",
-    "InputError",
-    "JobFailedError",
-    "NotFoundError",
-    "Result",
-    "UnavailableError",
-    "estimate_tune",
-    "find_magnet_errors",
-    "run",
-]
 
 # Imported on first use, so that `betatron --help` and the API don't load the numerical stack.
 _HOMES = {
@@ -42,13 +28,7 @@ _HOMES = {
     "find_magnet_errors": "optics.magnets",
     "run": "results",
 }
-
-if TYPE_CHECKING:
-    from betatron.client import AccessError, Client, JobFailedError, UnavailableError
-    from betatron.errors import BetatronError, ConflictError, InputError, NotFoundError
-    from betatron.optics.magnets import find_magnet_errors
-    from betatron.results import Result, run
-    from betatron.tune.estimate import estimate_tune
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,15 @@
+# What __init__.py imports on first use, for editors and type checkers.
+from betatron.client import AccessError as AccessError
+from betatron.client import Client as Client
+from betatron.client import JobFailedError as JobFailedError
+from betatron.client import UnavailableError as UnavailableError
+from betatron.errors import BetatronError as BetatronError
+from betatron.errors import ConflictError as ConflictError
+from betatron.errors import InputError as InputError
+from betatron.errors import NotFoundError as NotFoundError
+from betatron.optics.magnets import find_magnet_errors as find_magnet_errors
+from betatron.results import Result as Result
+from betatron.results import run as run
+from betatron.tune.estimate import estimate_tune as estimate_tune
+
+__version__: str

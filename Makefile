@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: install demo test lint lock
+.PHONY: install demo test lint bench peers lock
 
 install: $(READY)
 
@@ -26,7 +26,16 @@ lint: $(READY)
 		PYTHONPATH=$$merged $(BIN)/lint-imports --no-cache; status=$$?; rm -rf $$merged; exit $$status
 
 test: lint
+	@# Compiles the kernels once, rather than in every test process at the same time.
+	$(BIN)/betatron demo --out build/demo
 	$(BIN)/pytest -n 2 --dist loadfile
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks.interfaces
+
+# The programs that the other benchmarks compare with.
+peers: $(READY)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -c requirements.lock --group peers
 
 lock: | $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate --no-header \

@@ -33,7 +33,6 @@ def plain_keras_seconds(real: np.ndarray) -> float:
         initialise(model, rng)
     cross_entropy = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     discriminator.compile(keras.optimizers.Adam(1e-3, 0.5), cross_entropy)
-    discriminator.train_on_batch(real[: 2 * batch], np.zeros((2 * batch, 9)))
     discriminator.trainable = False
     both = keras.Model(refiner.input, [discriminator(refiner.output), refiner.output])
     losses = [cross_entropy, lambda simulated, refined: simgan.regularisation(refined - simulated, 5.0)]
@@ -42,8 +41,10 @@ def plain_keras_seconds(real: np.ndarray) -> float:
 
     def step() -> None:
         simulated = second_order.simulate(batch, rng, harmonics=False).levels
+        discriminator.trainable = False
         both.train_on_batch(simulated, [labels[:batch], simulated])
         mixed = np.concatenate([real[rng.integers(0, len(real), batch)], refiner.predict_on_batch(simulated)])
+        discriminator.trainable = True
         discriminator.train_on_batch(mixed, labels)
 
     step()

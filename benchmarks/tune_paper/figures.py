@@ -9,7 +9,7 @@ from betatron.results import Result
 from tests.support.browser import chromium
 
 BASELINES = ["BQ", "WMA15", "WMA30", "GP70"]
-TWO_COLUMNS = "main {display: grid; grid-template-columns: 1fr 1fr; gap: 0 12px} main > * {min-width: 0}"
+TWO_COLUMNS = "main {display: grid !important; grid-template-columns: repeat(2, minmax(0, 1fr)) !important}"
 
 
 def draw(simulator: Result, ml1: Result, refined: Result, fills: Result, folder: Path) -> None:
@@ -48,7 +48,7 @@ def draw(simulator: Result, ml1: Result, refined: Result, fills: Result, folder:
     with chromium() as browser, tempfile.TemporaryDirectory() as scratch:
         for name, figures in pictures.items():
             Report("", {}, list(figures)).write(Path(scratch))
-            page = browser.new_page(viewport={"width": 1300, "height": 2000})
+            page = browser.new_page(viewport={"width": 1300, "height": 3400})
             page.set_default_timeout(300_000)
             page.goto(Path(scratch, "report.html").as_uri())
             page.add_style_tag(content=TWO_COLUMNS)

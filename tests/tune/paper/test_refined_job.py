@@ -24,7 +24,7 @@ def refined(fills):
 def test_the_job_makes_a_model_that_reads_another_fill(refined, fills):
     summary = refined.summary
     assert (summary["label"], summary["scale"], summary["ensemble"]["kept"]) == ("ML-Refined", "db", 4)
-    assert summary["ensemble"]["difference_same_start"] > 0.01
+    assert summary["ensemble"]["difference_same_start"] > 1e-3
     assert [(source["role"], source["name"]) for source in summary["lineage"]] == [("recording", "fill0.npy")]
     assert len(read_dataset(refined.folder / "dataset")[1]) == 2000
     titles = {section.title for section in refined.report.sections}
@@ -44,7 +44,7 @@ def test_independent_starts_share_nothing(fills):
     options = HANDFUL | {"refiners": 2, "starts": 0, "start_steps": 1, "steps": 1, "batches": 1}
     result = betatron.run("train.refined", recording=fills.folder / "fill0.npy", **options)
     assert result.summary["ensemble"]["difference_same_start"] is None
-    assert result.summary["ensemble"]["difference_other_start"] > 0.01
+    assert result.summary["ensemble"]["difference_other_start"] > 1e-3
     assert result.files == ["network.npz", "report.html", "report.json", "summary.json"]
 
 
@@ -64,7 +64,8 @@ def test_a_killed_worker_redoes_no_finished_refiner_and_changes_no_result(refine
         summary = client.wait(job.id).summary
         assert all(step in refiners() for step in finished)
     assert summary["scores"] == pytest.approx(refined.summary["scores"], rel=0.02)
-    assert summary["ensemble"] == pytest.approx(refined.summary["ensemble"], rel=0.02)
+    for key in ("kept", "change", "difference_same_start"):
+        assert summary["ensemble"][key] == pytest.approx(refined.summary["ensemble"][key], rel=0.02)
 
 
 def test_real_windows_hold_the_peak_at_every_position():

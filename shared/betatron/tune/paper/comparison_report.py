@@ -57,7 +57,7 @@ def _spectrograms(spectra: Spectra, tunes: dict[str, np.ndarray]) -> list[Figure
     image = heatmap(spectra.times, spectra.tunes, _without_comb(spectra))
     shown = slice(None, None, -(-len(spectra.times) // MAX_POINTS))
     times = spectra.times[shown]
-    truth = [line(TRUTH, times, tunes[TRUTH][shown], line={"color": "black"})] if TRUTH in tunes else []
+    truth = [line(TRUTH, times, tunes[TRUTH][shown], line={"color": "#ffe14d"})] if TRUTH in tunes else []
     layout = {"yaxis": {"range": [float(spectra.tunes[0]), float(spectra.tunes[-1])]}}
     caption = (
         f"The paper's Figures 14 and 15: the mean and 3σ over {MOVING_FRAMES} frames. Harmonics are hidden."

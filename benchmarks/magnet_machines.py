@@ -11,7 +11,7 @@ import pandas as pd
 
 import betatron
 from betatron.optics.measurement import read_measurement
-from betatron.optics.simulation.machines import Machine, madx_machines, write_measurement
+from betatron.optics.simulation.machines import Machine, madx_machines, simulate_measurement
 
 KEPT = ["NAME", "KEYWORD", "S", "BETX", "BETY", "MUX", "MUY", "DX"]
 
@@ -48,7 +48,7 @@ def measure(twiss, measured, rng, on_bpms=False, missing=0.0, phases_only=False)
     """The paper's noise. It is drawn for each advance, or with `on_bpms` for each BPM, at the same size."""
     with tempfile.TemporaryDirectory() as folder:
         settings = measured.model_copy(update={"phase_noise": 0}) if on_bpms else measured
-        write_measurement(Path(folder), twiss.reset_index(drop=True), settings, rng, missing)
+        simulate_measurement(Path(folder), twiss.reset_index(drop=True), settings, rng, missing)
         found = read_measurement(folder)
     if on_bpms:
         for pairs, column in zip(found.phases, ("BETX", "BETY"), strict=True):

@@ -17,17 +17,13 @@ _SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _MAX_HEADER_BYTES = 1 << 16
 
 
-def is_archive(path: Path) -> bool:
-    return path.name.lower().endswith(_SUFFIXES) and not path.is_dir()
-
-
 @contextmanager
 def unpacked(path: Path) -> Iterator[Path]:
     """A temporary folder with an archive's plain files. Any other path is given back as it is.
 
     Input errors raised meanwhile name the archive, not the temporary folder.
     """
-    if not is_archive(path):
+    if not path.name.lower().endswith(_SUFFIXES) or path.is_dir():
         yield path
         return
     with tempfile.TemporaryDirectory(prefix="betatron-archive-") as scratch:

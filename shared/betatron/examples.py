@@ -8,15 +8,19 @@ import numpy as np
 import pandas as pd
 
 from betatron.optics.families import Magnets
-from betatron.optics.madx.machine import twiss_with_errors, write_measurement
+from betatron.optics.madx.lattice import error_table, open_beam, set_errors
 from betatron.optics.madx.tables import TRIM_COLUMNS, lattice_tables
+from betatron.optics.measurement import write_measurement
 from betatron.optics.model import load_rings
 from betatron.optics.recipe import BUILT_IN, read_recipe
+from betatron.optics.ring import TWISS_COLUMNS
 from betatron.optics.tables import write_table
 from betatron.tune.beam import Beam
 
 BAD_MAGNET, BAD_MAGNET_ERROR = "MQ.20R5.B1", 0.02
 REVERSED_BPM = "BPM.24R1.B2"
+# The rms noise of each BPM's phase in 2π, and the fraction of the BPMs that a plane lacks.
+_PHASE_NOISE, _MISSING = 5e-4, 0.05
 
 CONTENTS = {
     "ramp.npy": "50 s of turns: the tune moves from 0.28 to 0.29 under 50 Hz harmonics",
@@ -71,10 +75,24 @@ def write_collider_measurements(folder: Path, seed: int = 0, faults: bool = Fals
     if faults:
         errors[BAD_MAGNET] = BAD_MAGNET_ERROR
     for number, beam in enumerate(recipe.beams, start=1):
-        twiss = twiss_with_errors(lattice, recipe, beam, errors.to_dict())
+        with open_beam(lattice, recipe, beam) as madx:
+            k1l = madx.twiss(("NAME", "K1L")).set_index("NAME")["K1L"]
+            set_errors(madx, error_table((beam.bv * k1l * errors.reindex(k1l.index)).dropna().to_dict()))
+            twiss = madx.twiss(TWISS_COLUMNS)
         at_bpms = twiss.loc[twiss["KEYWORD"] == "MONITOR", ["NAME", "S", "BETX", "BETY", "MUX", "MUY", "DX"]]
         if faults:
             twiss.loc[twiss["NAME"] == REVERSED_BPM, ["MUX", "MUY"]] += 0.5
-        write_measurement(folder / f"b{number}", twiss, rng)
+        phases = {f"PHASE{letter}": _measured_advances(twiss, letter, rng) for letter in "XY"}
+        write_measurement(folder / f"b{number}", twiss[["MUX", "MUY"]].to_numpy(float)[-1], phases)
         write_table(folder / f"true_optics_b{number}.tfs", at_bpms)
     return errors
+
+
+def _measured_advances(twiss: pd.DataFrame, letter: str, rng: np.random.Generator) -> pd.DataFrame:
+    """The noise is on each BPM, as in a real measurement, where a dataset's is on each advance."""
+    bpms = twiss[(twiss["KEYWORD"] == "MONITOR") & (rng.random(len(twiss)) >= _MISSING)]
+    names = bpms["NAME"].to_numpy()
+    phase = bpms[f"MU{letter}"].to_numpy() + rng.normal(0, _PHASE_NOISE, len(bpms))
+    return pd.DataFrame(
+        {"NAME": names[:-1], "NAME2": names[1:], "VALUE": np.diff(phase), "ERROR": _PHASE_NOISE * 2**0.5}
+    )

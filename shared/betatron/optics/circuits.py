@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -59,9 +59,10 @@ def tune_trims(ring: Ring) -> Floats:
 
 def read_circuits(path: Path, known: pd.DataFrame, rings: Sequence[Ring]) -> pd.DataFrame:
     """The wiring of the circuits that a file chooses: a table of them, or omc3's JSON lists of names."""
-    if read_text(path, "a list of circuits").lstrip().startswith(("{", "[")):
+    text = read_text(path, "a list of circuits")
+    if text.lstrip().startswith(("{", "[")):
         with reading(path, "omc3's list of correctors"):
-            lists = json.loads(read_text(path, "a list of circuits"))
+            lists = json.loads(text)
             if isinstance(lists, dict):
                 usual = [lists[name] for name in _OMC3_CATEGORIES if name in lists]
                 lists = [name for names in usual or lists.values() for name in names]
@@ -73,10 +74,7 @@ def read_circuits(path: Path, known: pd.DataFrame, rings: Sequence[Ring]) -> pd.
         raise InputError(f"{path}: {chosen['CIRCUIT'][valid.idxmin()][:60]!r} is not a MAD-X variable")
     chosen["LIMIT"] = numbers(path, table, "LIMIT").abs() if "LIMIT" in table else np.nan
     if "NAME" not in table:
-        wired = set(known["CIRCUIT"])
-        if unknown := [
-            name for name in chosen["CIRCUIT"] if name not in wired and not is_elsewhere(name, known)
-        ]:
+        if unknown := unknown_circuits(chosen["CIRCUIT"], known):
             raise InputError(
                 f"{path}: {unknown[0]} is no circuit of this model; give its magnets in a column NAME"
             )
@@ -111,10 +109,15 @@ def read_changes(path: Path) -> "pd.Series[float]":
     return pd.DataFrame(changes).groupby(0, sort=False)[1].sum()
 
 
-def is_elsewhere(circuit: str, wiring: pd.DataFrame) -> bool:
-    """Whether an LHC circuit that isn't wired is skew, or the other beam's, and so can't matter."""
-    twin = re.sub(r"b([12])$", lambda match: f"b{3 - int(match[1])}", circuit)
-    return circuit.startswith("kqs") or bool((wiring["CIRCUIT"] == twin).any())
+def unknown_circuits(circuits: Iterable[str], wiring: pd.DataFrame) -> list[str]:
+    """Those that aren't wired, but for the LHC's skew circuits and the other beam's, which can't matter."""
+    wired = set(wiring["CIRCUIT"])
+    return [name for name in circuits if not (name.startswith("kqs") or {name, other_beams(name)} & wired)]
+
+
+def other_beams(name: str) -> str:
+    """The name that an LHC element or circuit has in the other beam."""
+    return re.sub(r"(?<=[Bb])[12]$", lambda match: str(3 - int(match[0])), name)
 
 
 def _chosen(path: Path, chosen: pd.DataFrame, known: pd.DataFrame) -> pd.DataFrame:

@@ -8,7 +8,13 @@ from typing import TypeVar
 import pandas as pd
 
 from betatron.errors import InputError
-from betatron.optics.circuits import circuit_effects, is_elsewhere, named_wiring, read_changes, read_circuits
+from betatron.optics.circuits import (
+    circuit_effects,
+    named_wiring,
+    read_changes,
+    read_circuits,
+    unknown_circuits,
+)
 from betatron.optics.correction import MAX_CORRECTORS, usual_correctors
 from betatron.optics.estimate import by_fit, by_regression
 from betatron.optics.families import Magnets, read_families
@@ -55,6 +61,10 @@ def find_magnet_errors(
     if not 0 < max_change <= 0.5:
         raise InputError("max_change must be above 0, and at most 0.5")
     models, circuits, applied = _listed(models), _listed(circuits), _listed(applied)
+    if str(method) == "fit" and str(fill) != "regression":
+        raise InputError("`fill` needs a trained model as the `method`: the fit has no need to fill in BPMs")
+    if str(method) != "fit" and (applied or str(prior) != "lhc"):
+        raise InputError("`applied` and `prior` need the method `fit`: a trained model has its own prior")
     rings, measured = _pair_up(models, _listed(measurements))
     measured = _with_kmod(rings, measured, _listed(kmod))
     readings = []
@@ -75,8 +85,6 @@ def find_magnet_errors(
     problem = Problem(rings, readings, magnets, wiring, _settings(rings, wiring, applied))
     if str(method) == "fit":
         estimate = by_fit(problem, measured)
-    elif applied or str(prior) != "lhc":
-        raise InputError("`applied` and `prior` need the method `fit`: a trained model has its own prior")
     else:
         estimate = by_regression(problem, measured, Path(method), str(fill))
     return MagnetsResult(problem, measured, estimate, correctors, max_change)
@@ -127,10 +135,8 @@ def _with_kmod(
 def _settings(rings: Sequence[Ring], wiring: pd.DataFrame, applied: Sequence[Source]) -> list[Floats]:
     settings = [ring.k1l.copy() for ring in rings]
     for file in applied:
-        changes, wired = read_changes(Path(file)), set(wiring["CIRCUIT"])
-        if unknown := [
-            name for name in changes.index if name not in wired and not is_elsewhere(name, wiring)
-        ]:
+        changes = read_changes(Path(file))
+        if unknown := unknown_circuits(changes.index, wiring):
             raise InputError(
                 f"{file}: {unknown[0]} is no circuit of the model; give its magnets in `circuits`"
             )

@@ -1,6 +1,6 @@
 """One beam's measured optics, from an omc3 or GetLLM folder."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import pandas as pd
 from betatron.archives import unpacked
 from betatron.errors import InputError
 from betatron.optics.ring import Floats
-from betatron.optics.tables import number_header, numbers, read_table
+from betatron.optics.tables import number_header, numbers, read_table, write_table
 
 PLANES = ("x", "y")
 
@@ -19,6 +19,12 @@ _PHASE_FILES = ("phase_{}.tfs", "getphase{}_free.out", "getphase{}_free2.out", "
 _DRIVEN_FILE = "phase_driven_{}.tfs"
 _DISPERSION_FILES = ("normalised_dispersion_x.tfs", "getndx.out")
 _KMOD_FILES = ("beta_kmod_{}.tfs", "getkmodbeta{}.out", "lsa_results.tfs")
+# The file in which omc3 writes each column.
+_OMC3_FILES = {"NDX": _DISPERSION_FILES[0]} | {
+    stem + plane.upper(): files[0].format(plane)
+    for stem, files in (("PHASE", _PHASE_FILES), ("BET", _KMOD_FILES))
+    for plane in PLANES
+}
 
 PerPlane = tuple[pd.DataFrame, pd.DataFrame]
 
@@ -91,9 +97,26 @@ def read_kmod(source: str | Path) -> list[PerPlane]:
         return found
 
 
+def write_measurement(folder: Path, tunes: Floats, tables: Mapping[str, pd.DataFrame]) -> None:
+    """Write omc3's files. The keys of `tables` are omc3's columns, such as PHASEX, NDX and BETY.
+
+    Each has NAME, for phases NAME2, then VALUE and ERROR. Phases and `tunes` are written modulo 1.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    for column, table in tables.items():
+        table = table.assign(VALUE=table["VALUE"] % 1) if "NAME2" in table else table
+        table = table.rename(columns={"VALUE": column, "ERROR": f"ERR{column}"})
+        if len(table):
+            write_table(folder / _OMC3_FILES[column], table, Q1=tunes[0] % 1, Q2=tunes[1] % 1)
+
+
 def wrap(phase: Floats) -> Floats:
     """Into [-0.5, 0.5), for phases in units of 2π."""
     return (phase + 0.5) % 1 - 0.5
+
+
+def rms(values: Floats) -> float:
+    return float(np.sqrt(np.mean(values**2)))
 
 
 def robust_rms(values: Floats) -> float:
@@ -137,7 +160,8 @@ def _read_phases(root: Path, files: dict[str, Path], plane: str) -> tuple[pd.Dat
             "NAME2": _names(table["NAME2"]),
             "PHASE": numbers(path, table, f"PHASE{letter}"),
             "ERROR": _error_bars(path, table, f"ERRPHASE{letter}", f"STDPH{letter}"),
-            "MODEL": _first_of(path, table, f"PHASE{letter}MDL", f"PH{letter}MDL"),
+            # A column of zeros is no model.
+            "MODEL": _first_of(path, table, f"PHASE{letter}MDL", f"PH{letter}MDL").replace(0, np.nan),
         }
     ).dropna(subset="PHASE")
     if (pairs["PHASE"].abs() > 1.5).mean() > 0.25:

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from betatron.errors import InputError
 from betatron.optics.correction import Correction, correct
 from betatron.optics.estimate import Estimate
 from betatron.optics.fit.solve import Problem
 from betatron.optics.madx.lattice import error_table
-from betatron.optics.measurement import PLANES, Measurement, robust_rms
+from betatron.optics.measurement import PLANES, Measurement, rms, robust_rms
 from betatron.optics.report import magnets_report
-from betatron.optics.ring import Floats
 from betatron.optics.summary import BetaStar, MagnetsSummary, PlaneSummary
 from betatron.optics.tables import write_table
 from betatron.optics.twiss import Optics
@@ -50,7 +50,9 @@ class MagnetsResult:
         return labels.join(self.estimate.errors)
 
     def twiss(self, beam: int = 1) -> pd.DataFrame:
-        """The fitted optics of beam 1 or 2, with error bars, at every BPM, magnet and IP."""
+        """The fitted optics of measurement 1 or 2, with error bars, at each BPM, magnet and IP."""
+        if beam not in range(1, len(self.measurements) + 1):
+            raise InputError(f"there is no beam {beam}: they count from 1, in the order of the measurements")
         optics, sigma = self.estimate.optics[beam - 1], self.estimate.optics_sigma
         table = self._optics_table(beam - 1, optics)
         if sigma:
@@ -69,8 +71,8 @@ class MagnetsResult:
             iterations=estimate.iterations,
             error_scale=estimate.scale,
             residual_held_out=robust_rms(np.concatenate([one for beam in estimate.held_out for one in beam])),
-            beta_beating=_rms(np.array([plane.beta_beating for plane in planes])),
-            beta_beating_corrected=_rms(corrected) if self.correction else None,
+            beta_beating=rms(np.array([plane.beta_beating for plane in planes])),
+            beta_beating_corrected=rms(corrected) if self.correction else None,
             correctors=len(self.correction.table) if self.correction else 0,
             planes=planes,
             beta_star=[star for beam in beams for star in self._beta_stars(beam)],
@@ -125,7 +127,7 @@ class MagnetsResult:
         )
 
         def beating(optics: Optics) -> float:
-            return _rms((optics.beta / nominal.beta - 1)[plane, bpms])
+            return rms((optics.beta / nominal.beta - 1)[plane, bpms])
 
         return PlaneSummary(
             beam=beam + 1,
@@ -135,7 +137,7 @@ class MagnetsResult:
             residual_after=robust_rms(read.advance_residual(plane, read.residual(fitted))),
             residual_held_out=robust_rms(self.estimate.held_out[beam][plane]),
             beta_beating=beating(fitted),
-            beta_sigma=_rms(sigma[beam][plane, bpms]) if sigma else None,
+            beta_sigma=rms(sigma[beam][plane, bpms]) if sigma else None,
             beta_beating_corrected=beating(self.correction.optics[beam]) if self.correction else None,
         )
 
@@ -185,7 +187,3 @@ class MagnetsResult:
                 "There is no correction, because this ring's circuits aren't known: give `circuits`."
             )
         return found
-
-
-def _rms(values: Floats) -> float:
-    return float(np.sqrt(np.mean(values**2)))

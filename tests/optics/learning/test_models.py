@@ -15,7 +15,7 @@ from betatron.optics.measurement import read_measurement
 from betatron.optics.model import load_rings
 from betatron.optics.recipe import BUILT_IN
 from betatron.optics.simulation.building import load_ensemble
-from betatron.optics.simulation.machines import madx_machines, write_measurement
+from betatron.optics.simulation.machines import madx_machines, simulate_measurement
 from betatron.optics.tables import read_table
 from betatron.optics.twiss import nominal_optics, twiss
 
@@ -44,7 +44,7 @@ def cases(tmp_path_factory):
     for machine in islice(madx_machines(["collider"], ensemble, seed=77), 4):
         folder = tmp_path_factory.mktemp("machine")
         for beam, table in enumerate(machine.twiss):
-            write_measurement(folder / str(beam), table, ensemble.model.measured, rng, missing=0.1)
+            simulate_measurement(folder / str(beam), table, ensemble.model.measured, rng, missing=0.1)
         made.append((machine, [read_measurement(folder / str(beam)) for beam in (0, 1)]))
     return made
 

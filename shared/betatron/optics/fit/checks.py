@@ -1,12 +1,12 @@
 """Reasons to refuse a measurement, before the fit and after it."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from betatron.errors import InputError
+from betatron.optics.circuits import other_beams
 from betatron.optics.fit.readings import Readings
 from betatron.optics.fit.solve import Fit, FitError
 from betatron.optics.fit.unknowns import typical_strength
@@ -27,7 +27,7 @@ def ring_of(measurement: Measurement, rings: Sequence[Ring], model: str) -> Ring
     names = pd.concat([table["NAME"] for table in measurement.phases])
     ring = max(rings, key=lambda ring: (ring.nodes_named(names) >= 0).sum())
     if len(names) and (known := ring.nodes_named(names) >= 0).mean() < 0.5:
-        twins = [re.sub(r"B([12])$", lambda match: f"B{3 - int(match[1])}", name) for name in names]
+        twins = [other_beams(name) for name in names]
         cause = "the other beam's" if np.isin(twins, ring.names).mean() > 0.5 else "another ring's"
         raise InputError(
             f"{measurement.folder}: {(~known).sum()} of its {len(names)} BPM readings, such as "
@@ -53,8 +53,7 @@ def check_measurement(
         phases = nominal.phase[plane, [start, end]][:, forward]
         measured, theirs = pairs[["PHASE", "MODEL"]].to_numpy(float)[forward].T
         ours = phases[1] - phases[0]
-        # A column of zeros is no model.
-        theirs = np.where(np.isfinite(theirs) & (theirs != 0), theirs, ours)
+        theirs = np.where(np.isfinite(theirs), theirs, ours)
         if (scatter := robust_rms(wrap(measured - theirs))) > _GARBAGE_RMS:
             raise InputError(
                 f"{measurement.folder}: the {letter} plane is noise: its advances are {scatter:.2f} × 2π "

@@ -9,14 +9,13 @@ import pandas as pd
 
 from betatron.optics.madx.session import UnstableError
 from betatron.optics.madx.tables import COLUMNS
-from betatron.optics.measurement import PLANES
+from betatron.optics.measurement import write_measurement
 from betatron.optics.registered import beam_sources
 from betatron.optics.simulation.engines import FastEngine, random_streams
 from betatron.optics.simulation.ensemble import Ensemble
 from betatron.optics.simulation.error_model import Measured
 from betatron.optics.simulation.features import BETAS, DISPERSION, PHASES, Monitors, draw_noise, feature_table
 from betatron.optics.simulation.madx_engine import open_madx_engine
-from betatron.optics.tables import write_table
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ def madx_machines(models: Sequence[str | Path], ensemble: Ensemble, seed: int) -
                 yield Machine(pd.Series(draw[: len(names)], names, float), tables)
 
 
-def write_measurement(
+def simulate_measurement(
     folder: Path, twiss: pd.DataFrame, measured: Measured, rng: np.random.Generator, missing: float = 0.0
 ) -> None:
     """Write omc3's files of phases, dispersion and k-modulation, with noise and some BPMs `missing`."""
@@ -54,19 +53,9 @@ def write_measurement(
     is_beta = features["KIND"].isin(BETAS)
     unit = features["NOMINAL"].where(is_beta, 1.0)
     features = features.assign(VALUE=features["NOMINAL"] + unit * noise, ERROR=unit * features["NOISE"])
-    folder.mkdir(parents=True, exist_ok=True)
-    tunes = dict(zip(("Q1", "Q2"), twiss[["MUX", "MUY"]].iloc[-1] % 1, strict=True))
-
-    def write(name: str, kind: str, column: str) -> None:
-        rows = features[features["KIND"] == kind]
-        table = pd.DataFrame({"NAME": rows["NAME"], column: rows["VALUE"], f"ERR{column}": rows["ERROR"]})
-        if kind in PHASES:
-            table[column] %= 1
-            table.insert(1, "NAME2", rows["NAME2"])
-        if len(table):
-            write_table(folder / name, table, **tunes)
-
-    write("normalised_dispersion_x.tfs", DISPERSION, "NDX")
-    for plane, phases, betas in zip(PLANES, PHASES, BETAS, strict=True):
-        write(f"phase_{plane}.tfs", phases, f"PHASE{plane.upper()}")
-        write(f"beta_kmod_{plane}.tfs", betas, f"BET{plane.upper()}")
+    columns = ("PHASEX", "PHASEY", "NDX", "BETX", "BETY")
+    tables = {}
+    for column, kind in zip(columns, (*PHASES, DISPERSION, *BETAS), strict=True):
+        names = ["NAME", "NAME2"] if kind in PHASES else ["NAME"]
+        tables[column] = features.loc[features["KIND"] == kind, [*names, "VALUE", "ERROR"]]
+    write_measurement(folder, twiss[["MUX", "MUY"]].to_numpy(float)[-1], tables)

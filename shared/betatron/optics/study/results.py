@@ -21,6 +21,7 @@ from betatron.optics.learning.report import (
 from betatron.optics.learning.scores import ALL, ARCS, INNER_PAIR, OUTER_PAIR, SYSTEMATIC, TRIPLETS
 from betatron.optics.learning.training import Trained, apply_to
 from betatron.optics.manifests import Comparison, ModelManifest, Score, StudySummary
+from betatron.optics.measurement import rms
 from betatron.optics.simulation.dataset import Dataset
 from betatron.optics.study import plan
 from betatron.optics.study.equivalence import Equivalence, sextupole_equivalence, triplet_shifts
@@ -78,11 +79,11 @@ class Outcome:
                 values[f"Phase error {label} the autoencoder, 10⁻³ × 2π"] = 1e3 * score.rms_residual
         if self.folder("beta").exists():
             beta = self.tested("beta")
-            values["β at the IPs rebuilt to, %"] = 100 * _rms((beta.predicted - beta.true) / (1 + beta.true))
+            values["β at the IPs rebuilt to, %"] = 100 * rms((beta.predicted - beta.true) / (1 + beta.true))
         dispersion = self.tested("dispersion")
-        left, nominal = _rms(dispersion.predicted - dispersion.true), dispersion.model.targets["NOMINAL"]
-        values["Dispersion rebuilt to, % of its deviation"] = 100 * left / _rms(dispersion.true)
-        values["Dispersion rebuilt to, % of its value"] = 100 * left / _rms(nominal.to_numpy())
+        left, nominal = rms(dispersion.predicted - dispersion.true), dispersion.model.targets["NOMINAL"]
+        values["Dispersion rebuilt to, % of its deviation"] = 100 * left / rms(dispersion.true)
+        values["Dispersion rebuilt to, % of its value"] = 100 * left / rms(nominal.to_numpy())
         return values
 
     def with_missing_phases(self) -> dict[str, float]:
@@ -149,17 +150,17 @@ def write_study(outcomes: Sequence[Outcome], models: Sequence[str | Path], out: 
     for run in ("beta", "dispersion", plan.AUTOENCODER):
         figures += feature_figures(first.tested(run)) if first.folder(run).exists() else []
     if equivalence:
-        left = _rms(equivalence.from_offset - equivalence.from_gradient) / _rms(equivalence.from_offset)
+        left = rms(equivalence.from_offset - equivalence.from_gradient) / rms(equivalence.from_offset)
         columns[0]["A sextupole offset's β-beating that a quadrupole can't match, %"] = 100 * left
         figures.append(_equivalence_figure(equivalence))
     if shifts:
         names = "gradient errors", "gradient errors and 6 mm shifts"
-        traces = [histogram(name, 100 * rms) for name, rms in zip(names, shifts, strict=True)]
+        traces = [histogram(name, 100 * sizes) for name, sizes in zip(names, shifts, strict=True)]
         figures.append(
             Figure("β-beating from the triplets", "rms [%]", "Machines", traces, {"barmode": "overlay"})
         )
-        for name, rms in zip(names, shifts, strict=True):
-            columns[0][f"β-beating from the triplets' {name}, mean rms, %"] = 100 * np.mean(rms)
+        for name, sizes in zip(names, shifts, strict=True):
+            columns[0][f"β-beating from the triplets' {name}, mean rms, %"] = 100 * np.mean(sizes)
 
     rows = [
         Comparison(quantity=name, paper=PAPER.get(name), ours=[column.get(name) for column in columns])
@@ -229,7 +230,3 @@ def _markdown(heading: list[str], rows: Sequence[Comparison]) -> str:
     lines = [heading, ["---", *["---:"] * (len(heading) - 1)]]
     lines += [[row.quantity, *map(text, (row.paper, *row.ours))] for row in rows]
     return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
-
-
-def _rms(values: np.ndarray) -> float:
-    return float(np.sqrt(np.mean(values**2)))

@@ -14,6 +14,8 @@ from betatron.errors import InputError, reading
 
 # The LHC's table of all elements takes 9 MiB.
 MAX_TEXT_BYTES = 256 << 20
+# A value of a row, as pandas splits them: quotes may enclose spaces.
+_VALUE = re.compile(r'(?:"[^"]*")+|[^ \t]+')
 
 
 def read_text(path: Path, what: str) -> str:
@@ -28,13 +30,14 @@ def read_table(path: Path, required: Sequence[str] = (), may_be_empty: bool = Fa
 
     `tfs.read` isn't used because one malformed header line, which old measurements have, stops it.
     """
-    text = read_text(path, "a TFS table")
+    # Fixed-width exports pad with NUL, and web pages with no-break spaces.
+    text = read_text(path, "a TFS table").replace("\0", " ").replace("\xa0", " ")
     names, types = (re.search(rf"^[ \t]*\{mark}(.*)\n?", text, re.M) for mark in "*$")
     if may_be_empty and not re.search(r"^[ \t]*[^@*$#\s]", text, re.M):
         return tfs.TfsDataFrame()
     if not (names and types):
         raise InputError(f"{path}: not a TFS table: it lacks the lines that start with * and $")
-    columns, formats = names[1].upper().split(), types[1].split()
+    columns, formats = names[1].upper().split(), types[1].lower().split()
     if missing := [column for column in required if column not in columns]:
         raise InputError(f"{path}: the table has no column {', '.join(missing)}")
     if len(columns) != len(formats) or len(set(columns)) < len(columns):
@@ -51,12 +54,12 @@ def read_table(path: Path, required: Sequence[str] = (), may_be_empty: bool = Fa
         raise InputError(f"{path}: the rows have more values than the table has columns")
     if table.empty:
         raise InputError(f"{path}: the table has no rows")
-    if len(body.rstrip().rpartition("\n")[2].split()) < len(columns):
+    if len(_VALUE.findall(body.rstrip().rpartition("\n")[2])) < len(columns):
         raise InputError(f"{path}: the last row is incomplete, so the file was cut off")
     # pandas pads a short row at its end, which would shift its values into the wrong columns.
     if table.iloc[:, -1].isna().any():
         for line in body.splitlines():
-            if 0 < len(line.split()) < len(columns):
+            if 0 < len(_VALUE.findall(line)) < len(columns):
                 raise InputError(f"{path}: a value is missing in the row {' '.join(line.split())[:60]}")
     headers = re.findall(r"^[ \t]*@[ \t]*(\S+)[ \t]+%\S+[ \t]+(.*)", text[: names.start()], re.M)
     return tfs.TfsDataFrame(table, headers={name.upper(): _header_value(value) for name, value in headers})

@@ -6,6 +6,7 @@ import shutil
 import tarfile
 import zipfile
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -65,6 +66,7 @@ def test_getllm_free_phases_go_before_driven_ones(case, ring, machine, rng):
         lambda text: "\ufeff" + text.replace("\n", "\r\n"),
         lambda text: "Fill 1234, β* 2 m\n\n" + text.replace("\n", "\n\n") + "# checked\n",
         lambda text: text.lower().replace('"', "").replace("   ", "\t").rstrip(),
+        lambda text: text.upper().replace("  ", " \xa0").replace("\n", "\0\n"),
     ],
 )
 def test_resaved_files_read_the_same(case, resave):
@@ -73,6 +75,22 @@ def test_resaved_files_read_the_same(case, resave):
         path.write_bytes(resave(path.read_text()).encode())
     assert_same(read_measurement(case / "b1"), clean)
     np.testing.assert_array_equal(load_rings(case / "model")[0].maps, ring.maps)
+
+
+def test_a_model_column_of_zeros_is_no_model(case):
+    clean = read_measurement(case / "b1")
+    zeroed = replace(clean, phases=tuple(table.assign(MODEL=0.0) for table in clean.phases))
+    read = read_measurement(write_phases(case / "zeroed", zeroed))
+    assert all(table["MODEL"].isna().all() for table in read.phases)
+
+
+def test_a_beam_or_an_option_that_means_nothing_is_refused(case):
+    result = find_magnet_errors(case / "model", case / "b1")
+    for beam in (0, 2):
+        with pytest.raises(InputError, match=f"there is no beam {beam}"):
+            result.twiss(beam)
+    with pytest.raises(InputError, match="`fill` needs a trained model"):
+        find_magnet_errors(case / "model", case / "b1", fill="zero")
 
 
 @pytest.mark.parametrize("form", ["zip", "gztar"])
@@ -127,6 +145,7 @@ def test_archives_stay_in_their_folder_and_within_bounds(tmp_path, monkeypatch):
         (lambda text: text[: text.rindex('"') + 30], "cut off"),
         (lambda text: text[: text.index("\n", text.index("$"))], "no rows"),
         (lambda text: re.sub(r'("BPM.12R1.B1".*) \S+', r"\1", text), "a value is missing in the row"),
+        (lambda text: re.sub(r'"BPM.12R1.B1"(.*) \S+', r'"BPM 12R1"\1', text), "a value is missing"),
         (lambda text: "turn,x\n1,0.5\n", "not a TFS table"),
         (lambda text: "* NAME X\n$ %s %le\n a 1\n", "has no column"),
         (lambda text: text.replace("0.", "0,"), "can't be read as a TFS table"),

@@ -69,27 +69,27 @@ def by_fit(problem: Problem, measurements: Sequence[Measurement]) -> Estimate:
 
 
 def by_regression(problem: Problem, measurements: Sequence[Measurement], model: Path, fill: str) -> Estimate:
-    from betatron.optics.learning.predict import predict_errors
+    from betatron.optics.learning.predict import Prediction, predict_errors
 
     rings, readings = list(problem.rings), problem.readings
 
-    def predict(shown: list[Measurement]) -> tuple[Floats, Floats, list[Optics]]:
+    def predict(shown: list[Measurement]) -> tuple[Prediction, list[Optics]]:
         found = predict_errors(model, rings, shown, fill=fill)
         stable = [optics for optics in map(twiss, rings, found.k1l) if optics]
         if len(stable) < len(rings):
             raise InputError(f"{model}: the errors that it predicts make the ring unstable; use the fit")
-        return found.errors, found.sigma, stable
+        return found, stable
 
-    errors, sigma, optics = predict(list(measurements))
+    found, optics = predict(list(measurements))
     held_out = [[np.zeros(len(read.arrivals(plane))) for plane in range(2)] for read in readings]
     for fold in range(FOLDS):
         hidden = [
             ring.names[read.node[read.fold == fold]] for ring, read in zip(rings, readings, strict=True)
         ]
-        blind = predict([one.without(names) for one, names in zip(measurements, hidden, strict=True)])[2]
+        blind = predict([one.without(names) for one, names in zip(measurements, hidden, strict=True)])[1]
         for read, planes, at in zip(readings, held_out, blind, strict=True):
             read.record_fold(fold, read.residual(at), planes)
-    prior = np.array([np.hypot(family.rms, family.systematic) for family in problem.magnets.families])
+    errors, sigma, prior = found.errors, found.sigma, problem.magnets.prior_rms
     resolved = (1 - (sigma / prior) ** 2).clip(0, 1)
     rank = 1 + np.argsort(np.argsort(-np.abs(errors) / prior))
     table = pd.DataFrame(

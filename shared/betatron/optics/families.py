@@ -79,6 +79,11 @@ class Magnets:
         ]
         return cls(list(place), matched, columns)
 
+    @property
+    def prior_rms(self) -> Floats:
+        """Of each relative error, before any measurement."""
+        return np.array([np.hypot(family.rms, family.systematic) for family in self.families])
+
     def covariance(self) -> Floats:
         """Of the relative errors, before any measurement."""
         name = np.array([family.name for family in self.families])

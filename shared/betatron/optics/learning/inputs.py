@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.linalg import inv
+from scipy.linalg import cholesky
+from scipy.linalg.blas import dgemm
+from scipy.linalg.lapack import dtrtri
 
 from betatron.errors import InputError
-from betatron.optics.measurement import Measurement, robust_rms, wrap
+from betatron.optics.measurement import Measurement, rms, robust_rms, wrap
 from betatron.optics.ring import Floats
 from betatron.optics.simulation.features import BETAS, DISPERSION, PHASES
 
@@ -19,6 +21,7 @@ SAME_OPTICS = 2e-3
 # A value is dropped if the others predict it this many times worse than they do a typical one.
 OUTLIER_PULL = 5.0
 _OUTLIER_ROUNDS = 8
+_ROWS_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -40,29 +43,41 @@ class Observed:
         values[columns], present[columns] = self.values[single], True
         return values, present
 
-    def inferred(self, mean: Floats, covariance: Floats, noise: Floats) -> tuple[Floats, np.ndarray, Floats]:
+    def inferred(self, mean: Floats, covariance: Floats, noise: Floats) -> tuple[Floats, Floats]:
         """The most probable features, given their statistics in training with rms `noise`.
 
         A linear model on these is the one that training on just the measured values would have given.
-        Also returns the values that were kept, and the inverse of their covariance.
+        Also returns `whiten`: whitenᵀ·whiten is the inverse of the values' covariance, and zero for outliers.
         """
-        spread = self.sums @ covariance.astype(float)
-        joint = self.sums @ spread.T
+        joint = self._covariance_of_values(covariance)
         # Where the measurement is noisier than the training data, it counts for less.
         extra = np.maximum(self.errors**2 - self.sums @ noise**2, 0)
         joint.flat[:: len(joint) + 1] += extra + 1e-6 * joint.diagonal() + 1e-14
-        precision, centred = inv(joint, assume_a="pos"), self.values - self.sums @ mean
-        kept = np.arange(len(centred))
+        # All in place: the LHC's matrix takes 90 MB.
+        root = cholesky(joint.T, lower=True, overwrite_a=True, check_finite=False)
+        whiten = dtrtri(root, lower=True, overwrite_c=True)[0]
+        centred, kept = self.values - self.sums @ mean, np.arange(len(joint))
         for _ in range(_OUTLIER_ROUNDS):
-            pulls = np.abs(precision @ centred[kept]) / np.sqrt(precision.diagonal())
+            precision = np.einsum("ij,ij->j", whiten, whiten)
+            pulls = np.abs(whiten @ centred @ whiten)[kept] / np.sqrt(precision[kept])
             # One bad value spoils its neighbours' pulls too, so only the worst go in each round.
             bad = pulls > max(OUTLIER_PULL * max(1.0, robust_rms(pulls)), pulls.max() / 2)
             if not bad.any():
                 break
-            cross = precision[np.ix_(~bad, bad)]
-            removed = cross @ np.linalg.solve(precision[np.ix_(bad, bad)], cross.T)
-            precision, kept = precision[np.ix_(~bad, ~bad)] - removed, kept[~bad]
-        return mean + (precision @ centred[kept]) @ spread[kept], kept, precision
+            # To drop values is to project out the directions that they have when whitened.
+            dropped = np.linalg.qr(whiten[:, kept[bad]])[0]
+            whiten = dgemm(-1.0, dropped, dropped.T @ whiten, 1.0, whiten, overwrite_c=True)
+            whiten[:, kept[bad]], kept = 0, kept[~bad]
+        return mean + np.einsum("f,fg->g", whiten @ centred @ whiten @ self.sums, covariance), whiten
+
+    def _covariance_of_values(self, of_features: Floats) -> Floats:
+        """A few rows at a time, since a sparse product would copy all of a single-precision matrix."""
+        result = np.empty((len(self.values), len(self.values)))
+        for start in range(0, len(result), _ROWS_AT_ONCE):
+            rows = self.sums[start : start + _ROWS_AT_ONCE]
+            used = np.unique(rows.indices)
+            result[start : start + _ROWS_AT_ONCE] = rows[:, used] @ of_features[used] @ self.sums.T
+        return result
 
 
 def beam_of(features: pd.DataFrame, measurement: Measurement) -> int:
@@ -99,10 +114,10 @@ def observe(features: pd.DataFrame, measurements: Sequence[Measurement]) -> Obse
 def require_same_optics(differences: Floats, what: object) -> None:
     """`differences` are between the phase advances (2π) of `what` and those that a model was trained on."""
     known = wrap(differences[np.isfinite(differences)])
-    if len(known) and (rms := float(np.sqrt(np.mean(known**2)))) > SAME_OPTICS:
+    if len(known) and (difference := rms(known)) > SAME_OPTICS:
         raise InputError(
             f"{what}: has other optics than the model was trained on (the phase advances differ by "
-            f"{rms:.1e} × 2π rms); train a model on these optics, or use --method fit"
+            f"{difference:.1e} × 2π rms); train a model on these optics, or use --method fit"
         )
 
 

@@ -1,11 +1,13 @@
 """Applying a trained model to real measurements."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from betatron.errors import InputError
 from betatron.networks import Network
@@ -31,8 +33,13 @@ class Prediction:
     """
 
     errors: Floats
-    sigma: Floats
     k1l: list[Floats]
+    _find_sigma: Callable[[], Floats]
+
+    @cached_property
+    def sigma(self) -> Floats:
+        """On demand: it costs as much as the rest, and cross-validation doesn't need it."""
+        return self._find_sigma()
 
 
 def predict_errors(
@@ -53,19 +60,18 @@ def predict_errors(
     beams = [beam_of(model.features, measurement) for measurement in measurements]
     for beam, ring in zip(beams, rings, strict=True):
         _check_ring(model.features[model.features["BEAM"] == beam], ring)
-    table = _apply(model, measurements, fill).set_index("NAME")
-    magnets = Magnets.of(rings)
-    found = table.reindex(magnets.names)
-    if found["VALUE"].isna().mean() > MAX_UNKNOWN_MAGNETS:
+    table, target_sigma = _apply(model, measurements, fill)
+    values, magnets = table.set_index("NAME")["VALUE"], Magnets.of(rings)
+    target = values.index.get_indexer(pd.Index(magnets.names))
+    if (target < 0).mean() > MAX_UNKNOWN_MAGNETS:
         raise InputError(f"{folder}: the model was trained on a lattice with other magnets")
-    errors = found["VALUE"].fillna(0).to_numpy(float)
-    sigma = np.where(found["SIGMA"].isna(), np.sqrt(magnets.covariance().diagonal()), found["SIGMA"])
+    errors = np.where(target < 0, 0, values.to_numpy(float)[target])
     k1l = []
     for place, (beam, ring) in enumerate(zip(beams, rings, strict=True)):
-        trims = table.loc[[f"TRIM{knob}.B{beam + 1}" for knob in (1, 2)], "VALUE"].to_numpy(float)
+        trims = values[[f"TRIM{knob}.B{beam + 1}" for knob in (1, 2)]].to_numpy(float)
         effect = model.trims[beam].reindex(ring.names).fillna(0).to_numpy()
         k1l.append(magnets.strengths(place, ring, errors) + effect @ trims)
-    return Prediction(errors, sigma, k1l)
+    return Prediction(errors, k1l, lambda: np.where(target < 0, magnets.prior_rms, target_sigma()[target]))
 
 
 def rebuild_optics(folder: str | Path, measurements: Sequence[Measurement]) -> pd.DataFrame:
@@ -78,7 +84,8 @@ def rebuild_optics(folder: str | Path, measurements: Sequence[Measurement]) -> p
         raise InputError(
             f"{folder}: this model predicts magnet errors: give it to `betatron magnets --method`"
         )
-    table = _apply(model, measurements, "regression")
+    table, sigma = _apply(model, measurements, "regression")
+    table["SIGMA"] = sigma()
     table = table[table["BEAM"].isin([beam_of(model.features, one) for one in measurements])]
     unit = table["NOMINAL"].where(table["KIND"].isin(BETAS), 1.0)
     absolute = {"VALUE": table["NOMINAL"] + unit * table["VALUE"], "SIGMA": unit * table["SIGMA"]}
@@ -94,19 +101,22 @@ def rebuilt_report(table: pd.DataFrame) -> Report:
     return report
 
 
-def _apply(model: Model, measurements: Sequence[Measurement], fill: str | Path) -> pd.DataFrame:
-    """The model's targets, with their VALUE and SIGMA."""
+def _apply(
+    model: Model, measurements: Sequence[Measurement], fill: str | Path
+) -> tuple[pd.DataFrame, Callable[[], Floats]]:
+    """The model's targets with their VALUE, and a function that gives their rms uncertainties."""
     observed, function = observe(model.features, measurements), model.function
     if isinstance(function, Network):
         measured, present = observed.direct()
         _require_every_kind(model.features, present, "an autoencoder needs every beam that it was trained on")
         values = denoise(function, measured[None], present[None])[0]
-        return model.targets.assign(VALUE=values, SIGMA=model.manifest.scores[0].rms_residual)
+        rms = model.manifest.scores[0].rms_residual
+        return model.targets.assign(VALUE=values), lambda: np.full(len(values), rms)
     if fill == "regression":
         noise = model.features["NOISE"].to_numpy()
-        features, kept, precision = observed.inferred(function.mean, function.covariance, noise)
-        sigma = _sigma_without_the_rest(function, observed.sums[kept], precision)
-        return model.targets.assign(VALUE=function(features), SIGMA=sigma)
+        features, whiten = observed.inferred(function.mean, function.covariance, noise)
+        sigma = partial(_sigma_without_the_rest, function, observed.sums, whiten)
+        return model.targets.assign(VALUE=function(features)), sigma
     features, present = observed.direct()
     _require_every_kind(model.features, present, "train on what was measured, or fill by regression")
     if fill != "zero":
@@ -114,21 +124,21 @@ def _apply(model: Model, measurements: Sequence[Measurement], fill: str | Path) 
         if denoiser.manifest.method != "autoencoder":
             raise InputError(f"{fill}: not an autoencoder")
         is_phase = model.features["KIND"].isin(PHASES).to_numpy()
-        denoised = _apply(denoiser, measurements, fill)
+        denoised = _apply(denoiser, measurements, fill)[0]
         phases = model.features[is_phase].merge(denoised, "left", _KEY, suffixes=("", "_OTHER"))
         if phases["VALUE"].isna().any():
             raise InputError(f"{fill}: the autoencoder was trained on other BPMs than the model")
         require_same_optics((phases["NOMINAL"] - phases["NOMINAL_OTHER"]).to_numpy(), fill)
         features[is_phase] = phases["VALUE"]
-    return model.targets.assign(VALUE=function(features), SIGMA=function.sigma)
+    return model.targets.assign(VALUE=function(features)), lambda: function.sigma
 
 
-def _sigma_without_the_rest(regression: Regression, sums: np.ndarray, precision: Floats) -> Floats:
+def _sigma_without_the_rest(regression: Regression, sums: sparse.csr_array, whiten: Floats) -> Floats:
     """The test error, widened by the part of each target that only unmeasured features would tell."""
     with_features = regression.covariance @ regression.weights
-    with_values = sums @ with_features
+    with_values = whiten @ (sums @ with_features)
     explained = np.einsum("ft,ft->t", regression.weights, with_features, dtype=float)
-    still_explained = np.einsum("vt,vt->t", with_values, precision @ with_values)
+    still_explained = np.einsum("vt,vt->t", with_values, with_values)
     return np.sqrt(regression.sigma**2 + np.maximum(explained - still_explained, 0))
 
 

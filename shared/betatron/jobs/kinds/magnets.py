@@ -35,7 +35,10 @@ class MagnetsParams(Params):
         [], max_length=16, description="The circuits to correct with: omc3's JSON lists, or a table."
     )
     max_change: float = Field(
-        0.01, gt=0, le=0.5, description="A correction's limit, as a fraction of a main quadrupole's strength."
+        0.01,
+        gt=0,
+        le=0.5,
+        description="A correction's limit, over a magnet's strength or, if larger, a main quadrupole's.",
     )
 
 

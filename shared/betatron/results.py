@@ -16,6 +16,7 @@ from betatron.errors import InputError, NotFoundError, describe
 from betatron.jobs.kind import SUMMARY
 from betatron.jobs.kinds import get_kind
 from betatron.jobs.local import run_here
+from betatron.jobs.out_folder import files_in, record_in
 from betatron.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -51,8 +52,10 @@ class Result(os.PathLike[str]):
 
     @property
     def files(self) -> list[str]:
-        paths = (path.relative_to(self.folder) for path in self.folder.rglob("*") if path.is_file())
-        return sorted(path.as_posix() for path in paths)
+        """The job's own, where the folder also holds others."""
+        if record := record_in(self.folder):
+            return sorted(name for name in record.files if (self.folder / name).is_file())
+        return sorted(path.relative_to(self.folder).as_posix() for path in files_in(self.folder))
 
     @property
     def report(self) -> "Report":

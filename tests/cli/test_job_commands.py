@@ -94,6 +94,7 @@ def test_a_job_prints_a_short_summary_or_all_of_it_as_json(betatron, tmp_path):
         ("tune example/ramp.npy --frev fast --out a", "--frev"),
         ("tune example/ramp.npy --label beam=1 --out a", "need --server"),
         ("tune example/ramp.npy --out example/ramp_truth.csv", "not a folder"),
+        ("tune example/ramp.npy --detach --out a", "jobs wait"),
         ("magnets --model collider --out a", "--measurement"),
         ("jobs list", "BETATRON_API_KEY"),
     ],

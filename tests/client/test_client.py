@@ -1,4 +1,5 @@
 import contextlib
+import resource
 import socket
 import threading
 import uuid
@@ -6,6 +7,7 @@ import uuid
 import httpx
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 
 import betatron
@@ -70,6 +72,25 @@ def test_odd_file_names_come_back_unchanged(client, tmp_path):
         (tmp_path / "folder" / name).write_text(name)
     fetched = client.fetch("uploads", client.upload(tmp_path / "folder"))
     assert [(fetched.folder / "folder" / name).read_text() for name in names] == names
+
+
+def test_a_folder_may_have_more_files_than_can_be_open_at_once(client, tmp_path):
+    for number in range(100):
+        (tmp_path / f"{number}.txt").write_text(str(number))
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (psutil.Process().num_fds() + 50, limits[1]))
+    try:
+        upload = client.upload(tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert len(client.resource("uploads", upload).files) == 100
+
+
+def test_a_download_replaces_an_earlier_runs_files(client, example, tmp_path):
+    betatron.run("tune", tmp_path, file=example / "planes.h5", channel=["H", "V"])
+    assert (tmp_path / "tune2.csv").exists()
+    client.run("tune", tmp_path, file=example / "planes.h5", channel="H")
+    assert not (tmp_path / "tune2.csv").exists()
 
 
 def test_each_failure_has_its_type_and_names_its_cause(client, stack, tmp_path):

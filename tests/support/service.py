@@ -15,6 +15,7 @@ import psutil
 from betatron.cli.stack import BETATRON, configure
 from betatron.jobs.kind import SERVICE_QUEUES
 from betatron.jobs.local import run_here
+from betatron.jobs.out_folder import files_in
 from tests.support import drills
 from tests.support.servers import wait_for
 
@@ -123,7 +124,7 @@ def undisturbed(**params):
     """The files of a drill that ran in this process."""
     with tempfile.TemporaryDirectory() as out:
         run_here(drills.DRILL, drills.DrillParams(**params), Path(out))
-        return {path.name: path.read_bytes() for path in Path(out).iterdir()}
+        return {path.name: path.read_bytes() for path in files_in(Path(out))}
 
 
 def journal(folder):

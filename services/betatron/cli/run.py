@@ -17,6 +17,7 @@ from betatron.cli.remote import ON_A_SERVER, connect, split_pairs
 from betatron.errors import InputError
 from betatron.jobs.kind import Kind
 from betatron.jobs.kinds import all_kinds
+from betatron.jobs.out_folder import require_usable
 from betatron.results import run
 
 if TYPE_CHECKING:
@@ -74,7 +75,7 @@ def finish(client: "Client", job_id: str, out: Path | None, as_json: bool) -> No
     except KeyboardInterrupt:
         print(f"The job goes on. To stop it: betatron jobs cancel {job_id}", file=sys.stderr)
         raise
-    print_outcome(job.summary or {}, client.fetch(f"{job.product}s", job.id, out) if out else None, as_json)
+    print_outcome(job.summary or {}, client.download(job, out) if out else None, as_json)
     if not as_json:
         print(f"In the console: {client.server}/#/jobs/{job.id}")
 
@@ -90,6 +91,8 @@ def _command(kind: Kind) -> Callable[..., None]:
         if given and kind.positional:
             options[kind.positional] = given[0]
         _check(kind, options)
+        if out and remote and remote.detach:
+            raise InputError("--detach doesn't download; give --out to `betatron jobs wait` instead")
         _run(kind, options, out or _DEFAULT_OUT.get(kind.name), remote or Remote(), as_json)
 
     arguments = [_argument(kind, name, field) for name, field in kind.params.model_fields.items()]
@@ -127,8 +130,8 @@ def _check(kind: Kind, options: dict[str, Any]) -> None:
 
 
 def _run(kind: Kind, params: dict[str, Any], out: Path | None, remote: Remote, as_json: bool) -> None:
-    if out and out.exists() and not out.is_dir():
-        raise InputError(f"{out}: --out names a file, not a folder")
+    if out:
+        require_usable(out, kind.name)
     if not remote.server:
         if remote != Remote(remote.server):
             raise InputError("--name, --tag, --label, --measured-at, --time-limit and --detach need --server")

@@ -17,6 +17,7 @@ from betatron.client.stream import LiveStream
 from betatron.errors import BetatronError, ConflictError, InputError
 from betatron.jobs.kind import map_inputs
 from betatron.jobs.local import OnProgress
+from betatron.jobs.out_folder import require_usable
 from betatron.jobs.views import Fleet, Job, Resource
 from betatron.progress import progress_bar
 from betatron.results import Result, checked_params
@@ -57,8 +58,9 @@ class Client:
 
     def run(self, kind: str, /, out: AnyPath | None = None, **arguments: Any) -> Result:
         """`submit`, `wait` and `download` in one call."""
-        job = self.wait(self.submit(kind, **arguments).id)
-        return self.fetch(f"{job.product}s", job.id, out)
+        if out is not None:
+            require_usable(Path(out), kind)
+        return self.download(self.wait(self.submit(kind, **arguments).id), out)
 
     def submit(
         self,
@@ -96,12 +98,13 @@ class Client:
             raise JobFailedError(job)
         return job
 
-    def download(self, job_id: str, out: AnyPath | None = None) -> Result:
-        """A finished job's files, in `out` or else in a temporary folder."""
-        job = self.job(job_id)
+    def download(self, job: str | Job, out: AnyPath | None = None) -> Result:
+        """A finished job's files, in `out` or else in a temporary folder. `job` may be its id."""
+        if isinstance(job, str) or job.state != "succeeded":
+            job = self.job(job if isinstance(job, str) else job.id)
         if job.state != "succeeded":
             raise ConflictError(f"job {job.id} has no files: it is {job.state}")
-        return self.fetch(f"{job.product}s", job.id, out)
+        return self._save(self.resource(f"{job.product}s", job.id), job.kind, out)
 
     def job(self, job_id: str, wait: float | None = None) -> Job:
         """With `wait`, the answer comes when the job ends, or after that many seconds."""
@@ -164,10 +167,7 @@ class Client:
     def fetch(self, collection: str, reference: str, out: AnyPath | None = None) -> Result:
         """Its files, in `out` or else in a temporary folder."""
         resource = self.resource(collection, reference)
-        result = Result(out, stored_id=resource.id)
-        with progress_bar() as on_progress:
-            transfer.download(self.connection, resource, result.folder, on_progress)
-        return result
+        return self._save(resource, None if resource.type == "upload" else self.job(resource.id).kind, out)
 
     def tune_history(self, **filters: Any) -> "pd.DataFrame":
         """Tunes across jobs and streams. Filters: label, tag, source, since, until, points."""
@@ -186,6 +186,12 @@ class Client:
 
     def workers(self) -> Fleet:
         return Fleet(**self.connection.get("workers"))
+
+    def _save(self, resource: Resource, kind: str | None, out: AnyPath | None) -> Result:
+        result = Result(out, stored_id=resource.id)
+        with progress_bar() as on_progress:
+            transfer.download(self.connection, resource, kind, result.folder, on_progress)
+        return result
 
     def _history(self, what: str, filters: dict[str, Any]) -> "pd.DataFrame":
         import pandas as pd

@@ -14,6 +14,7 @@ from pydantic import BaseModel
 
 from betatron.errors import InputError
 from betatron.jobs.kind import SUMMARY, WORK, Kind, Stage, Step, map_inputs
+from betatron.jobs.out_folder import filling, move_files
 
 # Called with the fraction of the job that is done, and what is happening.
 OnProgress = Callable[[float, str], None]
@@ -34,24 +35,20 @@ def run_here(
             on_progress(done, message or stage.name)
 
     def run_step(stage: Stage, index: int) -> None:
-        folder = Path(tempfile.mkdtemp(dir=scratch))
+        folder = Path(tempfile.mkdtemp(dir=job.parent))
         progress = partial(report, stage, index)
         progress(0, "")
         stage.run(
             params, Step(index, stage.count, stage.seed(params, index), folder, lambda _: job, progress)
         )
-        _move_files(folder, job)
+        move_files(folder, job)
         progress(1, "")
 
-    # On the same disk as `out`, so that finishing is a rename.
-    beside = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
-    with tempfile.TemporaryDirectory(prefix=".betatron-", dir=beside) as scratch:
-        job = Path(scratch, "job")
+    with filling(out, kind.name) as job:
         for stage in stages:
             with ThreadPoolExecutor(usable_cores()) as pool:
                 list((pool.map if stage.threads else map)(partial(run_step, stage), range(stage.count)))
         shutil.rmtree(job / WORK, ignore_errors=True)
-        _move_files(job, out)
     return json.loads((out / SUMMARY).read_text())
 
 
@@ -63,10 +60,3 @@ def _existing(path: str) -> str:
     if not Path(path).exists():
         raise InputError(f"{path}: no such file or folder")
     return path
-
-
-def _move_files(source: Path, target: Path) -> None:
-    for file in [path for path in source.rglob("*") if path.is_file()]:
-        destination = target / file.relative_to(source)
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        file.replace(destination)

@@ -87,6 +87,17 @@ def test_a_fan_out_is_followed_cancelled_and_retried_through_a_restart(page, ser
     expect(page.get_by_text("No jobs yet")).to_be_visible()
 
 
+def test_a_rerun_keeps_every_digit_of_the_seed(page, service):
+    seed = 2**62 + 1
+    first = service.ended(service.drill(seed=seed))["id"]
+    page.goto(f"{service.stack.url}/#key={service.stack.key}")
+    expect(page.locator("h1")).to_have_text("Jobs")
+    page.goto(f"{service.stack.url}/#/new/drill?from={first}")
+    with page.expect_response(lambda response: response.request.method == "POST") as submitted:
+        page.get_by_role("button", name="Run", exact=True).click()
+    assert submitted.value.json()["params"]["seed"] == seed
+
+
 def test_the_workers_page_shows_which_queues_are_served(page, service):
     page.goto(f"{service.stack.url}/#key={service.stack.key}")
     page.get_by_role("link", name="Workers").click()

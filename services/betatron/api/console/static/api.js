@@ -39,7 +39,9 @@ export async function request(method, address, { query = {}, body } = {}) {
   throw new ApiError(response.status, await response.json().catch(() => null));
 }
 
-const json = (response) => response.json().catch(noAnswer);
+// A number would lose the digits of a seed above 2^53, so that stays text, which the server takes too.
+const parse = (text) => JSON.parse(text.replace(/("seed": ?)(\d{16,})(?=[\s,}])/g, '$1"$2"'));
+const json = (response) => response.text().then(parse).catch(noAnswer);
 export const get = (address, query) => request("GET", address, { query }).then(json);
 export const post = (address, body) => request("POST", address, { body }).then(json);
 

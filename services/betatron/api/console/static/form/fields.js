@@ -94,6 +94,7 @@ const isNumber = (schema) => schema.type === "number" || schema.type === "intege
 const choicesOf = (schema) => schema.enum ?? ("const" in schema ? [schema.const] : undefined);
 
 function toNumber(text) {
+  if (/^\d{16,}$/.test(text)) return text; // As a number it could lose digits.
   // "0,28" has a decimal comma, but "1,000" could be a thousand or one.
   const number = Number(/^-?[1-9]\d{0,2},\d{3}$/.test(text) ? NaN : text.replace(",", ".").replace("−", "-"));
   if (!Number.isFinite(number)) throw new Error(`“${text}” isn't a number. Write it like 1000 or 0.28.`);

@@ -60,6 +60,7 @@ def test_answers_equal_a_files_through_a_workers_death_and_enter_the_history(liv
 
     history = live.get("history/tunes", label="beam=1", source=stream)["items"]
     assert [row["tune"] for row in history] == [answer["tune"] for answer in answers if answer["tune"]]
+    assert {row["name"] for row in history} == {"B1 H"}
     assert live.http.delete(f"streams/{stream}").status_code == 204
     assert live.get("history/tunes", source=stream)["items"] == []
     assert live.http.get(f"streams/{stream}").status_code == 404

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from apiflask import APIBlueprint, HTTPError, abort
 from flask import request
 from pydantic import Field, ValidationError
-from sqlalchemy import and_, select
+from sqlalchemy import and_, bindparam, select
 from sqlalchemy.orm import Session
 
 from betatron.api.context import auth, backend
@@ -46,6 +46,9 @@ MAX_POST_BYTES = 16 << 20
 REPEAT_SECONDS = 1  # After this silence a post is sent again, in case its worker died.
 ANSWER_SECONDS = 10
 READY_SECONDS = 120  # A new installation compiles the tracker first.
+
+# Every frame runs this, and building a statement takes longer than running it.
+_PROGRESS = select(StreamRow.state, StreamRow.frames).where(StreamRow.id == bindparam("id"))
 
 
 class StreamQuery(PageQuery):
@@ -122,7 +125,7 @@ def post_frames(stream_id: str, query_data: FrameQuery) -> Answers:
     """
     request.max_content_length = MAX_POST_BYTES
     with backend().autocommit.connect() as connection:
-        found = connection.execute(select(StreamRow.state, StreamRow.frames).filter_by(id=stream_id)).first()
+        found = connection.execute(_PROGRESS, {"id": stream_id}).first()
     if not found:
         raise NotFoundError(f"no stream {stream_id!r}")
     if found.state != "open":

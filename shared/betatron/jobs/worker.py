@@ -55,7 +55,7 @@ class Resident:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         try:
-            resolve_name(self.function)(Backend(self.settings))
+            resolve_name(self.function)(Backend(self.settings, pre_ping=False))
         except Exception:
             log.exception("%s crashed, and will be restarted", self.function)
 

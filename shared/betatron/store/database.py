@@ -3,9 +3,10 @@
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, Double, Engine, create_engine, event, exc, insert, make_url
+from sqlalchemy import Connection, Double, Engine, Insert, Table, create_engine, event, exc, insert, make_url
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.orm import DeclarativeBase, Session
 from sqlalchemy.sql.functions import FunctionElement
@@ -90,4 +91,9 @@ def is_outage(error: BaseException) -> bool:
 def insert_rows(sql: Sql, table: type[DeclarativeBase], rows: Sequence[dict[str, Any]]) -> None:
     """Insert any number of rows, without the cost of an object for each."""
     if rows:
-        sql.execute(insert(table.metadata.tables[table.__tablename__]), rows)
+        sql.execute(_insert_into(table.metadata.tables[table.__tablename__]), rows)
+
+
+@cache
+def _insert_into(table: Table) -> Insert:
+    return insert(table)

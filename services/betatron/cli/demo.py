@@ -1,5 +1,6 @@
 """`betatron demo`: both main jobs over HTTP, on simulated inputs whose answers are known."""
 
+import os
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,9 +28,12 @@ def demo(*, out: Path = Path("demo")) -> None:
     Args:
         out: Folder for the inputs, the results and the service's data.
     """
-    from betatron.cli.stack import running_stack
+    from betatron.cli.stack import SUPPLIED, running_stack
     from betatron.client import Client
 
+    # Simulated results must not enter the history of a real deployment that this shell points to.
+    for name in SUPPLIED:
+        os.environ.pop(name, None)
     started = time.monotonic()
     print("Starting Redis, the API and the workers. The first run also compiles the kernels.", flush=True)
     with running_stack(out / "service", port=0) as stack, Client(stack.url, stack.key) as client:

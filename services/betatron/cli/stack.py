@@ -25,6 +25,8 @@ from betatron.store.schema import migrate
 
 START_SECONDS = 90
 BETATRON = [sys.executable, "-P", "-m", "betatron.cli.main"]
+# The settings that a stack makes for itself, unless they are set.
+SUPPLIED = [f"BETATRON_{name}" for name in ("DATABASE_URL", "BROKER_URL", "ARTIFACT_URL", "API_KEY")]
 
 
 @dataclass
@@ -85,8 +87,7 @@ def configure(data: Path, port: int) -> Stack:
     """The stack's own database, broker, store and key, but for those that the environment names."""
     port = free_port(port)
     (data / "logs").mkdir(exist_ok=True)
-    names = (f"BETATRON_{name}" for name in ("DATABASE_URL", "BROKER_URL", "ARTIFACT_URL", "API_KEY"))
-    environment = {name: value for name in names if (value := os.environ.get(name))}
+    environment = {name: value for name in SUPPLIED if (value := os.environ.get(name))}
     environment.setdefault("BETATRON_DATABASE_URL", _sqlite_url(data / "betatron.db"))
     environment.setdefault("BETATRON_ARTIFACT_URL", (data / "artifacts").as_uri())
     if "BETATRON_API_KEY" not in environment:

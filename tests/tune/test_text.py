@@ -32,6 +32,7 @@ def lines(pattern, start=0):
         lines("{v}"),
         lines("{v}").replace(".", ","),
         "80\n" + lines("{n}.0\t{v}"),
+        "x,turn\n" + lines("{v},{n}"),
         "\ufeffTurn,X\r\n" + lines("{n},{v}").replace("\n", "\r\n"),
         "Fill 9000, beam 1\n\nturn;x\n" + lines("{n};{v}\n;").replace(".", ","),
         "# turn x\n" + lines("  {n:4}   {v:.4E} ", 1),
@@ -62,6 +63,19 @@ def test_rows_read_the_same_behind_a_time_or_an_index(tmp_path, header, first, s
     ((values, stamps),) = read(tmp_path, text).values()
     np.testing.assert_array_equal(values, ROWS)
     assert stamps is None if start is None else list(stamps) == [start + n for n in range(5)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "turn,x\n-,mm\n" + lines("{n},{v}"),
+        "t;x\n[s];[a.u.]\n" + lines("{n};{v}"),
+        "turn,x,y\n" + lines("{n},{v},"),
+        "x\nn/a\n" + lines("{v}"),
+    ],
+)
+def test_a_column_keeps_its_name(tmp_path, text):
+    np.testing.assert_array_equal(read(tmp_path, text)["x"][0], VALUES)
 
 
 def test_missing_values_and_skipped_turns_are_gaps(tmp_path):

@@ -17,6 +17,7 @@ from betatron.tune.options import MIN_TURNS
 HEAD_LINES = 200  # From which the layout is told.
 LONGEST_GAP = 1 << 20  # Turns.
 _COMMENT = "^(#($|[^Nn]|[Nn][^/])|[%!@]|//)"  # But not #N/A.
+_UNIT = re.compile(r"[\[(].*[\])]|[muµn]?[ms]|[muµ]V|dB.?|a\.?u\.?|counts|turns", re.IGNORECASE)
 _CLOCK_NAME = re.compile(r"(time ?(stamp)?|t|date|frame|turns?|index)\b.*|", re.IGNORECASE)
 
 
@@ -37,7 +38,7 @@ class _Table:
 
     def numbers(self, lines: Lines, columns: list[int]) -> np.ndarray:
         cells = self.dialect.table(lines, self.width)
-        if len(columns) < self.width:
+        if columns != list(range(self.width)):
             cells = cells.take(np.add.outer(np.arange(len(lines.numbers)) * self.width, columns).ravel())
         return self.dialect.numbers(cells, lines)
 
@@ -93,11 +94,14 @@ def _layout(source: Source, head: list[tuple[int, str]]) -> tuple[_Table, list[s
     if len(body) > 2 and _is_header(body[start], list(body.values())[1]):
         del body[start]
         start = min(body)
+    above = [dialect.split(text.lstrip("#%! ")) for number, text in head if number < start]
+    header = above[-1] if above else []
+    if len(above) > 1 and len(above[-2]) == len(header) and _names_nothing(header):
+        header = above[-2]
+    is_too_wide = any(header[width:])
     if all(not cells[-1] for cells in body.values()):
         width -= 1
-    above = [text.lstrip("#%! ") for number, text in head if number < start]
-    header = dialect.split(above[-1]) if above else []
-    named = len(header) >= width and not any(header[width:]) and not is_number(header[width - 1])
+    named = len(header) >= width and not is_too_wide and not is_number(header[width - 1])
     names: list[str | None] = [*header[:width]] if named else [None] * width
     if (
         width == 2
@@ -112,6 +116,11 @@ def _layout(source: Source, head: list[tuple[int, str]]) -> tuple[_Table, list[s
 def _is_data(cells: list[str]) -> bool:
     plain = sum(is_number(cell) or is_date(cell) or cell.lower() in MISSING for cell in cells[:64])
     return plain > len(cells[:64]) / 2 and (any(is_number(cell) for cell in cells) or cells == [""])
+
+
+def _names_nothing(cells: list[str]) -> bool:
+    """Whether a line above the numbers gives their units, or is a first row whose values are missing."""
+    return all(_UNIT.fullmatch(cell) or is_date(cell) or cell.lower() in MISSING for cell in cells)
 
 
 def _is_header(cells: list[str], below: list[str]) -> bool:

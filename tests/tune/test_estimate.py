@@ -8,7 +8,7 @@ from betatron.tune.beam import Beam
 from betatron.tune.options import TuneOptions
 from betatron.tune.recording import read_spectra
 from betatron.tune.scenarios import WINDOW
-from tests.support.recordings import length_of
+from tests.support.recordings import frames_of, length_of
 
 TURNS = Beam(dropouts=((0.5, 0.53),)).simulate(length_of(200), 2)
 
@@ -20,6 +20,14 @@ def test_a_baseline_run_in_pieces_equals_one_run_whole(method, monkeypatch):
     whole = baseline_tunes(method, read_spectra(TURNS, TuneOptions(window=WINDOW)))
     np.testing.assert_allclose(table["tune"], whole, atol=1e-8)
     assert set(table["status"][np.isnan(whole)]) == {"gap"}
+
+
+@pytest.mark.parametrize("missing", [np.s_[-1], np.s_[:, 700]], ids=["last row", "a bin"])
+def test_both_halves_of_an_fft_are_recognised_with_values_missing(missing):
+    spectra = np.abs(np.fft.fft(frames_of(TURNS)[:20] * np.hanning(2048)))
+    spectra[missing] = np.nan
+    summary = estimate_tune(spectra, scale="amplitude").summary
+    assert summary.median_tune == pytest.approx(0.2822, abs=1e-3)
 
 
 def test_a_function_can_be_the_method():

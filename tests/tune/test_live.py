@@ -41,6 +41,13 @@ def test_state_of_another_version_is_dropped():
     assert tracker.update(frames_of(TURNS)[:5])[-1].tune == pytest.approx(0.279, abs=2e-3)
 
 
+def test_bad_options_and_times_are_named():
+    with pytest.raises(InputError, match="window: must be two fractional tunes"):
+        LiveTracker(window=(0.3, 0.2))
+    with pytest.raises(InputError, match="a time for each"):
+        LiveTracker().update(frames_of(TURNS)[:3], times=[0.0, 0.16])
+
+
 def test_empty_frames_decide_nothing_but_a_length_must_hold():
     tracker = LiveTracker()
     assert tracker.update(np.zeros(100))[0].status == "gap"

@@ -36,6 +36,13 @@ def test_interference_at_whole_kilohertz_is_no_tune(reference_data, plane, windo
     assert answered(estimate_tune(record, channel=f"1L1.B1_DOROS/{plane}Osc", window=window).table) < 0.1
 
 
+@pytest.mark.parametrize("bpm", ["1L1.B1", "1R1.B2", "1R8.B2"])
+@pytest.mark.parametrize("signal", ["horOsc", "verOsc", "horPos", "verPos"])
+def test_vibrations_and_humps_of_the_floor_are_no_tune(reference_data, bpm, signal):
+    result = estimate_tune(reference_data / "tune/doros_2024-08-20.h5", channel=f"{bpm}_DOROS/{signal}")
+    assert result.summary.frames_ok <= 1
+
+
 def test_the_damper_peak_moves(reference_data):
     result = estimate_tune(reference_data / "tune/damper_spectra_2012.csv")
     tunes = result.table["tune"]

@@ -194,6 +194,12 @@ def test_finds_the_stronger_plane_without_a_window_and_lists_both():
     assert listed[:2] == pytest.approx([0.31, 0.27], abs=2 * BIN)
 
 
+def test_finds_a_weak_peak_without_a_window():
+    table, truth = track(SCENARIOS["weak_peak"], window=None)
+    assert answered(table) > 0.85
+    assert rms_bins(table, truth) < 1.5
+
+
 def test_reports_nothing_from_outside_the_window():
     table, _ = track(Beam(tune=0.312, noise=3), window=(0.26, 0.30))
     assert answered(table) < 0.02

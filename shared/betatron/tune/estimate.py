@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pydantic import ValidationError
 
-from betatron.errors import InputError, describe
 from betatron.tune.methods import Method, choose_method
 from betatron.tune.options import WHOLE_RANGE, TuneOptions
 from betatron.tune.recording import Recording, RecordingSource, name_of, open_recordings
@@ -32,10 +30,7 @@ def estimate_tune(
     function = options["method"] if callable(options.get("method")) else None
     if "method" in options:
         options["method"] = str(options["method"])
-    try:
-        chosen = TuneOptions(**options)
-    except ValidationError as error:
-        raise InputError(describe(error)) from None
+    chosen = TuneOptions.checked(options)
     label, make_method = choose_method(function or chosen.method)
     tables, channels, spectrograms = [], [], []
     with open_recordings(file, chosen) as recordings:

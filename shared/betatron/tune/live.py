@@ -37,7 +37,7 @@ class LiveTracker:
     """
 
     def __init__(self, **options: Any) -> None:
-        self.options = StreamOptions(**options)
+        self.options = StreamOptions.checked(options)
         self.interval = self.options.step_turns / self.options.frev
         low, high = self.options.window or WHOLE_RANGE
         self._stability = Stability(
@@ -53,15 +53,18 @@ class LiveTracker:
         rows = np.atleast_2d(frames)
         if rows.ndim != 2 or rows.shape[1] < MIN_TURNS or rows.dtype.kind not in "fiu":
             raise InputError(f"a frame must be {MIN_TURNS} or more real numbers")
+        if not len(rows) or (times is not None and len(times) != len(rows)):
+            raise InputError("give one or more frames, and a time for each or for none")
         if not self._stages and (rows[:, 1:] > rows[:, :1]).any() | (rows[:, 1:] < rows[:, :1]).any():
             form = form_of(rows, "", self.options)
-            self._begin(form, rows.shape[1], rows.shape[1] if form == "turns" else turns_behind(rows[-1]))
+            self._begin(form, rows.shape[1], rows.shape[1] if form == "turns" else turns_behind(rows))
         if self._stages and rows.shape[1] != self._length:
             raise InputError(f"the stream's frames have {self._length} numbers, and this one {rows.shape[1]}")
 
         steps = np.ones(len(rows))
         if times is not None:
-            steps = np.diff(times, prepend=self._last_time or times[0]) / self.interval
+            before = times[0] if self._last_time is None else self._last_time
+            steps = np.diff(times, prepend=before) / self.interval
         self._last_time = None if times is None else times[-1]
         if self._stages:
             analyser, tracker = self._stages

@@ -3,13 +3,23 @@
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from betatron.errors import InputError, describe
 
 LHC_REVOLUTION_FREQUENCY = 11245.55  # Hz
 LHC_FIXED_LINES = (2000.0, 3190.0, 4000.0)  # Hz
 METHODS = ("tracker", "bq", "wma15", "wma30", "gp70")
-# Nearer to 0 or 0.5, the orbit's drift and the pickup's own filter make peaks.
-WHOLE_RANGE = (0.06, 0.49)
+# Nearer to 0 or 0.5, the orbit's drift, vibrations and the pickup's own filter make peaks.
+WHOLE_RANGE = (0.08, 0.49)
 
 MIN_TURNS = 64
 MAX_TURNS = 1 << 20
@@ -35,7 +45,8 @@ class TrackingOptions(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     window: Window | None = Field(
-        None, description="Lowest and highest fractional tune to consider. Default: 0.06 to 0.49."
+        None,
+        description="Lowest and highest fractional tune to consider. Default: {} to {}.".format(*WHOLE_RANGE),
     )
     content: Content | None = Field(
         None, description="Whether the numbers are turns or spectra, where the data doesn't show it."
@@ -49,6 +60,14 @@ class TrackingOptions(BaseModel):
         max_length=100,
         description="Lines that are never the tune, in Hz; 0 for none. Default at the LHC: 2000, 3190, 4000.",
     )
+
+    @classmethod
+    def checked(cls, options: dict[str, Any]) -> Self:
+        """From a library call's keywords. A bad one is an `InputError` that names it."""
+        try:
+            return cls(**options)
+        except ValidationError as error:
+            raise InputError(describe(error)) from None
 
     @model_validator(mode="after")
     def _only_spectra_have_a_scale(self) -> Self:

@@ -115,7 +115,7 @@ class Recording:
         except InputError as error:
             raise _UnusableError(str(error)) from None
         if form != "turns":
-            return form, turns_behind(np.atleast_2d(sample)[-1])
+            return form, turns_behind(np.atleast_2d(sample))
         return form, min(options.frame_turns, length) if self._is_column else samples.shape[1]
 
     def _starts(self, frames: int) -> np.ndarray:

@@ -46,7 +46,8 @@ class TuneResult:
             cards.append(_sections(channel, table, self.spectrograms[number - 1], tab))
             if not channel.frames_ok:
                 low, high = channel.window
-                warnings.append(f"Channel {channel.channel} shows no tune from {low:g} to {high:g}.")
+                advice = " If a candidate is the tune, put the window around it." * bool(channel.candidates)
+                warnings.append(f"Channel {channel.channel} shows no tune from {low:g} to {high:g}.{advice}")
         facts["Read as"] = summary.channels[0].read_as
         if start := summary.channels[0].start_time:
             facts["Start"] = f"{datetime.fromtimestamp(start, UTC):%Y-%m-%d %H:%M:%S} UTC"

@@ -154,8 +154,8 @@ def _centre_kick(frame: np.ndarray) -> np.ndarray:
 
 def _amplitudes_of(spectra: np.ndarray, scale: Form, turns: int) -> np.ndarray:
     """Logged spectra in the form that `_transform` gives, but without phases."""
-    values = spectra[:, : turns // 2 + 1].astype(np.float32)
     with np.errstate(all="ignore"):
+        values = spectra[:, : turns // 2 + 1].astype(np.float32)
         if scale == "db":
             values = np.exp(values * np.float32(np.log(10) / 20))
         values = np.sqrt(np.abs(values)) if scale == "power" else np.abs(values)
@@ -167,10 +167,13 @@ def _amplitudes_of(spectra: np.ndarray, scale: Form, turns: int) -> np.ndarray:
     return np.pad(values, ((0, 0), (0, turns // 2 + 1 - values.shape[1])), "edge").astype(np.complex64)
 
 
-def turns_behind(spectrum: np.ndarray) -> int:
-    """The length of the frame that a logged spectrum came from. It may have both halves of the FFT."""
-    bins = len(spectrum)
-    is_mirrored = np.ptp(spectrum[1:]) > 0 and np.allclose(spectrum[1:], spectrum[:0:-1], rtol=1e-3, atol=0)
+def turns_behind(spectra: np.ndarray) -> int:
+    """The length of the frames that these logged spectra came from. They may have both halves of the FFT."""
+    bins, upward, downward = spectra.shape[1], spectra[:, 1:], spectra[:, :0:-1]
+    alike = np.isclose(upward, downward, rtol=1e-3, atol=0)
+    known = np.isfinite(upward) & np.isfinite(downward)
+    varies = ((upward[:, 1:] != upward[:, :-1]) & known[:, 1:] & known[:, :-1]).any(axis=1)
+    is_mirrored = (varies & (alike | ~known).all(axis=1)).any()
     return bins if is_mirrored else 2 * (bins - bins % 2)
 
 

@@ -43,6 +43,6 @@ class Stability:
         return measures
 
 
-def switched_off(measures: np.ndarray, threshold: float = THRESHOLD) -> np.ndarray:
+def switched_off(measures: np.ndarray) -> np.ndarray:
     """For each frame, whether either measure is past the threshold."""
-    return (np.abs(measures) > threshold).any(axis=-1)
+    return (np.abs(measures) > THRESHOLD).any(axis=-1)

@@ -27,6 +27,10 @@ EVIDENCE = 13.0  # The log likelihood ratio that a peak needs over a bare floor.
 LOWEST = 0.5  # A peak's height over its floor.
 WIDEST = 0.016  # Half-width, in tune units. Anything wider is the pickup's own response.
 WORTH_FITTING = 3.0  # Standard deviations.
+WIDE_WINDOW = 0.15  # In tune units. Across more than this, a real pickup's floor has humps of its own.
+# The height over the floor that most such humps stay under, and that all do: tops 5 and 8 dB above it.
+USUAL_HUMP, HIGHEST_HUMP = 2.2, 5.3
+CLEARANCE = 0.5  # The log of how far a low peak must rise above the floor anywhere else: 2 dB.
 
 
 @kernel
@@ -133,10 +137,32 @@ def merit(shape: np.ndarray) -> float:
 def is_interference(
     shape: np.ndarray, bins: np.ndarray, setup: Setup, ignored: np.ndarray, frames: float
 ) -> bool:
-    """Whether a peak is the skirts of a line that isn't the beam's."""
+    """Whether a peak is a hump of the floor, or the skirts of a line that isn't the beam's."""
+    if _is_a_hump(shape, bins, setup):
+        return True
     width = np.exp(shape[WIDTH])
     listed = width < NARROW and lines.is_listed(shape[CENTRE], ignored)
     return listed or lines.in_a_series(shape[CENTRE], 1.5 + width / 2, bins[OVERALL], setup, frames)
+
+
+@kernel
+def _is_a_hump(shape: np.ndarray, bins: np.ndarray, setup: Setup) -> bool:
+    """In a wide window, a peak must stand clear of its floor, and a low one above the rest of the window."""
+    prominence = np.exp(shape[HEIGHT] - shape[FLOOR])
+    if setup.high - setup.low <= WIDE_WINDOW * setup.turns or prominence > HIGHEST_HUMP:
+        return False
+    if prominence < USUAL_HUMP:
+        return True
+    mean, stretch = mean_of(bins, RECENT, setup), max(int(2 * WIDEST * setup.turns), 8)
+    for first in range(max(int(setup.low), setup.first), min(int(setup.high), setup.stop) - stretch, stretch):
+        total, count = 0.0, 0.0
+        for at in range(first, first + stretch):
+            weight = bins[RECENT_WEIGHT, at] * (bins[USABLE, at] > 0)
+            total += weight * (fast_log(mean[at]) + CLEARANCE - shape[HEIGHT])
+            count += weight
+        if total > 0 and count > stretch / 4 and abs(first + stretch / 2 - shape[CENTRE]) > 1.5 * stretch:
+            return True
+    return False
 
 
 @kernel

@@ -126,7 +126,7 @@ def time_start_up(every, folder):
         if case.kind in ("tune", "magnets"):
             small = next(iter(case.sizes.values()))
             lines[f"A small `betatron {case.kind}`"] = (
-                command_line(case.kind, small, folder / "out"),
+                command_line(case.kind, small, folder / f"out-{case.kind}"),
                 "at most 3",
             )
     times = {name: min(launch(line)[0] for _ in range(4)) for name, (line, _) in lines.items()}

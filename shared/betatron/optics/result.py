@@ -22,6 +22,13 @@ from betatron.reports import Report
 # Errors this many times the prior's usually mean that the machine didn't run the model's settings.
 _SURPRISING_SCALE = 5.0
 _WIDE_GAP = 0.2
+# Not every result has these, and an earlier one's correction must not pass for this one's.
+_OPTIONAL_FILES = (
+    "combinations.tfs",
+    "beam1/twiss_corrected.tfs",
+    *(f"beam2/{name}.tfs" for name in ("errors", "twiss", "twiss_elements", "twiss_corrected")),
+    *(f"correction/changeparameters_iter{end}" for end in (".madx", "_correct.madx", ".tfs")),
+)
 
 
 @dataclass(frozen=True)
@@ -88,8 +95,14 @@ class MagnetsResult:
         return self.report()._repr_html_()
 
     def write(self, folder: str | Path) -> None:
+        """Write the tables, the summary and the report, in place of any earlier result's."""
+        """Write the tables, the summary and the report, in place of any earlier result's."""
         folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
+        for name in _OPTIONAL_FILES:
+            (folder / name).unlink(missing_ok=True)
+        for stale in [path for pattern in _OPTIONAL_FILES for path in folder.glob(pattern)]:
+            stale.unlink()
         write_table(folder / "magnets.tfs", self.table)
         if self.estimate.combinations is not None:
             write_table(folder / "combinations.tfs", self.estimate.combinations)

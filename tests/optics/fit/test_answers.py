@@ -190,3 +190,14 @@ def test_a_fit_that_does_not_converge_fails(ring, machine, rng, monkeypatch):
     monkeypatch.setattr(solve, "MAX_ITERATIONS", 3)
     with pytest.raises(solve.FitError, match="didn't converge"):
         find_magnet_errors([ring], [measure(ring, machine, rng)])
+
+
+def test_writing_over_a_result_leaves_none_of_its_files(rings, rng, tmp_path):
+    both, _ = fit_both(rings, random_errors(rings, rng), rng)
+    both.write(tmp_path / "reused")
+    one, _ = fit_both(rings[:1], random_errors(rings[:1], rng), rng)
+    uncorrected = replace(one, correctors=one.correctors.iloc[:0])
+    for name in ("reused", "fresh"):
+        uncorrected.write(tmp_path / name)
+    reused, fresh = (betatron.Result(tmp_path / name).files for name in ("reused", "fresh"))
+    assert reused == fresh

@@ -20,7 +20,8 @@ import tensorflow as tf
 
 __all__ = ["Losses", "export", "fit", "initialise", "keras", "tf"]
 
-CURVE_POINTS = 50
+CURVE_POINTS = 50  # At least.
+MOST_BATCHES_A_CALL = 500  # They are all in memory at once.
 
 
 @dataclass
@@ -71,7 +72,8 @@ def fit(
         return squared
 
     rng, order, losses = np.random.default_rng(seed), np.empty(0, int), Losses()
-    ends = np.unique(np.linspace(0, batches, CURVE_POINTS + 1).astype(int))
+    calls = max(CURVE_POINTS, -(-batches // MOST_BATCHES_A_CALL))
+    ends = np.unique(np.linspace(0, batches, calls + 1).astype(int))
     for end, count in zip(ends[1:].tolist(), np.diff(ends).tolist(), strict=True):
         while len(order) < count * batch_size:
             order = np.append(order, rng.permutation(len(data[0])))

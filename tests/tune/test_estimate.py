@@ -30,6 +30,14 @@ def test_both_halves_of_an_fft_are_recognised_with_values_missing(missing):
     assert summary.median_tune == pytest.approx(0.2822, abs=1e-3)
 
 
+def test_one_channel_written_over_two_leaves_no_second_table(tmp_path):
+    planes = np.column_stack([TURNS[:9000], TURNS[9000:18000]])
+    estimate_tune(planes, channel=["0", "1"]).write(tmp_path)
+    assert (tmp_path / "tune2.csv").exists()
+    estimate_tune(planes, channel="0").write(tmp_path)
+    assert [path.name for path in tmp_path.glob("*.csv")] == ["tune.csv"]
+
+
 def test_a_function_can_be_the_method():
     def middle(spectra, window):
         return np.full(len(spectra.times), np.mean(window))

@@ -11,9 +11,7 @@ from betatron.tune.options import WHOLE_RANGE, TuneOptions
 from betatron.tune.recording import Recording, RecordingSource, name_of, open_recordings
 from betatron.tune.result import TuneResult
 from betatron.tune.spectrogram import Spectrogram
-from betatron.tune.summary import ChannelSummary, TuneSummary
-
-TABLES = ("tune.csv", "tune2.csv")
+from betatron.tune.summary import TABLES, ChannelSummary, TuneSummary
 
 
 def estimate_tune(

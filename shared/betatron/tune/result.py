@@ -14,7 +14,7 @@ from betatron.reports import Figure, Report, Table, band, heatmap, line, points
 from betatron.tune.baselines import baseline_tunes
 from betatron.tune.spectrogram import Spectrogram
 from betatron.tune.stability import THRESHOLD, Stability
-from betatron.tune.summary import ChannelSummary, TuneSummary
+from betatron.tune.summary import TABLES, ChannelSummary, TuneSummary
 
 MOST_POINTS = 5000  # In a curve.
 OVERLAID = ("bq", "wma15")  # Where the spectrogram has kept every frame.
@@ -62,6 +62,8 @@ class TuneResult:
         for channel, table in zip(self.summary.channels, self.tables, strict=True):
             rounded = table.round({"time": 6, "tune": 10, "sigma": 10})
             csv.write_csv(pa.Table.from_pandas(rounded), folder / channel.table, plain)
+        for name in TABLES[len(self.tables) :]:  # An earlier run's would pass for this one's.
+            (folder / name).unlink(missing_ok=True)
         (folder / "summary.json").write_text(self.summary.model_dump_json(indent=2))
         self.report().write(folder)
 

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 Status = Literal["ok", "no_peak", "uncertain", "gap"]
+TABLES = ("tune.csv", "tune2.csv")  # One for each channel.
 
 
 class Candidate(BaseModel):

@@ -95,6 +95,7 @@ def test_missing_values_and_skipped_turns_are_gaps(tmp_path):
         ("".join(f"{n * 7 % 13 + 1},{n * 5 % 11 + 1}\n" for n in range(80)), "could be one number or two"),
         ("01/02/2024 10:00:00," + ",".join(map(str, ROWS[0])), "could be the month"),
         ("2024-10-27 02:30:00," + ",".join(map(str, ROWS[0])), "clock change"),
+        ("".join(f"{n};{950 + n * 37 % 99:,}\n" for n in range(80)), "1,024 may group thousands"),
         ("Dear colleague,\nhere is the tune.\n", "no lines of numbers"),
     ],
 )
@@ -111,3 +112,11 @@ def test_any_table_round_trips(tmp_path_factory, separator, columns, named, seed
     found = read(tmp_path_factory.mktemp("text"), text)
     assert list(found) == list(("abcd" if named else "0123")[:columns])
     np.testing.assert_array_equal(np.transpose([values for values, _ in found.values()]), table)
+
+
+def test_a_spreadsheets_day_numbers_are_dates(tmp_path):
+    days = 45564 + (3 * 3600 + 37 * 60 + 0.16 * np.arange(5)) / 86400
+    text = "\n".join(f"{day:.10f}," + ",".join(map(str, row)) for day, row in zip(days, ROWS, strict=True))
+    ((values, stamps),) = read(tmp_path, text).values()
+    np.testing.assert_array_equal(values, ROWS)
+    np.testing.assert_allclose(stamps - 1727573820, 0.16 * np.arange(5), atol=1e-4)

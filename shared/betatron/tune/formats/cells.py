@@ -106,7 +106,10 @@ class Dialect:
 def seconds(cells: Sequence[str], timezone: str) -> np.ndarray:
     """Time stamps, given as numbers or dates, in seconds. A date without a zone is in `timezone`."""
     if is_number(cells[0]):
-        return since_1970(np.array([float(cell.replace(",", ".")) for cell in cells]))
+        numbers = np.array([float(cell.replace(",", ".")) for cell in cells])
+        if _are_spreadsheet_days(numbers):
+            return _zoned_seconds(pd.to_datetime(numbers, unit="D", origin="1899-12-30"), timezone)
+        return since_1970(numbers)
     texts = pd.Series(cells).str.replace(",", ".")
     if _TIME.fullmatch(cells[0]):
         return pd.to_timedelta(texts).dt.total_seconds().to_numpy()
@@ -118,7 +121,18 @@ def seconds(cells: Sequence[str], timezone: str) -> np.ndarray:
     zoned = bool(re.search(r":\d\d(\.\d+)? ?(Z|UTC|[-+]\d\d:?\d\d)$", cells[0]))
     day_first = first <= 31 and second <= 12
     times = pd.DatetimeIndex(pd.to_datetime(texts, format="mixed", dayfirst=day_first, utc=zoned))
-    if not zoned:
+    return _zoned_seconds(times, timezone)
+
+
+def _are_spreadsheet_days(times: np.ndarray) -> bool:
+    """Dates from 1982 to 2091, so close together that no ring could fill a frame in that many seconds."""
+    return (
+        len(times) > 1 and 30_000 < times.min() <= times.max() < 70_000 and np.median(np.diff(times)) < 1e-4
+    )
+
+
+def _zoned_seconds(times: pd.DatetimeIndex, timezone: str) -> np.ndarray:
+    if times.tz is None:
         try:
             times = times.tz_localize(timezone, ambiguous="infer")
         except ValueError as error:

@@ -70,6 +70,7 @@ def channels(source: Source) -> list[Channel]:
     signals = [column for column in numeric if column not in counters] if count >= MIN_TURNS else []
 
     def load_column(column: int) -> Samples:
+        _refuse_grouped_digits([row[column] for row in rows])
         samples = spool(_column(table, column, counter), source)
         return replace(samples, stamps=start() if start else None)
 
@@ -144,6 +145,14 @@ def _could_be_decimal_commas(rows: list[list[str]]) -> bool:
     raise ValueError(
         f"{','.join(rows[0])} could be one number or two; add a header line, or use a decimal point"
     )
+
+
+def _refuse_grouped_digits(cells: list[str]) -> None:
+    """Whole counts such as 950 and 3.037, which would be read on two scales."""
+    grouped = [cell for cell in cells if re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", cell)]
+    plain = [cell for cell in cells if re.fullmatch(r"[-+]?\d{1,3}", cell)]
+    if grouped and len(grouped) + len(plain) == len(cells) and any(abs(int(cell)) >= 100 for cell in plain):
+        raise ValueError(f"the mark in {grouped[0]} may group thousands; save the numbers without grouping")
 
 
 def _is_clock(name: str | None, cells: list[str]) -> bool:

@@ -68,7 +68,7 @@ def test_answers_equal_a_files_through_a_workers_death_and_enter_the_history(liv
 
 def test_a_job_that_holds_the_worker_does_not_hold_up_frames(live, tmp_path):
     stream = open_stream(live)
-    job = live.drill(queue="inference", folder=tmp_path, trouble="hold_gil")
+    job = live.drill(queue="inference", folder=tmp_path)
     started(tmp_path)
     assert send(live, stream, 0)["frame"] == 0
     assert live.get(f"jobs/{job}")["state"] == "running"

@@ -17,13 +17,13 @@ from betatron.store.trash import empty_trash
 pytestmark = pytest.mark.usefixtures("with_drills")
 
 
-def finish(here, claim, folder):
+def finish(here, claim):
     """Commit one file that says which attempt wrote it."""
     backend = here.backend
     file = backend.artifacts.put(f"{claim.key}/0", f"{claim.stage}.{claim.index}", [claim.key.encode()])
     with backend.sessions() as session:
         job = session.get(JobRow, claim.job_id)
-    steps.finish(backend, claim, job, Outcome(folder, [file]))
+    steps.finish(backend, claim, job, Outcome([file]))
 
 
 def let_time_pass(here, job_id):
@@ -42,7 +42,7 @@ def let_time_pass(here, job_id):
         max_size=25,
     )
 )
-def test_in_any_order_each_step_is_committed_once_and_its_file_is_kept(here, tmp_path, moves):
+def test_in_any_order_each_step_is_committed_once_and_its_file_is_kept(here, moves):
     backend, claims = here.backend, []
     job_id = here.submit("drill", {"steps": 2})
     for move, choice in [*moves, ("expire", 0), ("retry", 0), *[("claim", 0), ("finish", -1)] * 3]:
@@ -50,7 +50,7 @@ def test_in_any_order_each_step_is_committed_once_and_its_file_is_kept(here, tmp
             claims.append(steps.claim(backend, queued[choice % len(queued)], "worker"))
             assert steps.claim(backend, claims[-1].step_id, "a repeated message") is None
         elif move == "finish" and claims:  # Stale claims too, and those that have finished before.
-            finish(here, claims[choice % len(claims)], tmp_path)
+            finish(here, claims[choice % len(claims)])
         elif move == "crash" and claims:
             steps.crash(backend, claims[choice % len(claims)], "crashed")
         elif move == "expire":
@@ -62,11 +62,28 @@ def test_in_any_order_each_step_is_committed_once_and_its_file_is_kept(here, tmp
 
     with backend.sessions() as session:
         job, files = lifecycle.get_job(session, job_id), files_of(session, job_id)
-        winners = session.scalars(select(StepRow).filter_by(job_id=job_id).order_by(StepRow.id)).all()
+        winners = session.execute(select(*steps.CLAIM_COLUMNS).filter_by(job_id=job_id).order_by("id")).all()
     assert (job.state, job.steps_done) == ("succeeded", 3)
     contents = [b"".join(backend.artifacts.read(file)).decode() for file in files]
-    assert contents == [f"{job_id}/{step.id}.{step.attempt}" for step in winners]
+    assert contents == [steps.Claim(*winner).key for winner in winners]
     assert sum(path.is_file() for path in (backend.artifacts.root / job_id).rglob("*")) == 3
+
+
+def test_a_claim_that_a_database_crash_undid_can_not_touch_the_next_ones_result(here):
+    backend, job_id = here.backend, here.submit("drill", {"steps": 1})
+    (step_id,) = here.queued(job_id)
+    undone = steps.claim(backend, step_id, "first")
+    with backend.engine.begin() as sql:
+        sql.execute(update(StepRow).filter_by(id=step_id).values(state="queued", attempt=0))
+    time.sleep(0.005)  # SQLite's clock counts milliseconds.
+    current = steps.claim(backend, step_id, "second")
+    assert current.attempt == undone.attempt and not steps.renew(backend, undone, 0, "")
+    for claim in (undone, current, undone):
+        finish(here, claim)
+    empty_trash(backend.engine, backend.artifacts)
+    with backend.sessions() as session:
+        (file,) = files_of(session, job_id)
+    assert b"".join(backend.artifacts.read(file)).decode() == current.key
 
 
 def test_only_lost_messages_are_sent_again(here, monkeypatch):

@@ -33,7 +33,7 @@ def test_a_store_keeps_places_and_deletes_files(artifacts, tmp_path, size):
         artifacts.put(key, "name", [content[:5], content[5:]]) for key in ("a/1.1/0", "a/1.10/0")
     )
     assert (file.size, b"".join(artifacts.read(file))) == (size, content)
-    artifacts.place(file, tmp_path / "placed", tmp_path)
+    artifacts.place({tmp_path / "placed": file}, tmp_path)
     assert (tmp_path / "placed").read_bytes() == content
 
     for _ in range(2):
@@ -51,9 +51,9 @@ def test_a_download_from_s3_is_cached_up_to_a_limit(s3_url, tmp_path, monkeypatc
     cache.mkdir()
     files = [artifacts.put(f"cached/{n}", "name", [bytes([n]) * (s3.PART_BYTES + 1)]) for n in range(3)]
     for number, file in enumerate(files):
-        artifacts.place(file, tmp_path / str(number), cache)
+        artifacts.place({tmp_path / str(number): file}, cache)
     artifacts.delete("cached")
-    artifacts.place(files[2], tmp_path / "again", cache)
+    artifacts.place({tmp_path / "again": files[2]}, cache)
     assert (tmp_path / "again").read_bytes()[-1] == 2
     assert {path.name for path in cache.iterdir()} == {file.sha256 for file in files[1:]}
 

@@ -19,9 +19,10 @@ from betatron.jobs.backend import Backend
 from betatron.jobs.kind import Stage, Step, map_inputs
 from betatron.jobs.kinds import get_kind
 from betatron.jobs.logs import copied_to_job
+from betatron.jobs.out_folder import files_in
 from betatron.jobs.outcome import Outcome
 from betatron.jobs.workspace import Activity, Workspace
-from betatron.store.artifacts import Stored, StoreError, chunks_of
+from betatron.store.artifacts import Stored, StoreError, chunks_of, concurrently
 from betatron.store.database import is_outage
 from betatron.store.resources import files_of, find_resource
 from betatron.store.tables import JobRow
@@ -68,7 +69,7 @@ class Runner:
             with copied_to_job(self.backend.engine, job.id, f"{stage.name} {claim.index}"):
                 _log_crash(stage.run, map_inputs(params, partial(self._persist, self._fetch_input)), step)
             files = self._persist(self._store, out, claim.key)
-            self._persist(steps.finish, self.backend, claim, job, Outcome(out, files))
+            self._persist(steps.finish, self.backend, claim, job, Outcome.read(job, out, files))
         finally:
             with self._posting:
                 self._activity = None
@@ -100,14 +101,13 @@ class Runner:
             time.sleep(min(2.0, 0.05 + waited))
 
     def _store(self, out: Path, key: str) -> list[Stored]:
-        artifacts, files = self.backend.artifacts, list[Stored]()
-        for path in sorted(path for path in out.rglob("*") if path.is_file()):
+        def put(number: int, path: Path) -> Stored:
             with path.open("rb") as source:
-                files.append(
-                    artifacts.put(f"{key}/{len(files)}", path.relative_to(out).as_posix(), chunks_of(source))
-                )
-        if files:
-            artifacts.seal(key)
+                name = path.relative_to(out).as_posix()
+                return self.backend.artifacts.put(f"{key}/{number}", name, chunks_of(source))
+
+        if files := concurrently(put, enumerate(files_in(out))):
+            self.backend.artifacts.seal(key)
         return files
 
     def _fetch_input(self, reference: str) -> str:
@@ -129,10 +129,10 @@ class Runner:
 
     def _fetch(self, files: Iterable[Stored], folder: Path) -> None:
         folder.mkdir(exist_ok=True)
-        for file in files:
-            if not (target := folder / file.path).exists():
-                target.parent.mkdir(parents=True, exist_ok=True)
-                self.backend.artifacts.place(file, target, self.cache)
+        missing = {folder / file.path: file for file in files if not (folder / file.path).exists()}
+        for parent in {target.parent for target in missing}:
+            parent.mkdir(parents=True, exist_ok=True)
+        self.backend.artifacts.place(missing, self.cache)
 
 
 @lru_cache(maxsize=32)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import delete, func, select, update
+from sqlalchemy import bindparam, delete, func, select, update
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
@@ -14,10 +14,10 @@ from betatron.errors import BetatronError, ConflictError, InputError, NotFoundEr
 from betatron.jobs import steps
 from betatron.jobs.backend import Backend
 from betatron.jobs.broker import priority_of
+from betatron.jobs.history import still_true
 from betatron.jobs.kind import Kind, map_inputs
 from betatron.jobs.kinds import get_kind
 from betatron.jobs.logs import note
-from betatron.jobs.outcome import still_true
 from betatron.jobs.views import JobChange, Rerun, Submission
 from betatron.store.database import insert_rows
 from betatron.store.history import forget
@@ -27,6 +27,7 @@ from betatron.store.tables import InputRow, JobRow, ResourceRow, StepRow, new_id
 
 MAX_STEPS = 10_000
 _BACKLOG = select(func.coalesce(func.sum(JobRow.steps_total - JobRow.steps_done), 0)).where(steps.ACTIVE)
+_SAME_KEY = select(JobRow).filter_by(idempotency_key=bindparam("key"), submitted_by=bindparam("by"))
 
 
 class QueueFullError(BetatronError):
@@ -166,8 +167,7 @@ def _submit(backend: Backend, submission: Submission, origin: Origin) -> JobRow:
 
 
 def _earlier(session: Session, origin: Origin, request_sha256: str) -> JobRow | None:
-    same_key = select(JobRow).filter_by(idempotency_key=origin.idempotency_key, submitted_by=origin.key)
-    job = session.scalar(same_key)
+    job = session.scalar(_SAME_KEY, {"key": origin.idempotency_key, "by": origin.key})
     if job and job.request_sha256 != request_sha256:
         raise ConflictError(f"this Idempotency-Key was used for a different request, which made job {job.id}")
     return job

@@ -2,6 +2,9 @@
 
 Each is one transaction of conditional UPDATEs, so any of them may race or be repeated. Those that touch
 both tables update the job first: its row lock orders them, and decides which step finished last.
+
+Claims and renewals don't wait for the disk. If a crash of the database undoes one, its holder has lost
+the step, as after any other fault.
 """
 
 import logging
@@ -17,7 +20,7 @@ from betatron.jobs.broker import RESUMED, Message
 from betatron.jobs.kind import WORK
 from betatron.jobs.logs import note, storable
 from betatron.jobs.outcome import Outcome, metrics_of, versions
-from betatron.store.database import Now, Sql, insert_rows
+from betatron.store.database import Now, SkipSync, Sql, insert_rows
 from betatron.store.resources import add_files, add_resource, drop_files, under
 from betatron.store.tables import FileRow, JobRow, MetricRow, StepRow
 from betatron.store.trash import discard
@@ -30,21 +33,28 @@ DELIVERY_SECONDS = 3
 ACTIVE = (JobRow.state == "queued") | (JobRow.state == "running")
 
 # Every step runs these, and building a statement takes longer than running it.
-_HELD = and_(
-    StepRow.id == bindparam("step"), StepRow.attempt == bindparam("held"), StepRow.state == "running"
+_SAME_CLAIM = and_(
+    StepRow.id == bindparam("step"),
+    StepRow.attempt == bindparam("held"),
+    # After a claim was undone, the next has the same attempt number.
+    StepRow.started_at == bindparam("since"),
 )
+_HELD = and_(_SAME_CLAIM, StepRow.state == "running")
+_COMMITTED = select(StepRow.id).where(_SAME_CLAIM, StepRow.state == "done")
+CLAIM_COLUMNS = StepRow.id, StepRow.attempt, StepRow.started_at, StepRow.job_id, StepRow.stage, StepRow.index
 _CLAIM: Any = (
     update(StepRow)
     .where(StepRow.id == bindparam("step"), StepRow.state == "queued")
     .values(state="running", attempt=StepRow.attempt + 1, worker=bindparam("name"), message=None)
     .values(deadline=Now() + bindparam("lease"), started_at=Now())
-    .returning(StepRow.attempt, StepRow.job_id, StepRow.stage, StepRow.index)
-    .returning(literal_column("(SELECT jobs.state FROM jobs WHERE jobs.id = steps.job_id)"))
+    .returning(*CLAIM_COLUMNS, literal_column("(SELECT jobs.state FROM jobs WHERE jobs.id = steps.job_id)"))
+    .returning(SkipSync())
 )
 _START = (
     update(JobRow)
     .where(JobRow.id == bindparam("job"), JobRow.state == "queued")
     .values(state="running", started_at=func.coalesce(JobRow.started_at, Now()))
+    .returning(SkipSync())
 )
 _COUNT = (
     update(JobRow)
@@ -53,7 +63,13 @@ _COUNT = (
     .returning(JobRow.steps_done)
 )
 _DONE = update(StepRow).where(_HELD).values(state="done", progress=1, message=None, finished_at=Now())
-_RENEW = update(StepRow).where(_HELD).values(deadline=Now() + bindparam("lease"))
+_RENEW = update(StepRow).where(_HELD).values(deadline=Now() + bindparam("lease")).returning(SkipSync())
+_SUCCEED = (
+    update(JobRow)
+    .where(JobRow.id == bindparam("job"))
+    .values(state="succeeded", finished_at=Now())
+    .returning(JobRow.name, JobRow.summary)
+)
 
 
 @dataclass(frozen=True)
@@ -62,6 +78,7 @@ class Claim:
 
     step_id: int
     attempt: int
+    started_at: float
     job_id: str
     stage: int
     index: int
@@ -69,11 +86,11 @@ class Claim:
     @property
     def key(self) -> str:
         """Where this attempt stores files. No other does, so a stale one can't overwrite a result."""
-        return f"{self.job_id}/{self.step_id}.{self.attempt}"
+        return f"{self.job_id}/{self.step_id}.{self.attempt}.{self.started_at * 1e6:.0f}"
 
     @property
-    def held(self) -> dict[str, int]:
-        return {"step": self.step_id, "held": self.attempt}
+    def held(self) -> dict[str, float]:
+        return {"step": self.step_id, "held": self.attempt, "since": self.started_at}
 
 
 def claim(backend: Backend, step_id: int, worker: str) -> Claim | None:
@@ -83,17 +100,17 @@ def claim(backend: Backend, step_id: int, worker: str) -> Claim | None:
         row = sql.execute(_CLAIM, {"step": step_id, "name": worker, "lease": lease}).one_or_none()
         if row is None:
             return None
-        attempt, job_id, stage, index, job_state = row
+        *claimed, job_state, _ = row
         if job_state == "queued":
-            sql.execute(_START, {"job": job_id})
-    return Claim(step_id, attempt, job_id, stage, index)
+            sql.execute(_START, {"job": row.job_id}).all()
+    return Claim(*claimed)
 
 
 def renew(backend: Backend, claim: Claim, progress: float, message: str) -> bool:
     """Extend the lease. False if the attempt has become useless: the job ended, or another has the step."""
     news = {"lease": backend.settings.lease_seconds, "progress": progress, "message": storable(message)}
     with backend.autocommit.connect() as sql:
-        return bool(sql.execute(_RENEW, claim.held | news).rowcount) or _was_committed(sql, claim)
+        return bool(sql.execute(_RENEW, claim.held | news).all() or sql.scalar(_COMMITTED, claim.held))
 
 
 def finish(backend: Backend, claim: Claim, job: JobRow, outcome: Outcome) -> None:
@@ -103,7 +120,7 @@ def finish(backend: Backend, claim: Claim, job: JobRow, outcome: Outcome) -> Non
         if done is None or not sql.execute(_DONE, claim.held).rowcount:
             sql.rollback()
             # A commit can succeed while its answer is lost, and then this is a repeat.
-            if not _was_committed(sql, claim):
+            if not sql.scalar(_COMMITTED, claim.held):
                 discard(sql, [claim.key])
                 sql.commit()
             return
@@ -189,23 +206,17 @@ def _active(job_id: str) -> Update:
     return update(JobRow).where(JobRow.id == job_id, ACTIVE)
 
 
-def _was_committed(sql: Sql, claim: Claim) -> bool:
-    done = select(StepRow.id).filter_by(id=claim.step_id, attempt=claim.attempt, state="done")
-    return sql.scalar(done) is not None
-
-
 def _record(sql: Sql, job: JobRow, outcome: Outcome) -> None:
     if job.steps_total > 1:
         drop_files(sql, job.id, FileRow.path.in_([file.path for file in outcome.files]))
     add_files(sql, job.id, outcome.files)
-    outcome.add_history(sql, job)
-    if (summary := outcome.summary()) is not None:
-        sql.execute(update(JobRow).where(JobRow.id == job.id), {"summary": summary})
+    if outcome.summary is not None:
+        sql.execute(update(JobRow).where(JobRow.id == job.id), {"summary": outcome.summary})
+        outcome.history.add(sql, job.id)
 
 
 def _succeed(sql: Sql, job: JobRow) -> None:
-    ended = _active(job.id).values(state="succeeded", finished_at=Now(), versions=versions())
-    name, summary = sql.execute(ended.returning(JobRow.name, JobRow.summary)).one()
+    name, summary = sql.execute(_SUCCEED, {"job": job.id, "versions": versions()}).one()
     drop_files(sql, job.id, under(f"{WORK}/"))
     add_resource(sql, job.id, job.product, name, summary)
     metrics = metrics_of(summary).items()

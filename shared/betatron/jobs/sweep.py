@@ -15,9 +15,7 @@ from betatron.store.trash import empty_trash
 
 log = logging.getLogger(__name__)
 _OVERDUE = StepRow.deadline < Now()
-_SILENT = select(StepRow.id, StepRow.attempt, StepRow.job_id, StepRow.stage, StepRow.index).where(
-    StepRow.state == "running", _OVERDUE
-)
+_SILENT = select(*steps.CLAIM_COLUMNS).where(StepRow.state == "running", _OVERDUE)
 _UNCLAIMED = (
     select(StepRow.queue, StepRow.priority, func.min(StepRow.deadline))
     .where(StepRow.state == "queued", _OVERDUE)

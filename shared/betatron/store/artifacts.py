@@ -5,16 +5,20 @@ import hashlib
 import os
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from betatron.errors import BetatronError, NotFoundError
 
+T = TypeVar("T")
+
 CHUNK_BYTES = 1 << 20
+TRANSFERS = 4  # At once: each mostly waits for a disk or a network.
 
 
 class StoreError(BetatronError):
@@ -60,8 +64,8 @@ class Artifacts(ABC):
     def read(self, file: Stored) -> Iterator[bytes]: ...
 
     @abstractmethod
-    def place(self, file: Stored, target: Path, cache: Path) -> None:
-        """Make a file readable at `target`. `cache` is a folder on that disk, for downloads to stay in."""
+    def place(self, files: Mapping[Path, Stored], cache: Path) -> None:
+        """Make files readable at these paths. `cache` is a folder on that disk, for downloads to stay in."""
 
     @abstractmethod
     def delete(self, key: str) -> None:
@@ -95,8 +99,9 @@ class FolderArtifacts(Artifacts):
         with _folder_errors(), self._existing(file).open("rb") as source:
             yield from chunks_of(source)
 
-    def place(self, file: Stored, target: Path, cache: Path) -> None:
-        target.symlink_to(self._existing(file))
+    def place(self, files: Mapping[Path, Stored], cache: Path) -> None:
+        for target, file in files.items():
+            target.symlink_to(self._existing(file))
 
     def delete(self, key: str) -> None:
         path = self.root / key
@@ -123,6 +128,11 @@ def open_artifacts(url: str) -> Artifacts:
     if parts.netloc or not parts.path:
         raise BetatronError(f"{url}: a folder's URL has three slashes, as in file:///srv/betatron")
     return FolderArtifacts(Path(unquote(parts.path)))
+
+
+def concurrently(transfer: Callable[..., T], arguments: Iterable[tuple[Any, ...]]) -> list[T]:
+    with ThreadPoolExecutor(TRANSFERS) as pool:
+        return list(pool.map(lambda given: transfer(*given), arguments))
 
 
 def chunks_of(source: IO[bytes]) -> Iterator[bytes]:

@@ -45,6 +45,22 @@ def _postgresql_now(*_: Any, **__: Any) -> str:
     return "date_part('epoch', statement_timestamp())"
 
 
+class SkipSync(FunctionElement[str]):
+    """A statement that returns this commits without waiting for PostgreSQL's disk. A crash may undo it."""
+
+    inherit_cache = True
+
+
+@compiles(SkipSync, "sqlite")
+def _sqlite_skip_sync(*_: Any, **__: Any) -> str:
+    return "NULL"  # SQLite can't change this inside a statement.
+
+
+@compiles(SkipSync, "postgresql")
+def _postgresql_skip_sync(*_: Any, **__: Any) -> str:
+    return "set_config('synchronous_commit', 'off', true)"
+
+
 def connect(url: str, pre_ping: bool = True) -> Engine:
     """`pre_ping` tests each pooled connection before use. A caller that retries can save the round trip."""
     address = make_url(url)
@@ -57,13 +73,17 @@ def connect(url: str, pre_ping: bool = True) -> Engine:
             f"this Python has SQLite {sqlite3.sqlite_version}, and betatron needs 3.35: "
             "use uv's or conda's Python, or set BETATRON_DATABASE_URL to a PostgreSQL database"
         )
-    engine = create_engine(address, pool_pre_ping=pre_ping, pool_size=10, max_overflow=5)
+    on_sqlite = address.get_backend_name() == "sqlite"
+    engine = create_engine(address, pool_pre_ping=pre_ping and not on_sqlite, pool_size=10, max_overflow=5)
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: Any) -> None:
         for statement in _ON_CONNECT[engine.name]:
             connection.execute(statement)
         connection.commit()
+        if on_sqlite:  # Its own functions change the case of ASCII letters only.
+            for name, convert in (("lower", str.lower), ("upper", str.upper)):
+                connection.create_function(name, 1, lambda text, to=convert: text and to(text))
 
     return engine
 

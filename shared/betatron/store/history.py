@@ -17,6 +17,11 @@ from betatron.store.tables import JobRow, LabelRow, MagnetRow, TuneRow
 SHOWN_LABELS = ("fill", "beam", "plane")
 _WORTH_A_COPY = 20
 
+# A frame's number, its time in seconds since 1970, its tune and its sigma.
+Tune = tuple[int, float, float, float | None]
+# A magnet's name in capitals, its family, the time, its error and its sigma.
+MagnetError = tuple[str, str, float, float, float | None]
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -45,29 +50,12 @@ class Selection:
         return found
 
 
-def add_tunes(
-    sql: Sql,
-    source_id: str,
-    rows: Iterable[tuple[int, float, float, float | None]],
-    channel: int = 1,
-    **own_labels: str,
-) -> None:
-    """Each row is a frame's number, its time in seconds since 1970, its tune and its sigma."""
-    _add(
-        sql,
-        TuneRow,
-        ("frame", "time", "tune", "sigma"),
-        rows,
-        source_id=source_id,
-        channel=channel,
-        **own_labels,
-    )
+def add_tunes(sql: Sql, source_id: str, rows: Iterable[Tune], channel: int = 1, **own_labels: str) -> None:
+    columns = "frame", "time", "tune", "sigma"
+    _add(sql, TuneRow, columns, rows, source_id=source_id, channel=channel, **own_labels)
 
 
-def add_magnets(
-    sql: Sql, source_id: str, rows: Iterable[tuple[str, str, float, float, float | None]]
-) -> None:
-    """Each row is a magnet's name in capitals, its family, the time, its error and its sigma."""
+def add_magnets(sql: Sql, source_id: str, rows: Iterable[MagnetError]) -> None:
     _add(sql, MagnetRow, ("magnet", "family", "time", "error", "sigma"), rows, source_id=source_id)
 
 

@@ -1,18 +1,20 @@
 """The artifact store on S3, and the cache that saves a worker from downloading a file for every step."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
+from uuid import uuid4
 
 from obstore import open_writer
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
-from betatron.store.artifacts import Artifacts, Stored, StoreError, missing
+from betatron.store.artifacts import Artifacts, Stored, StoreError, concurrently, missing
 
 # S3 takes at most 10,000 parts of at least 5 MiB, so this allows files of 78 GiB.
 PART_BYTES = 8 << 20
@@ -58,21 +60,25 @@ class S3Artifacts(Artifacts):
                 raise missing(file) from None
             yield bytes(part)
 
-    def place(self, file: Stored, target: Path, cache: Path) -> None:
+    def place(self, files: Mapping[Path, Stored], cache: Path) -> None:
+        if any(concurrently(partial(self._place, cache), files.items())):
+            _trim(cache)
+
+    def _place(self, cache: Path, target: Path, file: Stored) -> bool:
+        """Whether it had to be downloaded."""
         # Hard links, so that trimming the cache takes nothing from a running step.
         cached = cache / file.sha256
-        try:
+        with suppress(FileNotFoundError):
             target.hardlink_to(cached)
             os.utime(target)
-        except FileNotFoundError:
-            partial = target.with_name(file.sha256)
-            with partial.open("wb") as output:
-                output.writelines(self.read(file))
-            partial.rename(target)
-            with suppress(FileExistsError):
-                cached.hardlink_to(target)
-            if file.size > PART_BYTES or file.sha256.startswith("0"):  # Small files needn't each pay for it.
-                _trim(cache)
+            return False
+        arriving = target.with_name(uuid4().hex)
+        with arriving.open("wb") as output:
+            output.writelines(self.read(file))
+        arriving.rename(target)
+        with suppress(FileExistsError):
+            cached.hardlink_to(target)
+        return True
 
     def delete(self, key: str) -> None:
         with _s3_errors(), suppress(FileNotFoundError):

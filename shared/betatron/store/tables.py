@@ -91,7 +91,7 @@ class StepRow(Base):
     queue: Mapped[str]
     priority: Mapped[int]
     state: Mapped[str]
-    # Only ever rises: it is what fences off a worker that has lost the step.
+    # Rises with each claim. With `started_at`, it fences off a worker that has lost the step.
     attempt: Mapped[int] = mapped_column(default=0)
     crashes: Mapped[int] = mapped_column(default=0)
     # Queued: when its message should have arrived. Running: when its lease ends.

@@ -1,0 +1,80 @@
+"""What a tune job or a magnet job adds to the history, read from the files that it wrote."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from betatron.store import history
+from betatron.store.database import Sql
+from betatron.store.labels import labels_of, set_labels
+from betatron.store.tables import JobRow
+
+
+@dataclass(frozen=True)
+class Entries:
+    """`tunes` has the rows of each channel, and the beam and plane that the channel's name tells."""
+
+    tunes: list[tuple[list[history.Tune], dict[str, str]]] = field(default_factory=list)
+    magnets: list[history.MagnetError] = field(default_factory=list)
+
+    def add(self, sql: Sql, job_id: str) -> None:
+        """A beam or plane that every channel names becomes the job's label, unless the user gave one."""
+        named = [set(names.items()) for _, names in self.tunes]
+        if shared := dict(set.intersection(*named) if named else ()):
+            tags, labels = labels_of(sql, [job_id])[job_id]
+            set_labels(sql, job_id, tags, shared | labels)
+        for channel, (rows, names) in enumerate(self.tunes, start=1):
+            history.add_tunes(sql, job_id, rows, channel, **dict(names.items() - shared.items()))
+        history.add_magnets(sql, job_id, self.magnets)
+
+
+def read_entries(job: JobRow, folder: Path, summary: dict[str, Any]) -> Entries:
+    if job.kind == "tune":
+        return Entries(tunes=[(_tunes(job, folder, one), _named_by(one)) for one in summary["channels"]])
+    if job.kind == "magnets":
+        return Entries(magnets=_magnets(folder / "magnets.tfs", job.measured_at or job.created_at))
+    return Entries()
+
+
+def still_true(job: JobRow, labels: dict[str, str], params: dict[str, Any]) -> dict[str, Any]:
+    """What a rerun with these parameters may keep of a job's place in the history."""
+    if any(params.get(name) != job.params.get(name) for name in ("file", "measurement")):
+        return {}
+    channels = (job.summary or {}).get("channels", []) if job.kind == "tune" else []
+    # The new channels' names will say these again, or something else.
+    derived = {pair for channel in channels for pair in _named_by(channel).items()}
+    return {"measured_at": job.measured_at, "labels": dict(labels.items() - derived)}
+
+
+def _named_by(channel: dict[str, Any]) -> dict[str, str]:
+    return {key: str(channel[key]) for key in ("beam", "plane") if channel.get(key)}
+
+
+def _tunes(job: JobRow, folder: Path, channel: dict[str, Any]) -> list[history.Tune]:
+    import pandas as pd
+
+    start = job.measured_at or channel.get("start_time") or job.created_at
+    table = pd.read_csv(folder / channel["table"])
+    columns = (table[name].tolist() for name in ("frame", "time", "tune", "sigma"))
+    return [
+        (frame, start + time, tune, _finite(sigma))
+        for frame, time, tune, sigma in zip(*columns, strict=True)
+        if math.isfinite(tune)
+    ]
+
+
+def _magnets(path: Path, time: float) -> list[history.MagnetError]:
+    import tfs
+
+    table = tfs.read(path)
+    columns = (table[name].tolist() for name in ("NAME", "FAMILY", "ERROR", "SIGMA"))
+    return [
+        (name.upper(), family, time, error, _finite(sigma))
+        for name, family, error, sigma in zip(*columns, strict=True)
+        if math.isfinite(error)
+    ]
+
+
+def _finite(number: float) -> float | None:
+    return number if math.isfinite(number) else None

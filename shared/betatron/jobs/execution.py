@@ -41,6 +41,8 @@ class Runner:
         self.backend, self.worker = backend, worker
         self.desk, self.cache = workspace.new_desk(), workspace.cache
         self.scratch = self.desk.folder / "step"
+        self.out = self.scratch / "out"
+        self.out.mkdir(parents=True)
         self._activity: Activity | None = None
         self._posting = threading.Lock()
 
@@ -59,11 +61,10 @@ class Runner:
 
     def _attempt(self, claim: steps.Claim) -> None:
         job, params, stages = self._persist(_plan, self.backend, claim.job_id)
-        stage, out = stages[claim.stage], self.scratch / "out"
+        stage, out = stages[claim.stage], self.out
         self._activity = Activity(claim, time.monotonic() + job.time_limit)
         self.desk.post(self._activity)
         try:
-            out.mkdir(parents=True)
             earlier = partial(self._persist, self._fetch_earlier, job.id)
             step = Step(claim.index, stage.count, stage.seed(params, claim.index), out, earlier, self._report)
             with copied_to_job(self.backend.engine, job.id, f"{stage.name} {claim.index}"):
@@ -74,8 +75,13 @@ class Runner:
             with self._posting:
                 self._activity = None
                 self.desk.post(None)
-            for folder in self.scratch.iterdir():
-                shutil.rmtree(folder)
+            self._clear_scratch()
+
+    def _clear_scratch(self) -> None:
+        """`out` stays, empty: making and removing a folder is a tenth of what a step costs."""
+        for path in [*self.out.iterdir(), *self.scratch.iterdir()]:
+            if path != self.out:
+                shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
 
     def _report(self, fraction: float, message: str) -> None:
         with self._posting:

@@ -4,10 +4,13 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+# Called with the fraction that is done, and what is happening.
+OnProgress = Callable[[float, str], None]
+
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[float, str], None] | None]:
-    """Yields a function of the fraction done and what is happening, or None if nobody is watching."""
+def progress_bar() -> Iterator[OnProgress | None]:
+    """Yields None if nobody is watching."""
     in_notebook = "ipykernel" in sys.modules
     if not (in_notebook or sys.stderr.isatty()):
         yield None

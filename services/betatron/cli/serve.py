@@ -58,7 +58,8 @@ def up(*, port: _Port = 8000, data: Path = Path("betatron-data")) -> None:
         print("To use it from another shell:")
         print(f"  export BETATRON_SERVER={stack.url} BETATRON_API_KEY={stack.key}", flush=True)
         while True:
-            time.sleep(0.5)
+            time.sleep(1)
+            stack.rotate_logs()
             for name in stack.supervise():
                 print(f"{name} stopped, and was started again; see {stack.logs / name}.log", flush=True)
 

@@ -120,9 +120,12 @@ def _sqlite_url(path: Path) -> str:
 
 
 def _private_redis(data: Path) -> tuple[list[str], str]:
-    """Its command and URL. It saves nothing: the sweep rebuilds the queues from SQL."""
+    """Its command and URL. It saves nothing: the sweep rebuilds the queues from SQL.
+
+    Its housekeeping, by default ten times a second, would be most of what it uses when idle.
+    """
     port, password, file = free_port(), secrets.token_hex(16), data / "redis.conf"
-    _write_secret(file, f'bind 127.0.0.1\nport {port}\nrequirepass {password}\nsave ""\n')
+    _write_secret(file, f'bind 127.0.0.1\nport {port}\nrequirepass {password}\nsave ""\nhz 2\n')
     command = [str(find_program("redis-server", "redis-server")), str(file), "--dir", str(data)]
     return command, f"redis://:{password}@127.0.0.1:{port}/0"
 

@@ -1,6 +1,7 @@
 """Running named processes, restarting those that die, and leaving none behind."""
 
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -15,6 +16,7 @@ from betatron.jobs.processes import end_with_parent
 STOP_SECONDS = 5
 # So that something which can't start doesn't spin.
 RESTART_SECONDS = 2
+LOG_BYTES = 10 << 20
 
 
 @dataclass
@@ -54,6 +56,14 @@ class Supervisor:
             self.kill(name)
             self.start(name)
         return dead
+
+    def rotate_logs(self) -> None:
+        """Move each long log's lines to NAME.log.1. Its process keeps the file open, and appends."""
+        for log in self.logs.glob("*.log"):
+            if log.stat().st_size > LOG_BYTES:
+                with suppress(OSError):  # A full disk must not stop the service.
+                    shutil.copyfile(log, log.with_suffix(".log.1"))
+                    os.truncate(log, 0)
 
     def kill(self, name: str) -> None:
         """A process, and whatever is left of its group."""

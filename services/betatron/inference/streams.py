@@ -6,9 +6,10 @@ A stream's state is in SQL and is committed with each answer, so any worker can 
 import gc
 import logging
 import time
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
-from redis import RedisError
+from redis import Redis, RedisError
 from sqlalchemy import Connection, bindparam, select, update
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -19,10 +20,15 @@ from betatron.store.database import insert_rows, is_outage
 from betatron.store.history import add_tunes
 from betatron.store.streams import AnswerRow, StreamRow
 
+if TYPE_CHECKING:
+    from betatron.tune.live import LiveTracker
+
 log = logging.getLogger(__name__)
 
 IDLE_SECONDS = 0.5
 REPLY_SECONDS = 30  # For which an unread reply is kept.
+BATCH = 8  # Posts that share a commit: a ring's beams and planes all post at the same instant.
+KEPT_TRACKERS = 64
 
 _STREAM = select(StreamRow.__table__).where(StreamRow.id == bindparam("stream_id"))
 _ADVANCE = update(StreamRow).where(
@@ -30,15 +36,23 @@ _ADVANCE = update(StreamRow).where(
 )
 
 
+@dataclass
+class _Track:
+    """A stream's tracker after `frames` frames, of which the post `request` brought the last."""
+
+    tracker: "LiveTracker"
+    frames: int
+    request: str | None
+
+
 def serve(backend: Backend) -> None:
     """Forever. The tracker is loaded only when a stream wants it, and before any frame is taken."""
-    redis, ready = backend.broker.redis, False
+    redis, ready, tracks = backend.broker.redis, False, dict[str, _Track]()
     while True:
         try:
             if ready:
-                popped: Any = redis.blpop([QUEUE], 2)
-                if popped:
-                    _reply(backend, popped[1])
+                if messages := _waiting(redis):
+                    _reply(backend, messages, tracks)
             elif ready := bool(redis.exists(WANTED)):
                 _warm_up()
             else:
@@ -46,6 +60,7 @@ def serve(backend: Backend) -> None:
         except (RedisError, SQLAlchemyError) as error:
             if isinstance(error, SQLAlchemyError) and not is_outage(error):
                 raise
+            tracks.clear()  # They may be ahead of what was committed.
             # The API sends the post again.
             log.log(logging.WARNING if ready else logging.DEBUG, "live frames must wait: %s", error)
             time.sleep(IDLE_SECONDS)
@@ -60,54 +75,88 @@ def _warm_up() -> None:
     gc.freeze()  # Or a full collection, over all that was imported, would hold up a frame.
 
 
-def _reply(backend: Backend, message: bytes) -> None:
-    header, _, numbers = message.partition(b"\n")
-    post = Post.model_validate_json(header)
-    try:
-        with backend.engine.begin() as connection:
-            reply = _answer(connection, post, numbers) if post.frames else Reply()
-    except InputError as error:
-        reply = Reply(status=422, message=str(error))
-    if reply:
-        commands = backend.broker.redis.pipeline(transaction=False)
-        commands.rpush(post.reply_to, reply.model_dump_json())
-        commands.expire(post.reply_to, REPLY_SECONDS)
-        commands.execute()
+def _waiting(redis: Redis) -> list[bytes]:
+    commands = redis.pipeline(transaction=False)
+    commands.blpop([QUEUE], 2)
+    for _ in range(BATCH - 1):  # LPOP takes a count only from Redis 6.2 on.
+        commands.lpop(QUEUE)
+    first, *others = commands.execute()
+    return [message for message in (first and first[1], *others) if message]
 
 
-def _answer(connection: Connection, post: Post, numbers: bytes) -> Reply | None:
+def _reply(backend: Backend, messages: list[bytes], tracks: dict[str, _Track]) -> None:
+    parts = [message.partition(b"\n") for message in messages]
+    posts = [(Post.model_validate_json(header), numbers) for header, _, numbers in parts]
+    commands = backend.broker.redis.pipeline(transaction=False)
+    with backend.engine.begin() as sql:
+        # Workers lock streams in the same order, so they can't deadlock.
+        for post, numbers in sorted(posts, key=lambda pair: pair[0].stream_id):
+            if reply := _answer(sql, post, numbers, tracks) if post.frames else Reply():
+                commands.rpush(post.reply_to, reply.model_dump_json())
+                commands.expire(post.reply_to, REPLY_SECONDS)
+    commands.execute()
+    for stream_id in list(tracks)[:-KEPT_TRACKERS]:
+        del tracks[stream_id]
+
+
+def _answer(sql: Connection, post: Post, numbers: bytes, tracks: dict[str, _Track]) -> Reply | None:
     """None if another worker changed the stream meanwhile. The post's next repetition then finds out how."""
-    import numpy as np
+    track = tracks.pop(post.stream_id, None)
+    if not (track and track.frames == post.first_frame and track.request != post.request):
+        stream = sql.execute(_STREAM, {"stream_id": post.stream_id}).first()
+        if stream is None or stream.state != "open":
+            return Reply(status=409, message="the stream is closed")
+        if stream.request == post.request:
+            return _repeated(sql, stream)
+        if stream.frames != post.first_frame:
+            refusal = "another post came in between; post a stream's frames one after another"
+            return Reply(status=409, message=refusal)
+        track = _restored(stream)
+    try:
+        answers = _tracked(track.tracker, post, numbers)
+    except InputError as error:
+        return Reply(status=422, message=str(error))
+    except Exception:  # One stream's frame must not cost the others their answers.
+        log.exception("the tracker crashed", extra={"fields": {"stream": post.stream_id}})
+        return Reply(status=500, message="the tracker failed; the inference worker's log says why")
+    if not _record(sql, post, track.tracker, answers):
+        return None
+    tracks[post.stream_id] = _Track(track.tracker, post.first_frame + post.frames, post.request)
+    return Reply(answers=answers)
 
+
+def _repeated(sql: Connection, stream: Any) -> Reply:
+    latest = select(AnswerRow.__table__).filter_by(stream_id=stream.id).order_by(AnswerRow.frame)
+    rows = sql.execute(latest.where(AnswerRow.frame >= stream.frames - stream.request_frames))
+    return Reply(answers=[Answer.model_validate(row) for row in rows])
+
+
+def _restored(stream: Any) -> _Track:
     from betatron.tune.live import LiveTracker
 
-    stream = connection.execute(_STREAM, {"stream_id": post.stream_id}).first()
-    if stream is None or stream.state != "open":
-        return Reply(status=409, message="the stream is closed")
-    if stream.request == post.request:
-        repeated = select(AnswerRow.__table__).filter_by(stream_id=stream.id).order_by(AnswerRow.frame)
-        rows = connection.execute(repeated.where(AnswerRow.frame >= stream.frames - stream.request_frames))
-        return Reply(answers=[Answer.model_validate(row) for row in rows])
-    if stream.frames != post.first_frame:
-        return Reply(
-            status=409, message="another post came in between; post a stream's frames one after another"
-        )
+    return _Track(LiveTracker(**stream.options).restore(stream.tracker), stream.frames, stream.request)
 
-    tracker = LiveTracker(**stream.options).restore(stream.tracker)
+
+def _tracked(tracker: "LiveTracker", post: Post, numbers: bytes) -> list[Answer]:
+    import numpy as np
+
     found = tracker.update(np.frombuffer(numbers, post.dtype).reshape(post.frames, -1), post.times)
-    times = (
-        post.times or [max(post.received - back * tracker.interval, 0) for back in range(post.frames)][::-1]
-    )
-    answers = [
-        Answer(frame=stream.frames + number, time=times[number], **answer._asdict())
-        for number, answer in enumerate(found)
+    arrivals = (max(post.received - back * tracker.interval, 0) for back in reversed(range(post.frames)))
+    return [
+        Answer(frame=frame, time=moment, **answer._asdict())
+        for frame, (moment, answer) in enumerate(
+            zip(post.times or arrivals, found, strict=True), start=post.first_frame
+        )
     ]
-    changes = {"frames": stream.frames + post.frames, "request": post.request, "request_frames": post.frames}
-    changes |= {"tracker": tracker.to_bytes(), "stream_id": stream.id, "before": stream.frames}
-    if not connection.execute(_ADVANCE, changes).rowcount:
-        return None
-    insert_rows(connection, AnswerRow, [dict(answer, stream_id=stream.id) for answer in answers])
+
+
+def _record(sql: Connection, post: Post, tracker: "LiveTracker", answers: list[Answer]) -> bool:
+    where = {"stream_id": post.stream_id, "before": post.first_frame}
+    after = {"frames": post.first_frame + post.frames, "request": post.request, "request_frames": post.frames}
+    if not sql.execute(_ADVANCE, where | after | {"tracker": tracker.to_bytes()}).rowcount:
+        return False
+    insert_rows(sql, AnswerRow, [dict(answer, stream_id=post.stream_id) for answer in answers])
     add_tunes(
-        connection, stream.id, [(a.frame, a.time, a.tune, a.sigma) for a in answers if a.tune is not None]
+        sql, post.stream_id, [(a.frame, a.time, a.tune, a.sigma) for a in answers if a.tune is not None]
     )
-    return Reply(answers=answers)
+    return True

@@ -16,10 +16,9 @@ from betatron.client.connection import Connection, address
 from betatron.client.stream import LiveStream
 from betatron.errors import BetatronError, ConflictError, InputError
 from betatron.jobs.kind import map_inputs
-from betatron.jobs.local import OnProgress
 from betatron.jobs.out_folder import require_usable
 from betatron.jobs.views import Fleet, Job, Resource
-from betatron.progress import progress_bar
+from betatron.progress import OnProgress, progress_bar
 from betatron.results import Result, checked_params
 
 if TYPE_CHECKING:
@@ -104,7 +103,7 @@ class Client:
             job = self.job(job if isinstance(job, str) else job.id)
         if job.state != "succeeded":
             raise ConflictError(f"job {job.id} has no files: it is {job.state}")
-        return self._save(self.resource(f"{job.product}s", job.id), job.kind, out)
+        return self._save(f"{job.product}s", job.id, job.kind, out)
 
     def job(self, job_id: str, wait: float | None = None) -> Job:
         """With `wait`, the answer comes when the job ends, or after that many seconds."""
@@ -167,7 +166,8 @@ class Client:
     def fetch(self, collection: str, reference: str, out: AnyPath | None = None) -> Result:
         """Its files, in `out` or else in a temporary folder."""
         resource = self.resource(collection, reference)
-        return self._save(resource, None if resource.type == "upload" else self.job(resource.id).kind, out)
+        kind = None if resource.type == "upload" else self.job(resource.id).kind
+        return self._save(collection, resource.id, kind, out)
 
     def tune_history(self, **filters: Any) -> "pd.DataFrame":
         """Tunes across jobs and streams. Filters: label, tag, source, since, until, points."""
@@ -187,10 +187,12 @@ class Client:
     def workers(self) -> Fleet:
         return Fleet(**self.connection.get("workers"))
 
-    def _save(self, resource: Resource, kind: str | None, out: AnyPath | None) -> Result:
-        result = Result(out, stored_id=resource.id)
+    def _save(self, collection: str, stored_id: str, kind: str | None, out: AnyPath | None) -> Result:
+        result = Result(out, stored_id)
         with progress_bar() as on_progress:
-            transfer.download(self.connection, resource, kind, result.folder, on_progress)
+            transfer.download(
+                self.connection, address(collection, stored_id), kind, result.folder, on_progress
+            )
         return result
 
     def _history(self, what: str, filters: dict[str, Any]) -> "pd.DataFrame":

@@ -8,11 +8,11 @@ from functools import partial
 from itertools import accumulate
 from pathlib import Path
 
-from betatron.client.connection import Connection, address
+from betatron.client.connection import Connection
 from betatron.errors import InputError, reading
-from betatron.jobs.local import OnProgress
 from betatron.jobs.out_folder import files_in, filling
 from betatron.jobs.views import Resource
+from betatron.progress import OnProgress
 
 
 class _WatchedFile(io.RawIOBase):
@@ -50,13 +50,14 @@ def upload(connection: Connection, path: Path, on_progress: OnProgress | None) -
 
 
 def download(
-    connection: Connection, resource: Resource, kind: str | None, out: Path, on_progress: OnProgress | None
+    connection: Connection, resource: str, kind: str | None, out: Path, on_progress: OnProgress | None
 ) -> None:
-    """`kind` is that of the job which made the resource. A download that fails leaves `out` as it was."""
-    (watcher,) = _watchers([resource.size], "downloading", on_progress)
+    """`resource` is an address, and `kind` that of the job behind it. A failure leaves `out` as it was."""
+    size = connection.get(resource)["size"] if on_progress else 0
+    (watcher,) = _watchers([size], "downloading", on_progress)
     with filling(out, kind) as unpacked:
         packed = unpacked.with_name("archive.zip")
-        connection.save(address(f"{resource.type}s", resource.id, "archive"), packed, watcher)
+        connection.save(f"{resource}/archive", packed, watcher)
         # zipfile checks each file's CRC, and keeps it inside the folder.
         with reading(packed, f"an archive from {connection.server}"), zipfile.ZipFile(packed) as archive:
             archive.extractall(unpacked)

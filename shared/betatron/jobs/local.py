@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -15,9 +14,7 @@ from pydantic import BaseModel
 from betatron.errors import InputError
 from betatron.jobs.kind import SUMMARY, WORK, Kind, Stage, Step, map_inputs
 from betatron.jobs.out_folder import filling, move_files
-
-# Called with the fraction of the job that is done, and what is happening.
-OnProgress = Callable[[float, str], None]
+from betatron.progress import OnProgress
 
 
 def run_here(

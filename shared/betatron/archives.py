@@ -1,5 +1,6 @@
 """Opening a zip or tar archive that a user gives in place of a folder."""
 
+import shutil
 import tarfile
 import tempfile
 import zipfile
@@ -48,9 +49,7 @@ def _extract(path: Path, folder: Path) -> None:
         if source and "__MACOSX" not in inner.parts:
             (folder / inner).parent.mkdir(parents=True, exist_ok=True)
             with source, (folder / inner).open("wb") as target:
-                # Both libraries stop at the declared size.
-                while chunk := source.read(1 << 20):
-                    target.write(chunk)
+                shutil.copyfileobj(source, target)  # Both libraries stop at the declared size.
 
 
 def _zip_entries(path: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:

@@ -28,6 +28,7 @@ def test_a_long_spectrogram_is_averaged_down_and_its_line_stays_in_place():
     trace = heatmap(times, tunes, power)
     assert trace["z"].shape == (len(trace["y"]), len(trace["x"]))
     assert trace["z"].nbytes <= 600_000
+    assert max(np.ptp(np.diff(trace[axis])) for axis in "xy") < 1e-9
     row = trace["z"].mean(axis=1).argmax()
     assert abs(trace["y"][row] - tunes[600]) < 1e-3
     assert abs(trace["x"][(trace["z"][row] > 200).argmax()] - times[5000]) < 1.5

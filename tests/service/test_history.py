@@ -125,3 +125,8 @@ def test_metrics_are_a_summarys_shallowest_numbers():
     assert list(metrics_of(summary).items())[:2] == [("rms", 0.5), ("table.0", 0)]
     assert len(metrics_of(summary)) == 50
     assert metrics_of({"planes": summary["planes"]}) == {"planes.0.pairs": 3}
+
+
+def test_a_search_ignores_the_case_of_any_letter(here, with_drills):
+    job_id = here.submit("drill", {}, name="Énergie ΔQ")
+    assert [job["id"] for job in here.call("GET", "jobs?search=éNERGIE δq").json["items"]] == [job_id]

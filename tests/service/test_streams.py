@@ -1,13 +1,18 @@
 """Live streams, through a real API, Redis and inference worker."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
+from redis import Redis
 
 from betatron import estimate_tune
+from betatron.jobs.streams import WANTED
+from betatron.tune.live import LiveTracker
 from betatron.tune.scenarios import SCENARIOS, WINDOW
 from tests.support.recordings import frames_of, length_of
 from tests.support.servers import wait_for
-from tests.support.service import running_service, started
+from tests.support.service import is_gone, running_service, started
 
 FRAMES = frames_of(SCENARIOS["ramp"].simulate(length_of(30), 6))
 START = 1_727_573_829.0
@@ -37,6 +42,10 @@ def send(live, stream, number, key=None):
             break
     (only,) = answer.raise_for_status().json()["answers"]
     return only
+
+
+def undisturbed(frames):
+    return pytest.approx([answer.tune for answer in LiveTracker(window=WINDOW).update(frames)], abs=1e-7)
 
 
 def test_answers_equal_a_files_through_a_workers_death_and_enter_the_history(live):
@@ -89,6 +98,32 @@ def test_takes_batches_of_json_with_gaps(live):
     assert np.diff([answer["time"] for answer in answers]) == pytest.approx(0.16, abs=1e-3)
 
 
+def test_streams_that_post_at_once_each_get_their_own_answers(live):
+    streams = [open_stream(live) for _ in range(4)]
+
+    def feed(offset, stream):
+        return [send(live, stream, offset + number)["tune"] for number in range(8)]
+
+    with ThreadPoolExecutor(4) as pool:
+        tunes = list(pool.map(feed, range(4), streams))
+    for offset, found in enumerate(tunes):
+        assert found == undisturbed(FRAMES[offset : offset + 8])
+
+
+def test_two_workers_take_turns_on_a_stream(live):
+    """Each keeps the tracker that it used last, which the other's frames make stale."""
+    stream = open_stream(live)
+    live.add_worker("second", "inference")
+    try:
+        answers = [send(live, stream, number) for number in range(3)]
+        for numbers, resting in ((range(3, 6), "inference"), (range(6, 9), "second")):
+            with live.frozen(resting):
+                answers += [send(live, stream, number) for number in numbers]
+    finally:
+        live.stack.stop(["second"])
+    assert [answer["tune"] for answer in answers] == undisturbed(FRAMES[:9])
+
+
 def test_a_bad_post_is_refused_and_loses_nothing(live):
     stream = open_stream(live)
     send(live, stream, 0)
@@ -104,3 +139,13 @@ def test_a_bad_post_is_refused_and_loses_nothing(live):
     assert live.http.post(f"streams/{stream}/frames", json={"frames": FRAMES[:1].tolist()}).status_code == 409
     assert stream in [item["id"] for item in live.get("streams", state="closed")["items"]]
     assert stream not in [item["id"] for item in live.get("streams", state="open")["items"]]
+
+
+def test_the_trackers_memory_is_freed_when_no_stream_is_left(live):
+    send(live, open_stream(live), 0)
+    warm = max(live.tree("inference"), key=lambda process: process.memory_info().rss)
+    for stream in live.get("streams", state="open")["items"]:
+        live.post(f"streams/{stream['id']}/close")
+    Redis.from_url(live.stack.environment["BETATRON_BROKER_URL"]).delete(WANTED)  # As time would.
+    wait_for(lambda: is_gone(warm))
+    assert send(live, open_stream(live), 0)["frame"] == 0

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from betatron.cli.stack import BETATRON
+from betatron.cli.supervisor import LOG_BYTES
 from betatron.store.database import briefly_connected
 from betatron.store.schema import migrate
 from tests.support.servers import wait_for
@@ -43,6 +44,10 @@ def test_up_restarts_its_processes_and_leaves_none_behind(database_url, tmp_path
         supervisor = psutil.Process(process.pid)
         listening = [one for child in supervisor.children() for one in child.net_connections()]
         assert {one.laddr.ip for one in listening if one.status == "LISTEN"} == {"127.0.0.1"}
+
+        (data / "logs/api.log").write_bytes(b"old line\n" * (LOG_BYTES // 8))
+        wait_for(lambda: (data / "logs/api.log").stat().st_size < 10_000)
+        assert (data / "logs/api.log.1").stat().st_size > LOG_BYTES
 
         next(child for child in supervisor.children() if "redis" in child.name()).kill()
         assert process.stdout.readline().startswith("redis stopped, and was started again")

@@ -13,7 +13,7 @@ from betatron.api.context import auth, backend
 from betatron.api.queries import LabelQuery
 from betatron.api.resources import attachment
 from betatron.errors import InputError
-from betatron.jobs.views import MagnetHistory, Name, TuneHistory
+from betatron.jobs.views import MagnetHistory, Name, TuneHistory, View
 from betatron.store import history
 
 routes = APIBlueprint("history", __name__, url_prefix="/api/v1/history")
@@ -47,12 +47,11 @@ class MagnetQuery(HistoryQuery):
 @routes.input(TuneQuery, location="query")
 @routes.output(TuneHistory)
 @routes.doc(responses=_FILES)
-def tune_history(query_data: TuneQuery) -> Any:
+def tune_history(query_data: TuneQuery) -> Response:
     """The tune over time. `since` and `until` apply to the time of each frame."""
     with backend().sessions() as session:
-        found = history.tunes(session, query_data.selection(), query_data.points, MAX_ROWS + 1)
-        columns, rows = _fetched(found)
-    return _answer(columns, rows, "tunes", query_data.format)
+        found = _fetched(history.tunes(session, query_data.selection(), query_data.points, MAX_ROWS + 1))
+    return _answer(found, TuneHistory, "tunes", query_data.format)
 
 
 @routes.get("/magnets")
@@ -60,25 +59,28 @@ def tune_history(query_data: TuneQuery) -> Any:
 @routes.input(MagnetQuery, location="query")
 @routes.output(MagnetHistory)
 @routes.doc(responses=_FILES)
-def magnet_history(query_data: MagnetQuery) -> Any:
+def magnet_history(query_data: MagnetQuery) -> Response:
     """Magnets' errors over all measurements. `since` and `until` apply to the time of measurement."""
     names = query_data.magnet, query_data.family
     with backend().sessions() as session:
-        columns, rows = _fetched(history.magnet_errors(session, query_data.selection(), *names, MAX_ROWS + 1))
-    return _answer(columns, rows, "magnets", query_data.format)
+        found = _fetched(history.magnet_errors(session, query_data.selection(), *names, MAX_ROWS + 1))
+    return _answer(found, MagnetHistory, "magnets", query_data.format)
 
 
 def _fetched(result: Result[*tuple[Any, ...]]) -> tuple[list[str], list[Any]]:
-    columns, rows = list(result.keys()), list(result)
+    columns, rows = list(result.keys()), list(result.all())
     if len(rows) > MAX_ROWS:
         raise InputError(f"the answer would have more than {MAX_ROWS:,} rows: ask for less")
     return columns, rows
 
 
-def _answer(columns: list[str], rows: list[Any], name: str, format: str) -> dict[str, Any] | Response:
-    if format == "json":
-        return {"items": rows}
-    return attachment(iter([_encoded(columns, rows, format)]), f"{name}.{format}", _MEDIA[format])
+def _answer(found: tuple[list[str], list[Any]], shape: type[View], name: str, format: str) -> Response:
+    columns, rows = found
+    if format != "json":
+        return attachment(iter([_encoded(columns, rows, format)]), f"{name}.{format}", _MEDIA[format])
+    # APIFlask would take three more passes over the rows.
+    answer = shape.model_validate({"items": [dict(zip(columns, row, strict=True)) for row in rows]})
+    return Response(answer.model_dump_json(), mimetype="application/json")
 
 
 def _encoded(columns: list[str], rows: list[Any], format: str) -> bytes:

@@ -31,6 +31,7 @@ BATCH = 8  # Posts that share a commit: a ring's beams and planes all post at th
 KEPT_TRACKERS = 64
 
 _STREAM = select(StreamRow.__table__).where(StreamRow.id == bindparam("stream_id"))
+_OPEN = select(StreamRow.id).filter_by(state="open").limit(1)
 _ADVANCE = update(StreamRow).where(
     StreamRow.id == bindparam("stream_id"), StreamRow.frames == bindparam("before"), StreamRow.state == "open"
 )
@@ -46,13 +47,18 @@ class _Track:
 
 
 def serve(backend: Backend) -> None:
-    """Forever. The tracker is loaded only when a stream wants it, and before any frame is taken."""
+    """The tracker is loaded only when a stream wants it, and before any frame is taken.
+
+    When no stream is left, this returns to free that memory, and the worker starts a new process.
+    """
     redis, ready, tracks = backend.broker.redis, False, dict[str, _Track]()
     while True:
         try:
             if ready:
                 if messages := _waiting(redis):
                     _reply(backend, messages, tracks)
+                elif not (redis.exists(WANTED) or _any_open(backend)):
+                    return
             elif ready := bool(redis.exists(WANTED)):
                 _warm_up()
             else:
@@ -73,6 +79,11 @@ def _warm_up() -> None:
 
     LiveTracker(content="turns").update(np.random.default_rng(0).standard_normal((2, 2048)))
     gc.freeze()  # Or a full collection, over all that was imported, would hold up a frame.
+
+
+def _any_open(backend: Backend) -> bool:
+    with backend.autocommit.connect() as sql:
+        return sql.scalar(_OPEN) is not None
 
 
 def _waiting(redis: Redis) -> list[bytes]:

@@ -84,13 +84,14 @@ class Report:
             b'<meta name="viewport" content="width=device-width, initial-scale=1">',
             f"<title>{html.escape(self.title)}</title><style>".encode(),
             (STATIC / "report.css").read_bytes(),
-            b'</style><body><main class="standalone"></main><script>',
-            PLOTLY_SCRIPT.read_bytes(),
-            b'</script><script type="module">',
+            # First, so that the facts and tables show while plotly.js loads.
+            b'</style><body><main class="standalone"></main><script type="module" async>',
             (STATIC / "report.js").read_bytes(),
             b'drawReport(document.querySelector("main"), ',
             document.replace(b"<", b"\\u003c"),
-            b")</script></body></html>",
+            b")</script><script>",
+            PLOTLY_SCRIPT.read_bytes(),
+            b"</script></body></html>",
         ]
 
 

@@ -76,8 +76,8 @@ def heatmap(x: ArrayLike, y: ArrayLike, z: ArrayLike, unit: str = "dB", decibels
     ticks = _round_numbers(low, low + span)
     return {
         "type": "heatmap",
-        "x": _block_means(x, x_block),
-        "y": _block_means(y, y_block),
+        "x": _in_step(_block_means(x, x_block)),
+        "y": _in_step(_block_means(y, y_block)),
         "z": levels,
         "zmin": 0,
         "zmax": 255,
@@ -99,6 +99,14 @@ def _block_means(values: np.ndarray, block: int) -> np.ndarray:
     if whole == len(values):
         return means
     return np.concatenate([means, values[whole:].mean(axis=0, keepdims=True)])
+
+
+def _in_step(centres: np.ndarray) -> np.ndarray:
+    """Puts a shorter last cell on the others' even grid: plotly.js paints an uneven one cell by cell."""
+    steps = np.diff(centres)
+    if len(steps) > 2 and np.allclose(steps[:-1], steps[0], rtol=1e-3) and 0 < steps[-1] < steps[0]:
+        return np.append(centres[:-1], centres[-2] + steps[0])
+    return centres
 
 
 def _round_numbers(low: float, high: float) -> np.ndarray:

@@ -149,8 +149,10 @@ export function release(element) {
 }
 
 let plotlyLoaded;
-/** report.html holds plotly.js. The console fetches it, which takes a while, so not before its first page shows. */
-export function loadPlotly() {
+/** report.html ends with plotly.js. The console fetches it, which takes a while, so not before its first page shows. */
+export async function loadPlotly() {
+  if (document.readyState === "loading")
+    await new Promise((parsed) => addEventListener("DOMContentLoaded", parsed));
   return (plotlyLoaded ??=
     window.Plotly ??
     new Promise((onload, reject) => {
@@ -181,7 +183,8 @@ export async function drawFigure(element, figure, xRange) {
   });
   const layout = {
     height: image && !narrow ? 440 : 340,
-    margin: { l: narrow ? 45 : 70, r: narrow || !image ? 10 : 70, t: 30, b: 45 },
+    // Wide enough for the usual labels: when they don't fit, plotly.js draws everything twice.
+    margin: { l: narrow ? 45 : 70, r: narrow || !image ? 10 : 80, t: 46, b: 56 },
     font: {
       family: getComputedStyle(document.body).fontFamily,
       size: narrow ? 11 : 12.5,

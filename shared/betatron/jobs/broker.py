@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import ssl
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -44,10 +45,15 @@ class _Connection(Connection):
 
 
 def celery_app(url: str, **transport_options: Any) -> Celery:
-    celery = Celery("betatron", broker=url, set_as_current=False)
+    celery = Celery("betatron", set_as_current=False)
     celery.amqp.Connection = _Connection
     celery.conf.update(
         task_ignore_result=True,
+        # CELERY_BROKER_URL, set for some other program, overrides `broker_url` but not these.
+        broker_read_url=url,
+        broker_write_url=url,
+        # Celery would accept any certificate. `ssl_` options in the URL take this one's place.
+        broker_use_ssl=url.startswith("rediss:") and {"ssl_cert_reqs": ssl.CERT_REQUIRED},
         broker_transport_options={
             "priority_steps": list(PRIORITIES),
             "sep": ":",

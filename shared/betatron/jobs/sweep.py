@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 from sqlalchemy import func, select
 
@@ -32,7 +33,7 @@ def chores(backend: Backend) -> list[Callable[[], None]]:
 
 def expire_leases(backend: Backend) -> None:
     with backend.autocommit.connect() as sql:
-        silent = sql.execute(_SILENT).all()
+        silent: Sequence[Any] = sql.execute(_SILENT).all()
     for row in silent:
         steps.crash(backend, steps.Claim(*row), "its worker died or stopped answering", _OVERDUE)
 

@@ -65,6 +65,9 @@ def main():
                     measurement=[f"{example}/b1"],
                 )
                 idle(up.pid, "with a warm inference worker")
+                client.open_stream()
+                client.tune_history()
+                idle(up.pid, "also with an open stream, after an export of the history")
             finally:
                 up.terminate()
 

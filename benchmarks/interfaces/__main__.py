@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -17,6 +18,7 @@ from benchmarks.interfaces.cases import FLOOR_NAMES, Made, cases
 from betatron.cli.stack import BETATRON, running_stack
 from betatron.jobs.kinds import all_kinds, get_kind
 
+POINTS = (200, 2000, 20_000)
 # A child's peak memory starts from its parent's, so a small process launches what is measured.
 LAUNCHER = """
 import resource, subprocess, sys, time
@@ -105,16 +107,27 @@ def time_queries(stack, client):
     header("Query", "Rows", "Client, ms", "HTTP, ms", "Command, s", "Command's peak, MB")
     environment = os.environ | {"BETATRON_SERVER": stack.url, "BETATRON_API_KEY": stack.key}
     http = httpx.Client(base_url=f"{stack.url}/api/v1", headers={"Authorization": f"Bearer {stack.key}"})
-    queries = [("jobs list", client.jobs, "jobs", {"limit": limit}) for limit in (5, 50)]
-    queries += [
-        ("history tunes", client.tune_history, "history/tunes", {"points": n}) for n in (200, 2000, 20_000)
+    job = next(client.find_jobs(1)).id
+    queries = [
+        ("workers", lambda: client.workers().workers, "workers", {}),
+        ("jobs show ID", lambda: [client.job(job)], f"jobs/{job}", {}),
+        ("jobs log ID", partial(client.log, job), f"jobs/{job}/log", {}),
+        ("datasets list", partial(client.stored, "datasets"), "datasets", {"limit": 20}),
+        *(("jobs list", client.jobs, "jobs", {"limit": limit}) for limit in (5, 50)),
+        *(
+            ("history tunes", client.tune_history, "history/tunes", {"points": n})
+            for n in (200, 2000, 20_000)
+        ),
+        ("history magnets", client.magnet_history, "history/magnets", {"family": "MQ"}),
+        ("history magnets", client.magnet_history, "history/magnets", {}),
     ]
-    queries += [("history magnets", client.magnet_history, "history/magnets", {})]
+    floor, _ = timed(http.get, f"{stack.url}/healthz")
+    row("`/healthz`, the floor", "", "", 1e3 * floor, "", "")
     for name, call, address, options in queries:
         library, table = timed(call, **options)
         served, _ = timed(lambda *a, **k: http.get(*a, **k).raise_for_status(), address, params=options)
         flags = [f"--{option}={value}" for option, value in options.items()]
-        command, peak = launch([*BETATRON, *name.split(), *flags, "--json"], environment)
+        command, peak = launch([*BETATRON, *name.replace("ID", job).split(), *flags, "--json"], environment)
         row(name, f"{len(table):,}", 1e3 * library, 1e3 * served, command, f"{peak:.0f}")
 
 

@@ -144,3 +144,12 @@ def test_a_submission_whose_answer_is_lost_is_one_job(client, stack, example):
             job = behind_the_relay.submit("channels", tags=[tag], file=upload)
     assert len(connections) == 2
     assert [found.id for found in client.find_jobs(tag=tag)] == [job.id]
+
+
+def test_a_server_on_this_machine_is_not_reached_through_a_proxy(stack, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        address = f"http://127.0.0.1:{proxy.getsockname()[1]}"
+    for name, value in {"http_proxy": address, "no_proxy": ""}.items():
+        monkeypatch.setenv(name, value)
+        monkeypatch.setenv(name.upper(), value)
+    assert betatron.Client(stack.url, stack.key, patience=0).workers().queues

@@ -60,8 +60,9 @@ class Connection:
                 base_url=f"{self.server}/api/v1",
                 headers={"Authorization": f"Bearer {key}"},
                 timeout=httpx.Timeout(120, connect=10),
-                # Plain HTTP needs no certificates, and loading them takes longer than a small job.
-                verify=self.server.startswith("https://") or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+                verify=_certificates(self.server),
+                # HTTP_PROXY would otherwise get the requests for this machine too, and their key.
+                mounts={f"all://{host}": None for host in ("127.0.0.1", "localhost", "[::1]")},
             )
         except httpx.InvalidURL as error:
             raise InputError(f"{self.server}: {error}") from None
@@ -143,6 +144,14 @@ class Connection:
                 raise UnavailableError(problem)
             time.sleep(pause)
             pause = min(1.0, 2 * pause)
+
+
+def _certificates(server: str) -> ssl.SSLContext:
+    if server.startswith("http://"):  # It needs none, and loading them takes longer than a small job.
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    trusted = httpx.create_ssl_context()
+    trusted.load_default_certs()  # httpx leaves out the system's, where a laboratory puts its own.
+    return trusted
 
 
 def _query_value(value: Any) -> Any:

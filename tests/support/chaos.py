@@ -13,6 +13,7 @@ import psutil
 from redis import Redis, RedisError
 from sqlalchemy import func, select
 
+from betatron.errors import BetatronError
 from betatron.store.database import briefly_connected
 from betatron.store.tables import StepRow
 from tests.support.servers import wait_for
@@ -52,7 +53,7 @@ def run_chaos(service, jobs, faults, seed, postgres=None, workers=("evaluation",
                 wait_for(lambda: _is_working(service))
                 time.sleep(chance.uniform(0, 0.3))
                 fault(service, chance.choice(workers), postgres)
-                service.stack.wait_until_ready()
+                _recover(service)
         finally:
             allowed.release(jobs)
         accepted = list(accepted)
@@ -68,6 +69,18 @@ def run_chaos(service, jobs, faults, seed, postgres=None, workers=("evaluation",
         + sum(job["steps_done"] > job["steps_total"] for job in ended),
         steps_run_again=_steps_run_again(service, accepted),
     )
+
+
+def _recover(service):
+    """A process that starts while the database is away gives up. Start it again, as `betatron up` does."""
+
+    def ready():
+        service.stack.supervise()
+        with suppress(BetatronError):
+            service.stack.wait_until_ready()
+            return True
+
+    wait_for(ready)
 
 
 def kill_pool_process(service, worker, postgres):

@@ -12,9 +12,10 @@ import pandas as pd
 from benchmarks import magnet_omc3 as omc3
 from benchmarks.magnet_machines import arguments, at_bpms, rms
 from betatron import find_magnet_errors
+from betatron.optics.arrays import wrap
 from betatron.optics.families import Magnets
-from betatron.optics.madx.lattice import error_table, match_tunes, open_beam, set_errors
-from betatron.optics.measurement import wrap
+from betatron.optics.madx.lattice import match_tunes, open_beam, set_errors
+from betatron.optics.madx.scripts import error_table
 from betatron.optics.model import load_rings
 from betatron.optics.tables import write_table
 from tests.support.optics import lhc_beam

@@ -3,13 +3,13 @@
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from benchmarks.magnet_machines import arguments, at_bpms, machines, measure, rms, trained_ridge
+from benchmarks.magnet_machines import arguments, at_bpms, machines, measure, per_error, rms, trained_ridge
 from betatron import BetatronError, find_magnet_errors
-from betatron.optics.learning.predict import predict_errors
+from betatron.optics.learning.estimate import Predictor
 from betatron.optics.response import Quantity, Response
-from betatron.optics.simulation.building import load_ensemble
 from betatron.optics.simulation.ensemble import Ensemble
 from betatron.optics.twiss import nominal_optics, twiss
+from tests.support.madx_machines import load_ensemble
 
 LATTICE = "lhc-2016-40cm"
 FAULT = 10
@@ -74,7 +74,7 @@ def ridge_accuracy(ridge, ensemble, population):
     rng, rings, left = np.random.default_rng(0), ensemble.rings, []
     for machine in population:
         measured = [measure(table, ensemble.model.measured, rng) for table in machine.twiss]
-        optics = list(map(twiss, rings, predict_errors(ridge, rings, measured).k1l))
+        optics = list(map(twiss, rings, Predictor(ridge, rings, measured).predict()[0][1]))
         if all(optics):
             left.append(rms(beta_errors(rings, optics, machine)))
     print(
@@ -95,10 +95,10 @@ def visibility(ensemble):
     for ring, columns in zip(ensemble.rings, magnets.columns, strict=True):
         optics, nodes = nominal_optics(ring), at_bpms(ring, ring.elements)[0]
         for plane in (Quantity.PHASE_X, Quantity.PHASE_Y):
-            phases = Response.of(ring, optics, np.full(len(nodes), plane), nodes).matrix(ring.magnets)
+            phases = Response.of(ring, optics, np.full(len(nodes), plane), nodes).matrix(per_error(ring))
             noise = measured.phase_noise * np.sqrt(measured.reference_beta / optics.beta[plane, nodes[:-1]])
             blocks.append(np.zeros((len(noise), len(magnets.names))))
-            blocks[-1][:, columns] = np.diff(phases, axis=0) * ring.k1l[ring.magnets] / noise[:, None]
+            blocks[-1][:, columns] = np.diff(phases, axis=0) / noise[:, None]
     response = np.vstack(blocks)
     root = np.linalg.cholesky(np.eye(len(response)) + response @ magnets.covariance() @ response.T)
     faults = solve_triangular(root, response, lower=True) * [FAULT * one.rms for one in magnets.families]
@@ -128,7 +128,7 @@ def ranking(title, base, candidates, folder, count, target):
 
 def main():
     given = arguments(__doc__, machines=30, parts="paper,ridge,sparse,large,gaussian,faults")
-    paper, work, count = load_ensemble([LATTICE], "paper"), given.work, given.machines
+    paper, work, count = load_ensemble(LATTICE, "paper"), given.work, given.machines
 
     def changed(name, seed, **changes):
         ensemble = Ensemble(paper.rings, paper.model.model_copy(update=changes))

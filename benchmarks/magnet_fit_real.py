@@ -11,21 +11,23 @@ from pathlib import Path
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from benchmarks.magnet_machines import arguments, trained_ridge
+from benchmarks.magnet_machines import arguments, per_error, trained_ridge
 from betatron import find_magnet_errors
+from betatron.optics.arrays import robust_rms
 from betatron.optics.families import Magnets
-from betatron.optics.fit.readings import FOLDS, place_measurement
-from betatron.optics.learning.predict import predict_errors
-from betatron.optics.measurement import read_measurement, robust_rms
+from betatron.optics.learning.estimate import Predictor
+from betatron.optics.measurement import read_measurement
 from betatron.optics.model import load_rings
+from betatron.optics.readings import place_measurement
 from betatron.optics.response import Response
 from betatron.optics.twiss import nominal_optics, twiss
+from tests.support.optics import held_out
 
 
 def prototype(ring, measurement):
     """A plain fit: independent advances, a Student-t likelihood, a fixed prior and a noise floor of 1e-3."""
     magnets, optics = Magnets.of([ring]), nominal_optics(ring)
-    read, precision = place_measurement(ring, optics, measurement), np.linalg.inv(magnets.covariance())
+    read, precision = place_measurement(ring, measurement), np.linalg.inv(magnets.covariance())
     rows = np.r_[read.arrivals(0), read.arrivals(1)]
     sigma, errors = np.hypot(read.link_error[rows], 1e-3), np.zeros(len(precision))
 
@@ -39,8 +41,8 @@ def prototype(ring, measurement):
     for _ in range(40):
         scale, left = sigma * widening, residual(optics)
         weight = np.sqrt(5 / (4 + (left / scale) ** 2)) / scale
-        phases = Response.of(ring, optics, read.quantity, read.node).matrix(ring.magnets)
-        jacobian = (phases[rows] - phases[rows - 1]) * ring.k1l[ring.magnets] * weight[:, None]
+        phases = Response.of(ring, optics, read.quantity, read.node).matrix(per_error(ring))
+        jacobian = (phases[rows] - phases[rows - 1]) * weight[:, None]
         gradient = jacobian.T @ (weight * left) - precision @ errors
         step = cho_solve(cho_factor(jacobian.T @ jacobian + precision), gradient)
         if widening == 1 and step @ gradient < 0.5:
@@ -54,27 +56,16 @@ def prototype(ring, measurement):
     return optics
 
 
-def held_out(ring, measurement, method):
-    read = place_measurement(ring, nominal_optics(ring), measurement)
-    planes = [np.zeros(len(read.arrivals(plane))) for plane in range(2)]
-    for fold in range(FOLDS):
-        optics = method(measurement.without(ring.names[read.node[read.fold == fold]]))
-        if optics is None:
-            return np.nan
-        read.record_fold(fold, read.residual(optics), planes)
-    return 1e3 * robust_rms(np.concatenate(planes))
-
-
 def compare(name, model, folder, work):
     ring, measurement = load_rings(model)[0], read_measurement(folder)
     ridge = trained_ridge(work / f"ridge {name}", [str(model)], 15_000, "phases")
     methods = [
         lambda _: nominal_optics(ring),
-        lambda shown: twiss(ring, predict_errors(ridge, [ring], [shown]).k1l[0]),
+        lambda shown: twiss(ring, Predictor(ridge, [ring], [shown]).predict()[0][1][0]),
         lambda shown: prototype(ring, shown),
         lambda shown: find_magnet_errors([ring], [shown]).estimate.optics[0],
     ]
-    *others, fit = (held_out(ring, measurement, method) for method in methods)
+    *others, fit = (1e3 * held_out(ring, measurement, method) for method in methods)
     own = 1e3 * find_magnet_errors([ring], [measurement]).summary.residual_held_out
     verdict = "met" if fit <= np.nanmin(others) else "MISSED"
     print(f"{name:30}", *(f"{one:9.2f}" for one in (*others, fit, own)), f"  {verdict}", flush=True)

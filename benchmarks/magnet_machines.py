@@ -8,10 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 import betatron
 from betatron.optics.measurement import read_measurement
-from betatron.optics.simulation.machines import Machine, madx_machines, simulate_measurement
+from tests.support.madx_machines import Machine, madx_machines, simulate_measurement
 
 KEPT = ["NAME", "KEYWORD", "S", "BETX", "BETY", "MUX", "MUY", "DX"]
 
@@ -66,6 +67,11 @@ def at_bpms(ring, twiss):
     """The nodes of the LHC's measuring BPMs, and a table's (2, BPMs) beta there."""
     nodes = ring.bpms[np.char.startswith(ring.names[ring.bpms], "BPM")]
     return nodes, twiss.set_index("NAME").loc[ring.names[nodes], ["BETX", "BETY"]].to_numpy().T
+
+
+def per_error(ring):
+    """(nodes, magnets): d(k1l) / d(relative error)."""
+    return sparse.diags_array(ring.k1l, format="csr")[:, ring.magnets]
 
 
 def rms(values):

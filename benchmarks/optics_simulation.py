@@ -18,10 +18,10 @@ from betatron.optics.madx.lattice import load_beam
 from betatron.optics.madx.sources import find_source
 from betatron.optics.manifests import SHARD_SIZES
 from betatron.optics.registered import beam_sources
-from betatron.optics.simulation.building import load_ensemble
 from betatron.optics.simulation.engines import FastEngine, simulate
 from betatron.optics.simulation.ensemble import Ensemble
 from betatron.optics.simulation.madx_engine import open_madx_engine
+from tests.support.madx_machines import load_ensemble
 
 SAMPLES = 80_000
 BUMPS = {"on_x1": -185, "on_x2": 200, "on_x5": 185, "on_x8": -250}
@@ -54,7 +54,7 @@ def bare_twiss_seconds():
 
 def seconds_a_twiss_with_bumps(samples=4):
     """Once the lattice is loaded, with the crossing bumps and triplet offsets of the paper's job files."""
-    base = load_ensemble([LATTICE], "paper-jobs")
+    base = load_ensemble(LATTICE, "paper-jobs")
     fast = FastEngine(Ensemble(base.rings, base.model.model_copy(update={"knobs": BUMPS})))
     simulate(fast, 1, 0)
     with open_madx_engine(beam_sources([LATTICE]), fast) as engine:

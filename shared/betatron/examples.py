@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from betatron.optics.families import Magnets
-from betatron.optics.madx.lattice import error_table, open_beam, set_errors
+from betatron.optics.madx.lattice import open_beam, set_errors
+from betatron.optics.madx.scripts import error_table
 from betatron.optics.madx.tables import TRIM_COLUMNS, lattice_tables
 from betatron.optics.measurement import write_measurement
 from betatron.optics.model import load_rings

@@ -5,13 +5,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from betatron.optics.arrays import robust_rms
 from betatron.optics.families import Magnets
-from betatron.optics.measurement import Measurement
+from betatron.optics.measurement import NO_VALUES, Measurement
+from betatron.optics.readings import cross_validate, place_measurement
 from betatron.optics.recipe import Beam, Recipe
 from betatron.optics.tables import write_table
 from betatron.optics.twiss import nominal_optics, twiss
 
-NO_VALUES = pd.DataFrame({"NAME": pd.Series(dtype=str), "VALUE": [], "ERROR": []})
 FLAT = {f"on_{kind}{point}": 0 for kind in ("x", "sep", "a", "o", "oh", "ov") for point in "1258"}
 FLAT |= {"on_alice": 0, "on_lhcb": 0, "on_disp": 0}
 
@@ -45,6 +46,20 @@ def measure(ring, optics, rng, noise=5e-4, offsets=(), stated=1.0, bpms=None):
         phases.append(pd.DataFrame(columns | {"ERROR": stated * noise * 2**0.5, "MODEL": model}))
     nothing = (NO_VALUES, NO_VALUES)
     return Measurement(Path("simulated"), tuple(phases), tuple(optics.tunes % 1), NO_VALUES, nothing, nothing)
+
+
+def without_fold(ring, measurement, fold):
+    read = place_measurement(ring, measurement)
+    return measurement.without(ring.names[read.node[read.fold == fold]])
+
+
+def held_out(ring, measurement, method):
+    """The robust rms residual at hidden BPMs, with `method` run from the start on each fold's others."""
+    read = place_measurement(ring, measurement)
+    [planes] = cross_validate(
+        [read], lambda fold: [read.residual(method(without_fold(ring, measurement, fold)))]
+    )
+    return robust_rms(np.concatenate(planes))
 
 
 def values_at(ring, nodes, values, error):

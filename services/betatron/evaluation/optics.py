@@ -3,9 +3,9 @@ from pathlib import Path
 
 from betatron.jobs.kind import SUMMARY, Step
 from betatron.jobs.kinds.optics_models import EvaluateOpticsParams, StudyMagnetsParams
+from betatron.optics.learning.evaluation import apply_to, unseen_rows
 from betatron.optics.learning.model import load_model
 from betatron.optics.learning.report import evaluation_report
-from betatron.optics.learning.training import apply_to, unseen_rows
 from betatron.optics.manifests import EvaluationSummary
 from betatron.optics.simulation.dataset import Dataset
 from betatron.optics.study.plan import dataset_path, model_path

@@ -1,15 +1,14 @@
 from betatron.jobs.kind import SUMMARY, Step
 from betatron.jobs.kinds.optics_models import RebuildParams
-from betatron.optics.learning.model import load_model
-from betatron.optics.learning.predict import rebuild_optics, rebuilt_report
-from betatron.optics.manifests import RebuiltSummary
+from betatron.optics.learning.rebuild import rebuild_optics, rebuilt_report
 from betatron.optics.measurement import read_measurement
 from betatron.optics.tables import write_table
 
 
 def rebuild(params: RebuildParams, step: Step) -> None:
-    table = rebuild_optics(params.method, [read_measurement(folder) for folder in params.measurement])
+    table, summary = rebuild_optics(
+        params.method, [read_measurement(folder) for folder in params.measurement]
+    )
     write_table(step.out / "rebuilt.tfs", table)
-    summary = RebuiltSummary(predicts=load_model(params.method).manifest.predicts, values=len(table))
     (step.out / SUMMARY).write_text(summary.model_dump_json(indent=2))
     rebuilt_report(table).write(step.out)

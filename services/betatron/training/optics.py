@@ -3,8 +3,9 @@ from typing import Any
 
 from betatron.jobs.kind import Step
 from betatron.jobs.kinds.optics_models import StudyMagnetsParams, TrainAutoencoderParams, TrainRidgeParams
-from betatron.optics.learning.report import training_report
-from betatron.optics.learning.training import RidgeSettings, Trained, train_ridge
+from betatron.optics.learning.beating import training_report
+from betatron.optics.learning.evaluation import Trained
+from betatron.optics.learning.training import RidgeSettings, train_ridge
 from betatron.optics.simulation.dataset import Dataset
 from betatron.optics.simulation.features import BETAS
 from betatron.optics.study import plan

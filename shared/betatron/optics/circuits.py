@@ -1,160 +1,100 @@
 """Power circuits: which magnets each strength variable drives."""
 
-import json
-import re
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
-from betatron.errors import InputError, reading
-from betatron.optics.ring import Floats, Ring
-from betatron.optics.tables import numbers, read_table, read_text
+from betatron.optics.arrays import Floats
+from betatron.optics.families import Magnets, whole_magnet
+from betatron.optics.madx.scripts import is_element_name
+from betatron.optics.ring import Ring
 
-# A wiring is a table with a row for each magnet of each circuit. FACTOR is d(k1) / d(variable), or
-# d(k1·l) for a thin lens, in the sign of the MAD-X sequence. LIMIT bounds a correction; NaN is the default.
-WIRING_COLUMNS = ["CIRCUIT", "NAME", "FACTOR", "LIMIT"]
-ARC_TRIMS = r"kqt[fd]\.a\d\db\d"
-
-# Variables end up in MAD-X scripts, so they can't hold anything that ends a statement.
-_VARIABLE = r"[a-z][a-z0-9_.]{0,47}"
-_NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?"
-_LHC_NAME = re.compile(r"(MQ[A-Z]*)\.([A-Z]?)(\d{1,2})([LR])(\d)(?:\.B([12]))?")
-_OMC3_CATEGORIES = ("MQM", "MQT", "MQTL", "MQY")
+# A circuit, one of its nodes, and d(k1l) / d(variable) there in the sign that the beam sees.
+Wire = tuple[str, int, float]
 
 
-def named_wiring(rings: Sequence[Ring]) -> pd.DataFrame:
-    """The circuits that the magnets' names imply, by the LHC's and HL-LHC's conventions. It may be empty."""
-    rows = []
-    for ring in rings:
-        for name in ring.names[ring.length > 0].tolist():
-            if match := _LHC_NAME.fullmatch(name):
-                circuits = _lhc_circuits(match, _main_strength(ring, name) > 0)
-                rows += [(circuit, match[0], factor, np.nan) for circuit, factor in circuits.items()]
-    return pd.DataFrame(rows, columns=WIRING_COLUMNS).drop_duplicates(["CIRCUIT", "NAME"])
+@dataclass(frozen=True)
+class Circuits:
+    """Circuits of one beam or both.
 
+    Attributes:
+        names: a MAD-X variable in lower case; or in upper case a magnet that is changed by itself, in
+            units of its k1·l.
+        effects: for each beam, (nodes, circuits): d(k1l) / d(variable), in the sign that the beam sees.
+        limits: the most that a correction may change each; NaN for the default.
+    """
 
-def circuit_effects(wiring: pd.DataFrame, ring: Ring, circuits: Sequence[str]) -> sparse.csc_array:
-    """(nodes, circuits): d(k1l) / d(variable), in the sign that the beam sees."""
-    thick = ring.length > 0
-    node, column = ring.nodes_named(wiring["NAME"]), pd.Index(circuits).get_indexer(wiring["CIRCUIT"])
-    used = (node >= 0) & (column >= 0)
-    node, column = node[used], column[used]
-    effect = ring.direction * wiring["FACTOR"].to_numpy(float)[used] * np.where(thick, ring.length, 1)[node]
-    return sparse.csc_array((effect, (node, column)), shape=(len(thick), len(circuits)))
+    names: list[str]
+    effects: list[sparse.csr_array]
+    limits: Floats
 
-
-def tune_trims(ring: Ring) -> Floats:
-    """(2, nodes): d(k1l) of a lattice's tune knobs, else the LHC's, else all focusing and other magnets."""
-    if "TRIM1" in ring.elements:
-        trims = ring.elements[["TRIM1", "TRIM2"]].fillna(0).to_numpy(float)[ring.rows].T
-    else:
-        is_trim = re.compile(r"MQT\.(1[4-9]|[2-9]\d)[LR]").match
-        main = np.array([_main_strength(ring, name) if is_trim(name) else 0 for name in ring.names.tolist()])
-        trims = np.array([main > 0, main < 0]) * ring.length
-    return trims if trims.any(axis=1).all() else np.array([ring.k1l.clip(min=0), ring.k1l.clip(max=0)])
-
-
-def read_circuits(path: Path, known: pd.DataFrame, rings: Sequence[Ring]) -> pd.DataFrame:
-    """The wiring of the circuits that a file chooses: a table of them, or omc3's JSON lists of names."""
-    text = read_text(path, "a list of circuits")
-    if text.lstrip().startswith(("{", "[")):
-        with reading(path, "omc3's list of correctors"):
-            lists = json.loads(text)
-            if isinstance(lists, dict):
-                usual = [lists[name] for name in _OMC3_CATEGORIES if name in lists]
-                lists = [name for names in usual or lists.values() for name in names]
-            names = [name.lower() for name in lists]
-        return _chosen(path, pd.DataFrame({"CIRCUIT": pd.Series(names, dtype=str)}), known)
-    table = read_table(path, ["CIRCUIT"])
-    chosen = pd.DataFrame({"CIRCUIT": table["CIRCUIT"].fillna("").astype(str).str.lower()})
-    if not (valid := chosen["CIRCUIT"].str.fullmatch(_VARIABLE)).all():
-        raise InputError(f"{path}: {chosen['CIRCUIT'][valid.idxmin()][:60]!r} is not a MAD-X variable")
-    chosen["LIMIT"] = numbers(path, table, "LIMIT").abs() if "LIMIT" in table else np.nan
-    if "NAME" not in table:
-        if unknown := unknown_circuits(chosen["CIRCUIT"], known):
-            raise InputError(
-                f"{path}: {unknown[0]} is no circuit of this model; give its magnets in a column NAME"
+    @classmethod
+    def wired(cls, rings: Sequence[Ring], wires: Sequence[Iterable[Wire]]) -> Self:
+        """From each ring's wires."""
+        place: dict[str, int] = {}
+        entries = [
+            np.reshape(
+                [(size, node, place.setdefault(name, len(place))) for name, node, size in one], (-1, 3)
             )
-        return _chosen(path, chosen, known)
-    chosen["NAME"] = table["NAME"].astype(str).str.upper()
-    chosen["FACTOR"] = numbers(path, table, "FACTOR") if "FACTOR" in table else 1.0
-    if chosen["FACTOR"].isna().any():
-        raise InputError(f"{path}: every FACTOR must be a number")
-    if not (found := chosen["NAME"].isin(np.concatenate([ring.names for ring in rings]))).all():
-        raise InputError(f"{path}: {chosen['NAME'][found.idxmin()][:60]} is no quadrupole of this model")
-    return chosen[WIRING_COLUMNS]
+            for one in wires
+        ]
+        effects = [
+            sparse.csr_array((one[:, 0], one[:, 1:].T.astype(np.intp)), shape=(len(ring.s), len(place)))
+            for ring, one in zip(rings, entries, strict=True)
+        ]
+        return cls(list(place), effects, np.full(len(place), np.nan))
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __or__(self, other: Self) -> Self:
+        """These, and then those of the other's that have other names."""
+        added = other.only(name for name in other.names if name not in self.column_of)
+        effects = [sparse.hstack(pair, "csr") for pair in zip(self.effects, added.effects, strict=True)]
+        return type(self)(self.names + added.names, effects, np.r_[self.limits, added.limits])
+
+    @cached_property
+    def column_of(self) -> dict[str, int]:
+        return {name: column for column, name in enumerate(self.names)}
+
+    @property
+    def are_magnets(self) -> bool:
+        return all(name.isupper() for name in self.names)
+
+    def only(self, names: Iterable[str]) -> Self:
+        """Those of the `names` that are among these circuits, in that order."""
+        known = [name for name in dict.fromkeys(names) if name in self.column_of]
+        columns = np.array([self.column_of[name] for name in known], np.intp)
+        return type(self)(known, [one[:, columns] for one in self.effects], self.limits[columns])
+
+    def limited(self, limits: Mapping[str, float]) -> Self:
+        return type(self)(self.names, self.effects, np.array([limits[name] for name in self.names], float))
+
+    def members(self, rings: Sequence[Ring], magnets: Magnets) -> dict[str, list[int]]:
+        """The circuits that power several magnets, and their places in `magnets`."""
+        found: list[set[int]] = [set() for _ in self.names]
+        for ring, effects, places in zip(rings, self.effects, magnets.columns, strict=True):
+            rows, columns = effects[ring.magnets].nonzero()
+            for place, column in zip(places[rows].tolist(), columns.tolist(), strict=True):
+                found[column].add(place)
+        return {name: sorted(one) for name, one in zip(self.names, found, strict=True) if len(one) > 1}
 
 
-def read_changes(path: Path) -> "pd.Series[float]":
-    """Each variable's change, from lines like `kq4.l2b1 = kq4.l2b1 +3e-6;` or a table of NAME and DELTA."""
-    text = read_text(path, "a correction")
-    if re.search(r"^[ \t]*\$", text, re.M):
-        table = read_table(path, ["DELTA"])
-        names = table[next((column for column in table if column.endswith("NAME")), table.columns[0])]
-        changes = list(zip(names.astype(str).str.lower(), numbers(path, table, "DELTA"), strict=True))
-    else:
-        changes = []
-        for statement in "".join(re.sub(r"(!|//).*", "", text.lower()).split()).split(";"):
-            if match := re.fullmatch(rf"({_VARIABLE})=\1([+-])\(?([+-]?{_NUMBER})\)?", statement):
-                changes.append((match[1], float(match[3]) * (1 if match[2] == "+" else -1)))
-            elif statement not in ("", "return"):
-                raise InputError(
-                    f"{path}: {statement[:60]!r} is not a change like kq4.l2b1 = kq4.l2b1 +3e-6;"
-                )
-    if not changes or not np.isfinite([change for _, change in changes]).all():
-        raise InputError(f"{path}: must hold changes of strength, all of them numbers")
-    return pd.DataFrame(changes).groupby(0, sort=False)[1].sum()
-
-
-def unknown_circuits(circuits: Iterable[str], wiring: pd.DataFrame) -> list[str]:
-    """Those that aren't wired, but for the LHC's skew circuits and the other beam's, which can't matter."""
-    wired = set(wiring["CIRCUIT"])
-    return [name for name in circuits if not (name.startswith("kqs") or {name, other_beams(name)} & wired)]
-
-
-def other_beams(name: str) -> str:
-    """The name that an LHC element or circuit has in the other beam."""
-    return re.sub(r"(?<=[Bb])[12]$", lambda match: str(3 - int(match[0])), name)
-
-
-def _chosen(path: Path, chosen: pd.DataFrame, known: pd.DataFrame) -> pd.DataFrame:
-    limits = chosen.reindex(columns=["CIRCUIT", "LIMIT"]).drop_duplicates("CIRCUIT")
-    wiring = limits.merge(known.drop(columns="LIMIT"), on="CIRCUIT")
-    if wiring.empty:
-        raise InputError(f"{path}: names no circuit of this model; give a table of CIRCUIT, NAME and FACTOR")
-    return wiring[WIRING_COLUMNS]
-
-
-def _main_strength(ring: Ring, name: str) -> float:
-    """The k1l of the arc quadrupole of this name, or of the one beside this trim. Its sign says F or D."""
-    node = ring.node_of.get(name.replace("MQT.", "MQ."))
-    return 0.0 if node is None else float(ring.k1l[node])
-
-
-def _lhc_circuits(name: re.Match[str], focuses: bool) -> dict[str, float]:
-    kind, part, cell, side, point, beam = (group or "" for group in name.groups())
-    place = f"{side}{point}".lower()
-    if kind in ("MQXA", "MQXB"):
-        factor = -1.0 if cell == "2" else 1.0
-        return {f"kqx.{place}": factor} | ({} if cell == "3" else {f"ktqx{cell}.{place}": factor})
-    if kind in ("MQXFA", "MQXFB"):
-        return {f"kqx2{part.lower()}.{place}": -1.0} if cell == "2" else {f"kqx{cell}.{place}": 1.0}
-    if kind == "MQWA":
-        return {f"kq{cell}.lr{point}": 1.0 if side == "L" else -1.0}
-    first = int(point) if side == "R" else (int(point) - 2) % 8 + 1
-    arc, polarity = f"a{first}{first % 8 + 1}", "f" if focuses else "d"
-    if kind == "MQ":
-        # The two apertures of a main quadrupole are in different circuits, so both beams share each.
-        circuit = f"kq{polarity}.{arc}"
-    elif kind == "MQWB":
-        circuit = f"kqt{cell}.{place}"
-    elif kind == "MQT":
-        circuit = f"kqt{cell}.{place}b{beam}" if int(cell) <= 13 else f"kqt{polarity}.{arc}b{beam}"
-    elif kind.startswith(("MQM", "MQY", "MQTL")):
-        circuit = f"kq{'tl' if kind == 'MQTLI' else ''}{cell}.{place}b{beam}"
-    else:
-        return {}
-    return {circuit: -1.0 if beam == "2" else 1.0} if beam else {}
+def single_magnets(rings: Sequence[Ring]) -> Circuits:
+    """Each quadrupole as a circuit of its own. Bends with a gradient count only in a ring that has none."""
+    wires = []
+    for ring in rings:
+        names, usable = ring.names.tolist(), (ring.k1l != 0) | (ring.length > 0)
+        usable &= [is_element_name(name) for name in names]
+        bends = ring.elements["KEYWORD"].str.endswith("BEND").to_numpy(bool)[ring.rows]
+        nodes = np.flatnonzero(usable & ~bends if (usable & ~bends).any() else usable)
+        magnets = [whole_magnet(names[node]) for node in nodes]
+        # Slices share a change as they share the strength.
+        magnet, weight = np.unique(magnets, return_inverse=True)[1], np.abs(ring.k1l[nodes]) + 1e-30
+        shares = weight / np.bincount(magnet, weight)[magnet]
+        wires.append(zip(magnets, nodes.tolist(), ring.direction * shares, strict=True))
+    return Circuits.wired(rings, wires)

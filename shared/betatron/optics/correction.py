@@ -8,12 +8,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from betatron.optics.circuits import circuit_effects
-from betatron.optics.fit.unknowns import typical_strength
+from betatron.optics.arrays import Floats, Indices
+from betatron.optics.circuits import Circuits, single_magnets
+from betatron.optics.lhc import beam_number, is_shared, usual_correctors
+from betatron.optics.madx.scripts import error_statements
+from betatron.optics.problem import Problem
 from betatron.optics.response import Quantity, Response, values
-from betatron.optics.ring import Floats, Indices, Ring
+from betatron.optics.ring import Ring
 from betatron.optics.tables import write_table
-from betatron.optics.twiss import Optics, nominal_optics, twiss
+from betatron.optics.twiss import Optics, nominal_optics, twiss_of_all
 
 # Each of these costs as much as 1% of rms beta-beating at the BPMs in one plane.
 _DISPERSION_COST = 0.01  # √m of rms normalised dispersion
@@ -24,28 +27,50 @@ _MAX_ITERATIONS, _RELEASES = 20, 8
 # A damping that only the tunes' cost overcomes.
 _ONLY_TUNES = 1e3
 MAX_CORRECTORS = 4000
+# The time grows as the cube of this.
+_MOST_SINGLE_MAGNETS = 600
 
 
 @dataclass(frozen=True)
 class Correction:
-    """`table` has each circuit's NAME, the DELTA to add to it in the machine, and its LIMIT."""
+    """The `changes` to add to the `circuits` in the machine, their `limits`, and the `optics` after them."""
 
-    table: pd.DataFrame
+    circuits: Circuits
+    changes: Floats
+    limits: Floats
     optics: list[Optics]
 
-    def write(self, folder: Path) -> None:
+    @property
+    def table(self) -> pd.DataFrame:
+        """Each circuit's NAME, the DELTA to add to it in the machine, and its LIMIT."""
+        return pd.DataFrame({"NAME": self.circuits.names, "DELTA": self.changes, "LIMIT": self.limits})
+
+    def write(self, folder: Path, problem: Problem) -> None:
         """As omc3 does: the file that makes the model match the machine, its negative, and the knob."""
         folder.mkdir(exist_ok=True)
+        beams = " and ".join(beam.name.lower() for beam in problem.beams)
         for suffix, sign, purpose in (("", -1, "match the model to"), ("_correct", 1, "correct")):
-            changes = zip(self.table["NAME"], sign * self.table["DELTA"], strict=True)
-            lines = [f"! Changes that {purpose} the measured machine."]
-            # Optics files define one triplet by its mirror image. This unties them before either changes.
-            lines += [
-                f"{name} = {name} +0;" for name in self.table["NAME"] if name.startswith(("kqx", "ktqx"))
-            ]
-            lines += [f"{name} = {name} {change:+.9e};" for name, change in changes]
+            lines = [f"! Changes that {purpose} the machine, as measured on {beams}."]
+            lines += self._statements(sign, problem.rings)
             (folder / f"changeparameters_iter{suffix}.madx").write_text("\n".join(lines) + "\n")
-        write_table(folder / "changeparameters_iter.tfs", self.table, HINT="Add DELTA to the machine")
+        hint = "Add DELTA to the machine"
+        write_table(folder / "changeparameters_iter.tfs", self.table, HINT=hint, MEASURED=beams)
+
+    def _statements(self, sign: int, rings: Sequence[Ring]) -> list[str]:
+        names, changes = self.circuits.names, sign * self.changes
+        if self.circuits.are_magnets:
+            errors: dict[str, float] = {}
+            for ring, effects in zip(rings, self.circuits.effects, strict=True):
+                nodes = np.unique(effects.nonzero()[0])
+                errors.update(
+                    zip(ring.names[nodes], ring.direction * (effects @ changes)[nodes], strict=True)
+                )
+            return error_statements(errors)
+        # Optics files define one triplet by its mirror image. This unties them before either changes.
+        lines = [f"{name} = {name} +0;" for name in names if name.startswith(("kqx", "ktqx"))]
+        return lines + [
+            f"{name} = {name} {change:+.9e};" for name, change in zip(names, changes, strict=True)
+        ]
 
 
 @dataclass(frozen=True)
@@ -79,62 +104,66 @@ class _Goal:
     def miss(self, optics: Optics) -> Floats:
         return self.weights * (values(optics, self.quantities, self.nodes) - self.wanted)
 
-    def jacobian(self, ring: Ring, optics: Optics, effects: sparse.csc_array) -> Floats:
-        sources = np.unique(effects.indices)
-        matrix = Response.of(ring, optics, self.quantities, self.nodes).matrix(sources)
-        return self.weights[:, None] * (matrix @ effects[sources])
+    def jacobian(self, ring: Ring, optics: Optics, effects: sparse.csr_array) -> Floats:
+        matrix = Response.of(ring, optics, self.quantities, self.nodes).matrix(effects)
+        matrix *= self.weights[:, None]
+        return matrix
 
 
-def usual_correctors(wiring: pd.DataFrame, beams: int) -> pd.DataFrame:
-    """Each beam's matching and trim circuits. With both beams measured, also the trims that they share."""
-    shared = r"|ktqx\d\..*|kqx[123].*|kqt\d\.[lr]\d|kq\d\.lr\d" if beams == 2 else ""
-    return wiring[wiring["CIRCUIT"].astype(str).str.fullmatch(rf"kq.*b[12]{shared}")]
+def default_correctors(problem: Problem, machine: Sequence[Optics]) -> Circuits:
+    """The usual circuits of a ring with the LHC's names. In any other, each quadrupole by itself."""
+    if usual := usual_correctors(problem.circuits):
+        return usual
+    rings, magnets = problem.rings, single_magnets(problem.rings)
+    if len(rings) == 1 and beam_number(rings[0]):
+        magnets = magnets.only(name for name in magnets.names if not is_shared(name))
+    # Of very many, those whose own errors do the most harm.
+    harm = sum(
+        np.abs((optics.k1l - ring.k1l) * optics.beta.sum(axis=0)) @ abs(effects)
+        for ring, optics, effects in zip(rings, machine, magnets.effects, strict=True)
+    )
+    return magnets.only(magnets.names[one] for one in np.sort(np.argsort(-harm)[:_MOST_SINGLE_MAGNETS]))
 
 
 def correct(
-    rings: Sequence[Ring], machine: Sequence[Optics], wiring: pd.DataFrame, max_change: float
+    rings: Sequence[Ring], machine: Sequence[Optics], circuits: Circuits, max_change: float
 ) -> Correction:
     """Minimise the beating of all beams together, at the tunes that they have.
 
-    Without a LIMIT in the wiring, a circuit may change a magnet by `max_change` times its own strength or
-    a main quadrupole's, whichever is larger.
+    A circuit without a limit of its own may change a magnet by `max_change` times its `strength_scale`.
     """
-    names = list(wiring["CIRCUIT"].unique())
-    per_unit = [circuit_effects(wiring, ring, names) for ring in rings]
-    reach = np.zeros(len(names))
-    for ring, one in zip(rings, per_unit, strict=True):
-        strength = np.maximum(np.abs(ring.k1l), typical_strength(ring))
-        reach = np.maximum(reach, (np.abs(one.toarray()) / strength[:, None]).max(axis=0))
-    stated = wiring.groupby("CIRCUIT")["LIMIT"].min()[names].to_numpy(float)
-    limits = np.where(np.isnan(stated), max_change / np.where(reach, reach, np.inf), stated)
-    effects = [sparse.csc_array(one * limits) for one in per_unit]
+    count, reach = len(circuits), np.zeros(len(circuits))
+    for ring, per_unit in zip(rings, circuits.effects, strict=True):
+        wires = per_unit.tocoo()
+        np.maximum.at(reach, wires.col, np.abs(wires.data) / ring.strength_scale[wires.row])
+    limits = np.where(np.isnan(circuits.limits), max_change / np.where(reach, reach, np.inf), circuits.limits)
+    effects = [sparse.csr_array(one * limits) for one in circuits.effects]
     goals = [_Goal.of(ring, optics) for ring, optics in zip(rings, machine, strict=True)]
-    penalty = len(rings) / (len(names) * _STRENGTH_COST**2)
+    penalty = len(rings) / (count * _STRENGTH_COST**2)
 
     def tried(change: Floats) -> tuple[list[Optics], float]:
         """The optics and their cost, but for the tunes: those are linear enough to follow by themselves."""
-        found = [
-            twiss(ring, at.k1l + e @ change) for ring, at, e in zip(rings, machine, effects, strict=True)
-        ]
-        stable = [optics for optics in found if optics]
-        if len(stable) < len(found):
-            return stable, np.inf
+        stable = twiss_of_all(
+            rings, [at.k1l + one @ change for at, one in zip(machine, effects, strict=True)]
+        )
+        if not stable:
+            return [], np.inf
         misses = [
             goal.miss(one)[goal.weights < 1 / _TUNE_COST] for goal, one in zip(goals, stable, strict=True)
         ]
         return stable, float(sum(miss @ miss for miss in misses) + penalty * change @ change)
 
-    change, damping = np.zeros(len(names)), penalty
+    change, damping = np.zeros(count), penalty
     optics, cost = tried(change)
     for iteration in range(_MAX_ITERATIONS + 5):
-        normal, gradient = penalty * np.eye(len(names)), penalty * change
+        normal, gradient = penalty * np.eye(count), penalty * change
         for ring, goal, at, one in zip(rings, goals, optics, effects, strict=True):
             jacobian = goal.jacobian(ring, at, one)
             normal += jacobian.T @ jacobian
             gradient += jacobian.T @ goal.miss(at)
         # Levenberg-Marquardt. Once it stops paying, steps are damped until they only restore the tunes.
         while True:
-            trial = _bounded_step(normal + damping * np.eye(len(names)), gradient, change)
+            trial = _bounded_step(normal + damping * np.eye(count), gradient, change)
             trial_optics, trial_cost = tried(trial)
             if trial_cost < cost or damping >= _ONLY_TUNES:
                 break
@@ -147,7 +176,7 @@ def correct(
         change, optics, cost = trial, trial_optics, trial_cost
         if finished:
             break
-    return Correction(pd.DataFrame({"NAME": names, "DELTA": change * limits, "LIMIT": limits}), optics)
+    return Correction(circuits, change * limits, limits, optics)
 
 
 def _bounded_step(normal: Floats, gradient: Floats, start: Floats) -> Floats:

@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from betatron.errors import InputError
-from betatron.optics.ring import Floats, Ring
-from betatron.optics.tables import numbers, read_table
+from betatron.optics.arrays import Floats, Indices
+from betatron.optics.patterns import checked_pattern
+from betatron.optics.ring import Ring
+from betatron.optics.tables import read_table
 
 DEFAULT_RMS = 20e-4
 MAX_FAMILIES = 5000
@@ -61,15 +63,15 @@ class Magnets:
 
     names: list[str]
     families: list[Family]
-    columns: list[np.ndarray]
+    columns: list[Indices]
 
     @classmethod
     def of(cls, rings: Sequence[Ring], families: Sequence[Family] = LHC_FAMILIES) -> "Magnets":
         """Magnets that match none of the `families` form their own, by the letters of their names."""
         place: dict[str, int] = {}
         columns = [
-            np.array([place.setdefault(whole_magnet(name), len(place)) for name in ring.names[ring.magnets]])
-            for ring in rings
+            np.array([place.setdefault(whole_magnet(name), len(place)) for name in names])
+            for names in (ring.names[ring.magnets].tolist() for ring in rings)
         ]
         patterns = [(re.compile(family.pattern, re.I), family) for family in families]
         matched = [
@@ -99,7 +101,7 @@ class Magnets:
 
 def whole_magnet(name: str) -> str:
     """The name of the magnet that a slice such as MQ.12R1.B1..3 was cut from."""
-    return str(name).partition("..")[0]
+    return re.sub(r"\.\.[^[]*", "", name) if ".." in name else name
 
 
 def read_families(prior: str | Path) -> tuple[Family, ...]:
@@ -111,30 +113,18 @@ def read_families(prior: str | Path) -> tuple[Family, ...]:
         raise InputError(f"{path}: no such file, and not one of the presets {', '.join(PRESETS)}")
     table = read_table(path, ["PATTERN"])
     if "MAINFIELD" in table:
-        table = table[table["MAINFIELD"].astype(str).str.upper() == "QUAD"]
-    if not {"RMS", "DK1"} & set(table) or not 0 < len(table) <= MAX_FAMILIES:
+        table = replace(table, rows=table.rows[np.array(table.names("MAINFIELD")) == "QUAD"])
+    if not ("RMS" in table or "DK1" in table) or not 0 < len(table) <= MAX_FAMILIES:
         raise InputError(f"{path}: needs a column RMS or dK1, and 1 to {MAX_FAMILIES} rows for quadrupoles")
-    rms = numbers(path, table, "RMS" if "RMS" in table else "DK1")
-    systematic = numbers(path, table, "SYSTEMATIC") if "SYSTEMATIC" in table else 0 * rms
-    if not (rms.between(0, 0.2) & systematic.between(0, 0.2)).all():
+    sizes = np.array([table.numbers("RMS", "DK1"), table.numbers("SYSTEMATIC", default=0)])
+    if not ((sizes >= 0) & (sizes <= 0.2)).all():
         raise InputError(f"{path}: errors are relative, from 0 to 0.2: write 10 units as 10e-4")
-    patterns = [checked_pattern(path, str(pattern)) for pattern in table["PATTERN"]]
-    names = table.get("FAMILY", patterns)
+    patterns = [checked_pattern(path, pattern) for pattern in table.text("PATTERN")]
+    names = table.text("FAMILY") if "FAMILY" in table else patterns
     return tuple(
-        Family(re.sub(r"\\.|[^\w.-]", "", str(name)).strip(".") or "OTHER", pattern, own, common)
-        for name, pattern, own, common in zip(names, patterns, rms, systematic, strict=True)
+        Family(re.sub(r"\\.|[^\w.-]", "", name).strip(".") or "OTHER", pattern, own, common)
+        for name, pattern, own, common in zip(names, patterns, *sizes.tolist(), strict=True)
     )
-
-
-def checked_pattern(path: Path, pattern: str) -> str:
-    # Repeats within repeats, or many of them, can take a regular expression exponential time.
-    if len(pattern) > 100 or re.search(r"\)[*+{]", pattern) or len(re.findall(r"[*+?{(]", pattern)) > 3:
-        raise InputError(f"{path}: the pattern {pattern[:60]} is too intricate: use several simple ones")
-    try:
-        re.compile(pattern)
-    except (re.error, OverflowError) as error:
-        raise InputError(f"{path}: {pattern} is not a regular expression: {error}") from None
-    return pattern
 
 
 def _own_family(name: str) -> Family:

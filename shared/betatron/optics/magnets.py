@@ -2,30 +2,26 @@
 
 import os
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 from pathlib import Path
 from typing import TypeVar
 
-import pandas as pd
-
 from betatron.errors import InputError
-from betatron.optics.circuits import (
-    circuit_effects,
-    named_wiring,
-    read_changes,
-    read_circuits,
-    unknown_circuits,
-)
-from betatron.optics.correction import MAX_CORRECTORS, usual_correctors
-from betatron.optics.estimate import by_fit, by_regression
+from betatron.optics.arrays import Floats
+from betatron.optics.circuit_files import read_changes, read_circuits
+from betatron.optics.circuits import Circuits, single_magnets
+from betatron.optics.correction import MAX_CORRECTORS
 from betatron.optics.families import Magnets, read_families
-from betatron.optics.fit.checks import check_measurement, ring_of
-from betatron.optics.fit.readings import place_measurement
-from betatron.optics.fit.solve import Problem
+from betatron.optics.fit.estimate import estimate_by_fit
+from betatron.optics.lhc import named_circuits
 from betatron.optics.measurement import Measurement, read_kmod, read_measurement
 from betatron.optics.model import load_rings
+from betatron.optics.pairing import check_measurement, ring_of, share_on
+from betatron.optics.problem import MeasuredBeam, Problem
+from betatron.optics.readings import place_measurement
 from betatron.optics.result import MagnetsResult
-from betatron.optics.ring import Floats, Ring
-from betatron.optics.twiss import nominal_optics
+from betatron.optics.ring import Ring
 
 Source = str | Path
 _Item = TypeVar("_Item")
@@ -54,7 +50,8 @@ def find_magnet_errors(
         prior: the errors to expect: a preset, omc3's error_deffs.txt, or a table of PATTERN and RMS.
         kmod: k-modulation results that are not in the measurements' folders.
         applied: corrections that were in the machine, but are not in the model.
-        circuits: the circuits to correct with, as omc3's JSON lists or tables.
+        circuits: the circuits to correct with, as omc3's JSON lists or tables. By default they are those
+            that LHC names imply, or in another ring each quadrupole by itself.
         max_change: the most that a correction may change a magnet, as a fraction of its strength or a
             main quadrupole's, whichever is larger.
     """
@@ -67,27 +64,23 @@ def find_magnet_errors(
         raise InputError("`applied` and `prior` need the method `fit`: a trained model has its own prior")
     rings, measured = _pair_up(models, _listed(measurements))
     measured = _with_kmod(rings, measured, _listed(kmod))
-    readings = []
-    for beam, (ring, one) in enumerate(zip(rings, measured, strict=True)):
-        nominal = nominal_optics(ring)
-        readings.append(place_measurement(ring, nominal, one))
-        check_measurement(one, ring, nominal, readings[-1], _label(models, beam))
-
-    wiring = named_wiring(rings)
-    correctors = usual_correctors(wiring, len(rings))
-    if circuits:
-        chosen = [read_circuits(Path(file), wiring, rings) for file in circuits]
-        correctors = pd.concat(chosen).drop_duplicates(["CIRCUIT", "NAME"])
-        if correctors["CIRCUIT"].nunique() > MAX_CORRECTORS:
-            raise InputError(f"{circuits[0]}: a correction can use at most {MAX_CORRECTORS} circuits")
-        wiring = pd.concat([correctors, wiring[~wiring["CIRCUIT"].isin(correctors["CIRCUIT"])]])
-    magnets = Magnets.of(rings, read_families(prior))
-    problem = Problem(rings, readings, magnets, wiring, _settings(rings, wiring, applied))
+    known = named_circuits(rings)
+    chosen = _chosen_circuits(circuits, known, rings)
+    known = chosen | known if chosen else known
+    beams = []
+    for beam, (ring, one, setting) in enumerate(
+        zip(rings, measured, _settings(rings, known, applied), strict=True)
+    ):
+        beams.append(MeasuredBeam(beam + 1, ring, one, place_measurement(ring, one), setting))
+        check_measurement(one, ring, beams[-1].readings, _label(models, beam))
+    problem = Problem(beams, Magnets.of(rings, read_families(prior)), known)
     if str(method) == "fit":
-        estimate = by_fit(problem, measured)
-    else:
-        estimate = by_regression(problem, measured, Path(method), str(fill))
-    return MagnetsResult(problem, measured, estimate, correctors, max_change)
+        return MagnetsResult(problem, estimate_by_fit(problem), chosen, max_change)
+    from betatron.optics.learning.estimate import estimate_by_regression
+
+    return MagnetsResult(
+        problem, estimate_by_regression(problem, Path(method), str(fill)), chosen, max_change
+    )
 
 
 def _listed(given: Source | Sequence[_Item]) -> Sequence[Source | _Item]:
@@ -104,7 +97,7 @@ def _pair_up(
     rings = [
         ring_of(one, loaded[beam % len(loaded)], _label(models, beam)) for beam, one in enumerate(measured)
     ]
-    if len(rings) == 2 and measured[1].phases[0]["NAME"].isin(rings[0].names).mean() > 0.5:
+    if len(rings) == 2 and share_on(rings[0], measured[1].phases[0]) > 0.5:
         raise InputError(
             f"{measured[0].folder} and {measured[1].folder} are of the same beam; fit each by itself"
         )
@@ -122,8 +115,9 @@ def _with_kmod(
     """Give each result to the beam whose BPMs it names. IPs have the same names in both beams."""
     for source in kmod:
         found = read_kmod(source)
+        named = [{name for table in planes for name in table["NAME"].tolist()} for planes in found]
         own = [
-            [planes for planes in found if pd.concat(planes)["NAME"].isin(ring.names[ring.bpms]).any()]
+            [planes for planes, names in zip(found, named, strict=True) if names & set(ring.names[ring.bpms])]
             for ring in rings
         ]
         if not any(own):
@@ -132,14 +126,19 @@ def _with_kmod(
     return measured
 
 
-def _settings(rings: Sequence[Ring], wiring: pd.DataFrame, applied: Sequence[Source]) -> list[Floats]:
-    settings = [ring.k1l.copy() for ring in rings]
-    for file in applied:
-        changes = read_changes(Path(file))
-        if unknown := unknown_circuits(changes.index, wiring):
-            raise InputError(
-                f"{file}: {unknown[0]} is no circuit of the model; give its magnets in `circuits`"
-            )
-        for ring, k1l in zip(rings, settings, strict=True):
-            k1l += circuit_effects(wiring, ring, list(changes.index)) @ changes.to_numpy()
-    return settings
+def _chosen_circuits(files: Sequence[Source], known: Circuits, rings: Sequence[Ring]) -> Circuits | None:
+    if not files:
+        return None
+    chosen = reduce(or_, (read_circuits(Path(file), known, rings) for file in files))
+    if len(chosen) > MAX_CORRECTORS:
+        raise InputError(f"{files[0]}: a correction can use at most {MAX_CORRECTORS} circuits")
+    return chosen
+
+
+def _settings(rings: Sequence[Ring], circuits: Circuits, applied: Sequence[Source]) -> list[Floats]:
+    """Each ring's k1l with the corrections that were in the machine."""
+    if not applied:
+        return [ring.k1l for ring in rings]
+    circuits = circuits | single_magnets(rings)
+    changes = sum(read_changes(Path(file), circuits) for file in applied)
+    return [ring.k1l + effects @ changes for ring, effects in zip(rings, circuits.effects, strict=True)]

@@ -3,14 +3,15 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from betatron.archives import unpacked
 from betatron.errors import InputError
-from betatron.optics.ring import Floats
-from betatron.optics.tables import number_header, numbers, read_table, write_table
+from betatron.optics.arrays import Floats, Mask
+from betatron.optics.tables import TfsFile, read_table, write_table
 
 PLANES = ("x", "y")
 
@@ -19,6 +20,7 @@ _PHASE_FILES = ("phase_{}.tfs", "getphase{}_free.out", "getphase{}_free2.out", "
 _DRIVEN_FILE = "phase_driven_{}.tfs"
 _DISPERSION_FILES = ("normalised_dispersion_x.tfs", "getndx.out")
 _KMOD_FILES = ("beta_kmod_{}.tfs", "getkmodbeta{}.out", "lsa_results.tfs")
+_BETA_FROM_PHASE_FILES = ("beta_phase_{}.tfs", "getbeta{}_free.out")
 # The file in which omc3 writes each column.
 _OMC3_FILES = {"NDX": _DISPERSION_FILES[0]} | {
     stem + plane.upper(): files[0].format(plane)
@@ -27,6 +29,7 @@ _OMC3_FILES = {"NDX": _DISPERSION_FILES[0]} | {
 }
 
 PerPlane = tuple[pd.DataFrame, pd.DataFrame]
+NO_VALUES = pd.DataFrame({"NAME": np.empty(0, str), "VALUE": np.empty(0), "ERROR": np.empty(0)})
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,8 @@ class Measurement:
 
     def without(self, bpms: Collection[str]) -> "Measurement":
         """As if these BPMs had given no turn-by-turn data: the pairs on either side of one are joined."""
-        gone = set(bpms)
+        if not (gone := set(bpms)):
+            return self
         x, y = (_joined_across(table, gone) for table in self.phases)
         return replace(self, phases=(x, y), dispersion=self.dispersion[~self.dispersion["NAME"].isin(gone)])
 
@@ -71,14 +75,8 @@ def read_measurement(source: str | Path) -> Measurement:
         files = _files_beside_phases(root)
         (x, tune_x), (y, tune_y) = (_read_phases(root, files, plane) for plane in PLANES)
         dispersion = _read_values(files, _DISPERSION_FILES, "NDX")
-        beta_x, beta_y = (
-            _read_values(
-                files, (f"beta_phase_{plane}.tfs", f"getbeta{plane}_free.out"), f"BET{plane.upper()}"
-            )
-            for plane in PLANES
-        )
-        kmod = _read_beta(files)
-        return Measurement(Path(source), (x, y), (tune_x, tune_y), dispersion, kmod, (beta_x, beta_y))
+        kmod, from_phase = _read_beta(files, _KMOD_FILES), _read_beta(files, _BETA_FROM_PHASE_FILES)
+        return Measurement(Path(source), (x, y), (tune_x, tune_y), dispersion, kmod, from_phase)
 
 
 def read_kmod(source: str | Path) -> list[PerPlane]:
@@ -86,10 +84,10 @@ def read_kmod(source: str | Path) -> list[PerPlane]:
     with unpacked(Path(source)) as root:
         if not root.is_dir():
             read_table(root, ["NAME"])
-            found = [_read_beta({"lsa_results.tfs": root})]
+            found = [_read_beta({"lsa_results.tfs": root}, _KMOD_FILES)]
         else:
             folders = {path.parent for path in root.rglob("*") if path.is_file()}
-            found = [_read_beta(_files_in(folder)) for folder in sorted(folders)]
+            found = [_read_beta(_files_in(folder), _KMOD_FILES) for folder in sorted(folders)]
         if not any(len(table) for planes in found for table in planes):
             raise InputError(
                 f"{root}: no k-modulation results here; expected lsa_results.tfs or beta_kmod_x.tfs"
@@ -110,28 +108,14 @@ def write_measurement(folder: Path, tunes: Floats, tables: Mapping[str, pd.DataF
             write_table(folder / _OMC3_FILES[column], table, Q1=tunes[0] % 1, Q2=tunes[1] % 1)
 
 
-def wrap(phase: Floats) -> Floats:
-    """Into [-0.5, 0.5), for phases in units of 2π."""
-    return (phase + 0.5) % 1 - 0.5
-
-
-def rms(values: Floats) -> float:
-    return float(np.sqrt(np.mean(values**2)))
-
-
-def robust_rms(values: Floats) -> float:
-    """The rms of the Gaussian core, which outliers don't move."""
-    return float(1.4826 * np.median(np.abs(values)))
-
-
 def _files_in(folder: Path) -> dict[str, Path]:
     return {path.name.lower(): path for path in sorted(folder.iterdir()) if path.is_file()}
 
 
 def _files_beside_phases(root: Path) -> dict[str, Path]:
     wanted = {name.format(plane) for name in (*_PHASE_FILES, _DRIVEN_FILE) for plane in PLANES}
-    if wanted & _files_in(root).keys():
-        return _files_in(root)
+    if wanted & (files := _files_in(root)).keys():
+        return files
     folders = sorted({path.parent for path in root.rglob("*") if path.name.lower() in wanted})
     if len(folders) > 1:
         names = ", ".join(str(folder.relative_to(root)) for folder in folders[:4])
@@ -154,51 +138,46 @@ def _read_phases(root: Path, files: dict[str, Path], plane: str) -> tuple[pd.Dat
         table = read_table(path, ["NAME", "NAME2", f"PHASE{letter}"], may_be_empty=path != present[-1])
         if len(table):
             break
-    pairs = pd.DataFrame(
-        {
-            "NAME": _names(table["NAME"]),
-            "NAME2": _names(table["NAME2"]),
-            "PHASE": numbers(path, table, f"PHASE{letter}"),
-            "ERROR": _error_bars(path, table, f"ERRPHASE{letter}", f"STDPH{letter}"),
-            # A column of zeros is no model.
-            "MODEL": _first_of(path, table, f"PHASE{letter}MDL", f"PH{letter}MDL").replace(0, np.nan),
-        }
-    ).dropna(subset="PHASE")
-    if (pairs["PHASE"].abs() > 1.5).mean() > 0.25:
+    phase, model = table.numbers(f"PHASE{letter}"), table.numbers(f"PHASE{letter}MDL", f"PH{letter}MDL")
+    if (np.abs(phase) > 1.5).sum() > 0.25 * np.isfinite(phase).sum():
         raise InputError(f"{path}: PHASE{letter} must be in units of 2π, modulo 1")
-    return pairs, number_header(table, f"Q{PLANES.index(plane) + 1}") % 1
+    pairs = {
+        "NAME": table.names("NAME"),
+        "NAME2": table.names("NAME2"),
+        "PHASE": phase,
+        "ERROR": _error_bars(table, f"ERRPHASE{letter}", f"STDPH{letter}"),
+        # A column of zeros is no model.
+        "MODEL": np.where(model == 0, np.nan, model),
+    }
+    return _rows(pairs, np.isfinite(phase)), table.number(f"Q{PLANES.index(plane) + 1}") % 1
 
 
-def _read_beta(files: dict[str, Path]) -> PerPlane:
+def _read_beta(files: dict[str, Path], choices: Sequence[str]) -> PerPlane:
     x, y = (
-        _read_values(files, [name.format(plane) for name in _KMOD_FILES], f"BET{plane.upper()}")
+        _read_values(files, [name.format(plane) for name in choices], f"BET{plane.upper()}", above=0)
         for plane in PLANES
     )
-    return x[x["VALUE"] > 0], y[y["VALUE"] > 0]
+    return x, y
 
 
-def _read_values(files: dict[str, Path], choices: Sequence[str], column: str) -> pd.DataFrame:
+def _read_values(
+    files: dict[str, Path], choices: Sequence[str], column: str, above: float = -np.inf
+) -> pd.DataFrame:
     """NAME, VALUE and ERROR from the first of these files that has them."""
     for path in (files[name] for name in choices if name in files):
         table = read_table(path, ["NAME"], may_be_empty=True)
-        if len(table) and column in table:
-            values = {"NAME": _names(table["NAME"]), "VALUE": numbers(path, table, column)}
-            errors = _error_bars(path, table, f"ERR{column}", f"STD{column}")
-            return pd.DataFrame(values | {"ERROR": errors}).dropna()
-    return pd.DataFrame({"NAME": pd.Series(dtype=str), "VALUE": np.empty(0), "ERROR": np.empty(0)})
+        if column in table:
+            values, errors = table.numbers(column), _error_bars(table, f"ERR{column}", f"STD{column}")
+            return _rows({"NAME": table.names("NAME"), "VALUE": values, "ERROR": errors}, values > above)
+    return NO_VALUES
 
 
-def _names(column: "pd.Series[str]") -> "pd.Series[str]":
-    return pd.Series(column).fillna("").astype(str).str.strip().str.upper()
+def _error_bars(table: TfsFile, *columns: str) -> Floats:
+    return np.nan_to_num(np.abs(table.numbers(*columns)))
 
 
-def _first_of(path: Path, table: pd.DataFrame, *columns: str) -> "pd.Series[float]":
-    present = [column for column in columns if column in table]
-    return numbers(path, table, present[0]) if present else pd.Series(np.nan, table.index)
-
-
-def _error_bars(path: Path, table: pd.DataFrame, *columns: str) -> "pd.Series[float]":
-    return _first_of(path, table, *columns).abs().fillna(0)
+def _rows(columns: Mapping[str, Any], kept: Mask) -> pd.DataFrame:
+    return pd.DataFrame({name: np.asarray(values)[kept] for name, values in columns.items()})
 
 
 def _joined_across(pairs: pd.DataFrame, gone: set[str]) -> pd.DataFrame:

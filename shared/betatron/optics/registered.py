@@ -11,7 +11,7 @@ from betatron.optics.madx.sources import TABLES_FOLDER, Source, find_source
 from betatron.optics.madx.tables import source_tables, write_tables
 from betatron.optics.manifests import BeamSummary, LatticeManifest
 from betatron.optics.model import load_rings
-from betatron.optics.recipe import RECIPE_FILE, Recipe
+from betatron.optics.recipe import RECIPE_FILE, Beam, Recipe
 from betatron.optics.ring import Ring
 from betatron.optics.twiss import nominal_optics
 from betatron.reports import Figure, Report, line
@@ -34,7 +34,7 @@ def register_lattice(models: Sequence[str | Path], out: Path, files: Path | None
             (out / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, out / name)
         (out / RECIPE_FILE).write_text(_as_toml(source.recipe))
-        write_tables(out / TABLES_FOLDER, tables, source.digest())
+        write_tables(out / TABLES_FOLDER, tables, source.digest)
         rings = load_rings(out)
     else:
         if len(models) > 1 and any(map(find_source, models)):
@@ -56,12 +56,12 @@ def load_beams(models: Sequence[str | Path]) -> list[Ring]:
     return rings
 
 
-def beam_sources(models: Sequence[str | Path]) -> list[tuple[Source, int]]:
-    """For each beam, its MAD-X files and its place among their beams. Empty if a model is only a table."""
+def beam_sources(models: Sequence[str | Path]) -> list[tuple[Source, Beam]]:
+    """For each beam, its MAD-X files and its part of their recipe. Empty if a model is only a table."""
     sources = [source for source in map(find_source, models) if source]
     if len(sources) < len(models):
         return []
-    return [(source, place) for source in sources for place in range(len(resolve_beams(source)))]
+    return [(source, beam) for source in sources for beam in resolve_beams(source)]
 
 
 def store_rings(folder: Path, rings: Sequence[Ring]) -> None:

@@ -1,33 +1,27 @@
 """The report of a magnet job."""
 
-from collections.abc import Sequence
+from collections import Counter
 
 import numpy as np
-import pandas as pd
 
 from betatron.optics.correction import Correction
 from betatron.optics.estimate import Estimate
-from betatron.optics.fit.readings import on_ring
-from betatron.optics.fit.solve import Problem
-from betatron.optics.measurement import PLANES, Measurement
+from betatron.optics.measurement import PLANES
+from betatron.optics.problem import MeasuredBeam, Problem
+from betatron.optics.readings import on_ring
 from betatron.optics.summary import MagnetsSummary
 from betatron.reports import Figure, Report, Table, Trace, band, line, points
 
-_LISTED = 20
+_LISTED, _FAMILIES_SHOWN = 20, 12
 
 
 def magnets_report(
-    problem: Problem,
-    measurements: Sequence[Measurement],
-    estimate: Estimate,
-    correction: Correction | None,
-    summary: MagnetsSummary,
+    problem: Problem, estimate: Estimate, correction: Correction | None, summary: MagnetsSummary
 ) -> Report:
-    beams = list(enumerate(measurements))
-    planes = [(beam, one, plane) for beam, one in beams for plane in range(2)]
-    sections: list[Figure | Table] = [_beating(problem, estimate, correction, *plane) for plane in planes]
-    sections += [_phase(problem, estimate, beam, plane) for beam, _, plane in planes]
-    sections += [_dispersion(problem, estimate, beam, one) for beam, one in beams]
+    planes = [(beam, plane) for beam in problem.beams for plane in range(2)]
+    sections: list[Figure | Table] = [_beating(*plane, estimate, correction) for plane in planes]
+    sections += [_phase(*plane, estimate) for plane in planes]
+    sections += [_dispersion(beam, estimate) for beam in problem.beams]
     sections += _errors_by_family(problem, estimate)
     sections += [table for table in _tables(estimate, correction, summary) if table.rows]
     before = np.sqrt(np.mean([plane.residual_before**2 for plane in summary.planes]))
@@ -44,19 +38,12 @@ def magnets_report(
     return Report("Magnet errors", facts, sections, warnings=summary.warnings)
 
 
-def _beating(
-    problem: Problem,
-    estimate: Estimate,
-    correction: Correction | None,
-    beam: int,
-    one: Measurement,
-    plane: int,
-) -> Figure:
-    ring, nominal = problem.rings[beam], problem.nominal[beam].beta[plane]
-    fitted, shown = 100 * (estimate.optics[beam].beta[plane] / nominal - 1), np.union1d(ring.bpms, ring.ips)
+def _beating(beam: MeasuredBeam, plane: int, estimate: Estimate, correction: Correction | None) -> Figure:
+    ring, one, nominal, index = beam.ring, beam.measurement, beam.nominal.beta[plane], beam.place - 1
+    fitted, shown = 100 * (estimate.optics[index].beta[plane] / nominal - 1), np.union1d(ring.bpms, ring.ips)
     traces: list[Trace] = [line("fitted", ring.s[shown], fitted[shown])]
     if estimate.optics_sigma:
-        sigma = (100 + fitted) * estimate.optics_sigma[beam][plane]
+        sigma = (100 + fitted) * estimate.optics_sigma[index][plane]
         traces.append(band("fitted", ring.s[shown], fitted[shown], sigma[shown]))
     for name, table in (("from phases", one.beta_from_phase[plane]), ("by k-modulation", one.beta[plane])):
         node, beta, error = on_ring(ring, table)
@@ -70,17 +57,17 @@ def _beating(
             left = measured - fitted[node]
             traces.append(points(f"residual {name}", ring.s[node], left, labels=names, visible="legendonly"))
     if correction:
-        after = 100 * (correction.optics[beam].beta[plane] / nominal - 1)
+        after = 100 * (correction.optics[index].beta[plane] / nominal - 1)
         traces.append(line("after correction", ring.s[shown], after[shown]))
-    return Figure("β-beating", "s [m]", "Δβ/β [%]", traces, tab=f"Beam {beam + 1} {PLANES[plane]}")
+    return Figure("β-beating", "s [m]", "Δβ/β [%]", traces, tab=f"{beam.name} {PLANES[plane]}")
 
 
-def _phase(problem: Problem, estimate: Estimate, beam: int, plane: int) -> Figure:
-    ring, read = problem.rings[beam], problem.readings[beam]
+def _phase(beam: MeasuredBeam, plane: int, estimate: Estimate) -> Figure:
+    ring, read = beam.ring, beam.readings
     rows = read.arrivals(plane)
     measured, left = (
         1e3 * read.advance_residual(plane, read.residual(optics))
-        for optics in (problem.nominal[beam], estimate.optics[beam])
+        for optics in (beam.nominal, estimate.optics[beam.place - 1])
     )
     s, names = ring.s[read.node[rows]], ring.names[read.node[rows]].tolist()
     fitted = (measured - left + 500) % 1000 - 500
@@ -96,37 +83,37 @@ def _phase(problem: Problem, estimate: Estimate, beam: int, plane: int) -> Figur
         "Advance from the previous BPM − nominal [10⁻³ × 2π]",
         traces,
         layout={"yaxis": {"range": [-reach, reach]}},
-        tab=f"Beam {beam + 1} {PLANES[plane]}",
+        tab=f"{beam.name} {PLANES[plane]}",
     )
 
 
-def _dispersion(problem: Problem, estimate: Estimate, beam: int, one: Measurement) -> Figure:
-    ring, nominal = problem.rings[beam], problem.nominal[beam].normalised_dispersion
-    fitted = 1e3 * (estimate.optics[beam].normalised_dispersion - nominal)
+def _dispersion(beam: MeasuredBeam, estimate: Estimate) -> Figure:
+    ring, nominal = beam.ring, beam.nominal.normalised_dispersion
+    fitted = 1e3 * (estimate.optics[beam.place - 1].normalised_dispersion - nominal)
     traces = [line("fitted", ring.s[ring.bpms], fitted[ring.bpms])]
-    node, value, error = on_ring(ring, one.dispersion)
+    node, value, error = on_ring(ring, beam.measurement.dispersion)
     if len(node):
         measured = 1e3 * (value - nominal[node])
         traces.append(points("measured", ring.s[node], measured, 1e3 * error, ring.names[node].tolist()))
-    return Figure("Normalised dispersion", "s [m]", "Δ(D/√β) [10⁻³ √m]", traces, tab=f"Beam {beam + 1}")
+    return Figure("Normalised dispersion", "s [m]", "Δ(D/√β) [10⁻³ √m]", traces, tab=beam.name)
 
 
 def _errors_by_family(problem: Problem, estimate: Estimate) -> list[Figure]:
     magnets, s = problem.magnets, np.zeros(len(estimate.errors))
     for ring, columns in reversed(list(zip(problem.rings, magnets.columns, strict=True))):
         s[columns] = ring.s[ring.magnets]
-    families = pd.Series([family.name for family in magnets.families])
+    names, families = np.array(magnets.names), np.array([family.name for family in magnets.families], object)
     # A prior file may make each magnet a family.
-    families = families.where(families.isin(families.value_counts().index[:12]), "others")
+    largest = {family for family, _ in Counter(families).most_common(_FAMILIES_SHOWN)}
+    families[[family not in largest for family in families]] = "others"
+    error, sigma, resolved = (estimate.errors[name].to_numpy() for name in ("ERROR", "SIGMA", "RESOLVED"))
     figures = []
-    for family, rows in estimate.errors.assign(S=s, NAME=magnets.names).groupby(families):
-        position, error, sigma = rows[["S", "ERROR", "SIGMA"]].to_numpy(float).T
-        trace = points(str(family), position, 1e4 * error, 1e4 * sigma, rows["NAME"].tolist())
-        caption = f"The measurement removed {rows['RESOLVED'].mean():.0%} of these magnets' prior variance."
+    for family in sorted(set(families)):
+        rows = families == family
+        trace = points(family, s[rows], 1e4 * error[rows], 1e4 * sigma[rows], names[rows].tolist())
+        caption = f"The measurement removed {resolved[rows].mean():.0%} of these magnets' prior variance."
         figures.append(
-            Figure(
-                "Gradient errors", "s [m]", "Relative error [10⁻⁴]", [trace], caption=caption, tab=str(family)
-            )
+            Figure("Gradient errors", "s [m]", "Relative error [10⁻⁴]", [trace], caption=caption, tab=family)
         )
     return figures
 
@@ -135,22 +122,28 @@ def _tables(estimate: Estimate, correction: Correction | None, summary: MagnetsS
     suspects = [
         [one.fault, one.name, one.probability, 1e4 * one.error, 1e4 * one.sigma] for one in summary.suspects
     ]
-    stars = [[one.beam, one.name, one.plane, one.nominal, one.beta, one.sigma] for one in summary.beta_star]
-    rejected = [[one.beam, one.name, one.quantity, one.reason, one.miss] for one in summary.rejected]
+    beam = {one.beam: one.name for one in summary.beams}
+    stars = [
+        [beam[one.beam], one.name, one.plane, one.nominal, one.beta, one.sigma] for one in summary.beta_star
+    ]
+    rejected = [[beam[one.beam], one.name, one.quantity, one.reason, one.miss] for one in summary.rejected]
     errors = ["Error [10⁻⁴]", "± [10⁻⁴]"]
+    folders = [[one.name, one.measurement, f"{one.folder}/"] for one in summary.beams]
     tables = [
         Table("Suspect magnets", ["Fault", "Magnet", "Probability", *errors], suspects),
         Table("β*", ["Beam", "Point", "Plane", "Nominal [m]", "Fitted [m]", "± [m]"], stars),
         Table("Rejected readings", ["Beam", "BPM", "Quantity", "Reason", "Miss"], rejected),
     ]
     if estimate.combinations is not None:
-        best = estimate.combinations.head(_LISTED).itertuples()
-        rows = [[one.NAME, one.MAGNETS, 1e4 * one.ERROR, 1e4 * one.SIGMA, one.RESOLVED] for one in best]
+        best = estimate.combinations.to_numpy()[:_LISTED]
+        rows = [
+            [name, count, 1e4 * error, 1e4 * sigma, known] for name, _, count, error, sigma, _, known in best
+        ]
         tables.append(Table("Best-measured combinations", ["Name", "Magnets", *errors, "Resolved"], rows))
     if correction:
-        used = correction.table.assign(USED=(correction.table["DELTA"] / correction.table["LIMIT"]).abs())
-        rows = used.nlargest(_LISTED, "USED")[["NAME", "DELTA", "USED"]].to_numpy().tolist()
-        tables.append(
-            Table("Largest corrections", ["Circuit", "Change [1/m²]", "Fraction of its limit"], rows)
-        )
-    return tables
+        names, changes = correction.circuits.names, correction.changes
+        used = np.abs(changes) / np.where(correction.limits, correction.limits, np.inf)
+        rows = [[names[one], changes[one], used[one]] for one in np.argsort(-used, kind="stable")[:_LISTED]]
+        titles = ["Magnet", "Δk1l [1/m]"] if correction.circuits.are_magnets else ["Circuit", "Change [1/m²]"]
+        tables.append(Table("Largest corrections", [*titles, "Fraction of its limit"], rows))
+    return [*tables, Table("Where each beam's files are", ["Beam", "Measurement", "Folder"], folders)]

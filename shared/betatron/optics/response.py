@@ -6,16 +6,22 @@ dispersion wave. A quantity at node i then changes by
 
     near[i] · (sum of δ·gains over the nodes up to i) + around[i] · (sum of δ·gains over the ring).
 
-The response matrix is never needed, and the fit's cost grows only linearly with the ring.
+So the fit needs no response matrix of single magnets, and its cost grows only linearly with the ring.
 """
 
+import cmath
+import math
 from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
+from numba import njit
 from numpy.typing import NDArray
+from scipy import sparse
 
-from betatron.optics.ring import Floats, Indices, Ring, magnet_matrices
+from betatron.optics.arrays import Floats, Indices
+from betatron.optics.maps import magnet_matrices
+from betatron.optics.ring import Ring
 from betatron.optics.twiss import Optics
 
 GAINS = 8
@@ -55,12 +61,13 @@ class Response:
     def change(self, k1l: Floats) -> Floats:
         """Of each quantity, for this change of the strength at every node (1/m)."""
         sums = np.cumsum(self.gains * k1l[:, None], axis=0)
-        return (self.near * sums[self.nodes]).sum(axis=1) + self.around @ sums[-1]
+        return np.einsum("ij,ij->i", self.near, sums[self.nodes]) + self.around @ sums[-1]
 
-    def matrix(self, sources: Indices) -> Floats:
-        """(quantities, sources): the derivatives with respect to k1l at these nodes."""
-        at_sources = self.gains[sources].T
-        return (self.near @ at_sources) * (sources <= self.nodes[:, None]) + self.around @ at_sources
+    def matrix(self, effects: sparse.csr_array) -> Floats:
+        """(quantities, variables): the derivatives by variables with these (nodes, variables) `effects`."""
+        result = self.around @ (effects.T @ self.gains).T
+        add_passed(result, self.nodes, self.near, self.gains, effects)
+        return result
 
 
 def values(optics: Optics, quantities: Indices, nodes: Indices) -> Floats:
@@ -72,19 +79,18 @@ def values(optics: Optics, quantities: Indices, nodes: Indices) -> Floats:
 def gains(ring: Ring, optics: Optics) -> Floats:
     """(nodes, 8), from the optics inside each magnet, found by tracking back from its exit."""
     back = -(_POINTS[:, None] + 1) / 2
-    parts = ((back * whole).ravel() for whole in (optics.k1l, ring.length, ring.angle))
-    maps = magnet_matrices(*parts).reshape(len(_POINTS), -1, 2, 2, 3)[..., 0, :]
-    result = np.empty((len(ring.names), GAINS))
-    for plane, sign in ((1, -1), (0, 1)):
-        position = np.sqrt(optics.beta[plane]) * np.exp(2j * np.pi * optics.phase[plane])
-        slope = position * ((1j - optics.alpha[plane]) / optics.beta[plane] - sign * ring.edge)
-        inside = maps[..., plane, 0] * position + maps[..., plane, 1] * slope
-        result[:, 3 * plane] = sign * _WEIGHTS @ (inside.real**2 + inside.imag**2) / 2
-        result[:, 3 * plane + 1 : 3 * plane + 3] = _pairs(sign * _WEIGHTS @ inside**2 / 2)
-    dx, dpx = optics.dispersion
-    dispersion = maps[..., 0, 0] * dx + maps[..., 0, 1] * (dpx - ring.edge * dx) + maps[..., 0, 2]
-    result[:, 6:] = _pairs(_WEIGHTS @ (dispersion * inside) / 2)
-    return result
+    maps = magnet_matrices(*((back * whole).ravel() for whole in (optics.k1l, ring.length, ring.angle)))
+    return _mean_gains(maps, ring.edge, optics.beta, optics.alpha, optics.phase, optics.dispersion)
+
+
+def add_passed(out: Floats, places: Indices, near: Floats, kicks: Floats, sizes: sparse.csr_array) -> None:
+    """To row i of `out`, add near[i] · (the sum of `kicks` times `sizes`, over the places up to places[i]).
+
+    `kicks` is (places, gains), and `sizes` is (places, columns).
+    """
+    order = np.argsort(places, kind="stable")
+    pointers, columns = sizes.indptr.astype(np.intp), sizes.indices.astype(np.intp)
+    _add_passed(out, order, places, near, kicks, pointers, columns, sizes.data)
 
 
 def tune_response(ring: Ring, optics: Optics) -> Floats:
@@ -123,3 +129,54 @@ def _wave(phase: Floats, tune: float) -> NDArray[np.complex128]:
 def _pairs(numbers: NDArray[np.complex128]) -> Floats:
     """Real and imaginary parts along a last axis, so that `_pairs(a) @ _pairs(b)` is Re(a·b*)."""
     return np.stack([numbers.real, numbers.imag], axis=-1)
+
+
+@njit(cache=True, error_model="numpy")
+def _mean_gains(
+    maps: Floats, edge: Floats, beta: Floats, alpha: Floats, phase: Floats, dispersion: Floats
+) -> Floats:
+    """`maps` lead from each node's exit back to its first quadrature point, then to its second and third."""
+    count = len(edge)
+    result = np.zeros((count, GAINS))
+    for node in range(count):
+        dx, dpx = dispersion[0, node], dispersion[1, node] - edge[node] * dispersion[0, node]
+        for plane, sign in enumerate((1, -1)):
+            position = cmath.rect(math.sqrt(beta[plane, node]), 2 * math.pi * phase[plane, node])
+            slope = position * ((1j - alpha[plane, node]) / beta[plane, node] - sign * edge[node])
+            for point, weight in enumerate(_WEIGHTS):
+                row = maps[point * count + node, plane, 0]
+                inside = row[0] * position + row[1] * slope
+                wave = sign * weight / 2 * inside * inside
+                result[node, 3 * plane] += sign * weight / 2 * (inside.real**2 + inside.imag**2)
+                result[node, 3 * plane + 1] += wave.real
+                result[node, 3 * plane + 2] += wave.imag
+                if plane == 0:
+                    wave = weight / 2 * (row[0] * dx + row[1] * dpx + row[2]) * inside
+                    result[node, 6] += wave.real
+                    result[node, 7] += wave.imag
+    return result
+
+
+@njit(cache=True, fastmath={"contract"})
+def _add_passed(
+    out: Floats,
+    order: Indices,
+    places: Indices,
+    near: Floats,
+    kicks: Floats,
+    pointers: Indices,
+    columns: Indices,
+    sizes: Floats,
+) -> None:
+    passed, place = np.zeros((kicks.shape[1], out.shape[1])), 0
+    for row in order:
+        while place <= places[row]:
+            for entry in range(pointers[place], pointers[place + 1]):
+                for i in range(len(passed)):
+                    passed[i, columns[entry]] += kicks[place, i] * sizes[entry]
+            place += 1
+        for i in range(len(passed)):
+            factor = near[row, i]
+            if factor != 0:
+                for k in range(out.shape[1]):
+                    out[row, k] += factor * passed[i, k]

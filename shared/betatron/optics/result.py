@@ -3,200 +3,125 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from betatron.errors import InputError
-from betatron.optics.correction import Correction, correct
+from betatron.manifest import MANIFEST_FILE
+from betatron.optics.arrays import Floats, Indices
+from betatron.optics.circuits import Circuits
+from betatron.optics.correction import Correction, correct, default_correctors
 from betatron.optics.estimate import Estimate
-from betatron.optics.fit.solve import Problem
-from betatron.optics.madx.lattice import error_table
-from betatron.optics.measurement import PLANES, Measurement, rms, robust_rms
+from betatron.optics.findings import summarise
+from betatron.optics.madx.scripts import error_statements, error_table
+from betatron.optics.problem import MeasuredBeam, Problem
 from betatron.optics.report import magnets_report
-from betatron.optics.summary import BetaStar, MagnetsSummary, PlaneSummary
+from betatron.optics.ring import Ring
+from betatron.optics.summary import MagnetsSummary
 from betatron.optics.tables import write_table
 from betatron.optics.twiss import Optics
 from betatron.reports import Report
 
-# Errors this many times the prior's usually mean that the machine didn't run the model's settings.
-_SURPRISING_SCALE = 5.0
-_WIDE_GAP = 0.2
 # Not every result has these, and an earlier one's correction must not pass for this one's.
 _OPTIONAL_FILES = (
     "combinations.tfs",
-    "beam1/twiss_corrected.tfs",
+    *(f"beam1/{name}" for name in ("twiss_corrected.tfs", "errors.madx")),
     *(f"beam2/{name}.tfs" for name in ("errors", "twiss", "twiss_elements", "twiss_corrected")),
+    "beam2/errors.madx",
     *(f"correction/changeparameters_iter{end}" for end in (".madx", "_correct.madx", ".tfs")),
 )
 
 
 @dataclass(frozen=True)
 class MagnetsResult:
-    """`correctors` is the wiring of the circuits to correct with."""
+    """`correctors` are the circuits that the user chose, if any."""
 
     problem: Problem
-    measurements: list[Measurement]
     estimate: Estimate
-    correctors: pd.DataFrame
+    correctors: Circuits | None
     max_change: float
 
     @cached_property
     def correction(self) -> Correction | None:
-        """None for a ring whose circuits aren't known."""
-        if self.correctors.empty:
-            return None
-        return correct(self.problem.rings, self.estimate.optics, self.correctors, self.max_change)
+        """None if there is nothing to correct with."""
+        circuits = self.correctors or default_correctors(self.problem, self.estimate.optics)
+        return (
+            correct(self.problem.rings, self.estimate.optics, circuits, self.max_change) if circuits else None
+        )
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """NAME, FAMILY, the relative gradient ERROR, its SIGMA, its rms before the measurement, PRIOR, the
         fraction of that variance which the measurement RESOLVED, and the RANK among the suspects."""
         magnets = self.problem.magnets
-        labels = pd.DataFrame({"NAME": magnets.names, "FAMILY": [family.name for family in magnets.families]})
-        return labels.join(self.estimate.errors)
+        labels = {"NAME": magnets.names, "FAMILY": [family.name for family in magnets.families]}
+        return pd.DataFrame(labels | dict(self.estimate.errors.items()))
 
     def twiss(self, beam: int = 1) -> pd.DataFrame:
         """The fitted optics of measurement 1 or 2, with error bars, at each BPM, magnet and IP."""
-        if beam not in range(1, len(self.measurements) + 1):
+        if beam not in range(1, len(self.problem.beams) + 1):
             raise InputError(f"there is no beam {beam}: they count from 1, in the order of the measurements")
-        optics, sigma = self.estimate.optics[beam - 1], self.estimate.optics_sigma
-        table = self._optics_table(beam - 1, optics)
-        if sigma:
-            table["ERRBETX"], table["ERRBETY"] = sigma[beam - 1][:2] * optics.beta
-            table["ERRDX"] = sigma[beam - 1][2]
-        return table
+        return pd.DataFrame(self._fitted_columns(self.problem.beams[beam - 1]))
 
     @cached_property
     def summary(self) -> MagnetsSummary:
-        estimate, beams = self.estimate, range(len(self.measurements))
-        planes = [self._plane_summary(beam, plane) for beam in beams for plane in range(2)]
-        corrected = np.array([plane.beta_beating_corrected for plane in planes], float)
-        return MagnetsSummary(
-            method=estimate.method,
-            magnets=len(self.table),
-            iterations=estimate.iterations,
-            error_scale=estimate.scale,
-            residual_held_out=robust_rms(np.concatenate([one for beam in estimate.held_out for one in beam])),
-            beta_beating=rms(np.array([plane.beta_beating for plane in planes])),
-            beta_beating_corrected=rms(corrected) if self.correction else None,
-            correctors=len(self.correction.table) if self.correction else 0,
-            planes=planes,
-            beta_star=[star for beam in beams for star in self._beta_stars(beam)],
-            suspects=estimate.suspects,
-            rejected=estimate.rejected,
-            warnings=self._warnings(planes),
-        )
+        return summarise(self.problem, self.estimate, self.correction)
 
     def report(self) -> Report:
-        return magnets_report(self.problem, self.measurements, self.estimate, self.correction, self.summary)
+        return magnets_report(self.problem, self.estimate, self.correction, self.summary)
 
     def _repr_html_(self) -> str:
         return self.report()._repr_html_()
 
     def write(self, folder: str | Path) -> None:
         """Write the tables, the summary and the report, in place of any earlier result's."""
-        """Write the tables, the summary and the report, in place of any earlier result's."""
         folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
         for name in _OPTIONAL_FILES:
             (folder / name).unlink(missing_ok=True)
-        for stale in [path for pattern in _OPTIONAL_FILES for path in folder.glob(pattern)]:
-            stale.unlink()
         write_table(folder / "magnets.tfs", self.table)
         if self.estimate.combinations is not None:
             write_table(folder / "combinations.tfs", self.estimate.combinations)
         if self.correction:
-            self.correction.write(folder / "correction")
-        for beam, (ring, optics) in enumerate(zip(self.problem.rings, self.estimate.optics, strict=True)):
-            own = folder / f"beam{beam + 1}"
-            own.mkdir(exist_ok=True)
-            change = pd.Series(ring.direction * (optics.k1l - ring.k1l), ring.names)
-            errors = error_table(change[(change != 0) | (ring.k1l != 0)].to_dict())
-            write_table(own / "errors.tfs", errors, NAME="EFIELD", TYPE="EFIELD")
-            fitted, tunes = self.twiss(beam + 1), dict(zip(("Q1", "Q2"), optics.tunes, strict=True))
-            write_table(own / "twiss.tfs", fitted.iloc[ring.bpms], **tunes)
-            write_table(own / "twiss_elements.tfs", fitted.iloc[np.union1d(ring.magnets, ring.ips)], **tunes)
-            if self.correction:
-                after = self.correction.optics[beam]
-                table = self._optics_table(beam, after).iloc[ring.bpms]
-                write_table(own / "twiss_corrected.tfs", table, Q1=after.tunes[0], Q2=after.tunes[1])
-        (folder / "summary.json").write_text(self.summary.model_dump_json(indent=2))
+            self.correction.write(folder / "correction", self.problem)
+        for beam in self.problem.beams:
+            self._write_beam(folder / beam.folder, beam)
+        (folder / MANIFEST_FILE).write_text(self.summary.model_dump_json(indent=2), "utf-8")
         self.report().write(folder)
 
-    def _optics_table(self, beam: int, optics: Optics) -> pd.DataFrame:
-        ring = self.problem.rings[beam]
-        columns = [ring.names, ring.s, *optics.beta, *optics.phase, optics.dispersion[0]]
-        return pd.DataFrame(
-            dict(zip(("NAME", "S", "BETX", "BETY", "MUX", "MUY", "DX"), columns, strict=True))
-        )
+    def _write_beam(self, folder: Path, beam: MeasuredBeam) -> None:
+        ring, optics = beam.ring, self.estimate.optics[beam.place - 1]
+        folder.mkdir(exist_ok=True)
+        change = ring.direction * (optics.k1l - ring.k1l)
+        nodes = np.flatnonzero((change != 0) | (ring.k1l != 0))
+        errors = dict(zip(ring.names[nodes].tolist(), change[nodes].tolist(), strict=True))
+        write_table(folder / "errors.tfs", error_table(errors), NAME="EFIELD", TYPE="EFIELD", BEAM=beam.name)
+        if ring.repeats_names:
+            lines = [f"! The fitted errors of {beam.name.lower()}.", *error_statements(errors)]
+            (folder / "errors.madx").write_text("\n".join(lines) + "\n")
 
-    def _plane_summary(self, beam: int, plane: int) -> PlaneSummary:
-        read, nominal = self.problem.readings[beam], self.problem.nominal[beam]
-        fitted, sigma, bpms = (
-            self.estimate.optics[beam],
-            self.estimate.optics_sigma,
-            self.problem.rings[beam].bpms,
-        )
+        def write_optics(name: str, columns: dict[str, Any], nodes: Indices, tunes: Floats) -> None:
+            rows = {title: values[nodes] for title, values in columns.items()}
+            write_table(folder / name, rows, Q1=tunes[0], Q2=tunes[1], BEAM=beam.name)
 
-        def beating(optics: Optics) -> float:
-            return rms((optics.beta / nominal.beta - 1)[plane, bpms])
+        fitted = self._fitted_columns(beam)
+        write_optics("twiss.tfs", fitted, ring.bpms, optics.tunes)
+        write_optics("twiss_elements.tfs", fitted, np.union1d(ring.magnets, ring.ips), optics.tunes)
+        if self.correction:
+            after = self.correction.optics[beam.place - 1]
+            write_optics("twiss_corrected.tfs", _columns(ring, after), ring.bpms, after.tunes)
 
-        return PlaneSummary(
-            beam=beam + 1,
-            plane=PLANES[plane],
-            pairs=len(read.arrivals(plane)),
-            residual_before=robust_rms(read.advance_residual(plane, read.residual(nominal))),
-            residual_after=robust_rms(read.advance_residual(plane, read.residual(fitted))),
-            residual_held_out=robust_rms(self.estimate.held_out[beam][plane]),
-            beta_beating=beating(fitted),
-            beta_sigma=rms(sigma[beam][plane, bpms]) if sigma else None,
-            beta_beating_corrected=beating(self.correction.optics[beam]) if self.correction else None,
-        )
+    def _fitted_columns(self, beam: MeasuredBeam) -> dict[str, Any]:
+        optics = self.estimate.optics[beam.place - 1]
+        columns = _columns(beam.ring, optics)
+        if self.estimate.optics_sigma:
+            x, y, dispersion = self.estimate.optics_sigma[beam.place - 1]
+            columns |= {"ERRBETX": x * optics.beta[0], "ERRBETY": y * optics.beta[1], "ERRDX": dispersion}
+        return columns
 
-    def _beta_stars(self, beam: int) -> list[BetaStar]:
-        ring, beta, sigma = (
-            self.problem.rings[beam],
-            self.estimate.optics[beam].beta,
-            self.estimate.optics_sigma,
-        )
-        return [
-            BetaStar(
-                beam=beam + 1,
-                name=str(ring.names[node]),
-                plane=PLANES[plane],
-                nominal=self.problem.nominal[beam].beta[plane, node],
-                beta=beta[plane, node],
-                sigma=sigma[beam][plane, node] * beta[plane, node] if sigma else None,
-            )
-            for node in ring.ips
-            for plane in range(2)
-        ]
 
-    def _warnings(self, planes: list[PlaneSummary]) -> list[str]:
-        found = self.estimate.warnings + [
-            f"Beam {one.beam} {one.plane}: held-out BPMs are predicted no better than by the model."
-            for one in planes
-            if one.residual_held_out > one.residual_before
-        ]
-        found += [
-            f"Beam {one.beam}: {one.quantity} is {one.miss:+.4f} from what the phases say, and was left out."
-            for one in self.estimate.rejected
-            if one.quantity.startswith("tune")
-        ]
-        for one in planes:
-            ring, read = self.problem.rings[one.beam - 1], self.problem.readings[one.beam - 1]
-            s = ring.s[read.node[read.quantity == PLANES.index(one.plane)]]
-            if (gap := np.diff(s, append=s[0] + ring.s[-1]).max() / ring.s[-1]) > _WIDE_GAP:
-                found.append(
-                    f"Beam {one.beam} {one.plane}: {gap:.0%} of the ring has no BPM; is a file cut off?"
-                )
-        if (scale := self.estimate.scale or 0) > _SURPRISING_SCALE:
-            found.append(
-                f"The errors are {scale:.0f} times the prior's: were the machine's settings the model's?"
-            )
-        if not self.correction:
-            found.append(
-                "There is no correction, because this ring's circuits aren't known: give `circuits`."
-            )
-        return found
+def _columns(ring: Ring, optics: Optics) -> dict[str, Any]:
+    values = [ring.names, ring.s, *optics.beta, *optics.phase, optics.dispersion[0]]
+    return dict(zip(("NAME", "S", "BETX", "BETY", "MUX", "MUY", "DX"), values, strict=True))

@@ -1,5 +1,6 @@
 """A ring reduced to what gradient errors can change: its magnets, and fixed maps between them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,9 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Indices = NDArray[np.intp]
-Mask = NDArray[np.bool_]
+from betatron.optics.arrays import Floats, Indices, Mask
+from betatron.optics.maps import magnet_matrices, maps_between, with_exit_face
 
 TWISS_COLUMNS = (
     "NAME", "KEYWORD", "S", "L", "BETX", "ALFX", "MUX", "BETY", "ALFY", "MUY", "DX", "DPX", "K1L",
@@ -18,7 +18,7 @@ IP_PATTERN = r"IP\d+"
 _MONITORS = ("MONITOR", "HMONITOR", "VMONITOR")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Ring:
     """One beam's linear lattice, as nodes: its magnets, BPMs and IPs in order, then the ring's end.
 
@@ -66,13 +66,29 @@ class Ring:
     def node_of(self) -> dict[str, int]:
         return {name: node for node, name in enumerate(self.names.tolist())}
 
-    def nodes_named(self, names: "pd.Series[str]") -> Indices:
+    @property
+    def repeats_names(self) -> bool:
+        """Whether some magnets are later uses of a name."""
+        return bool(np.char.endswith(self.names[self.magnets], "]").any())
+
+    @cached_property
+    def typical_strength(self) -> float:
+        """The |k1l| of a main quadrupole, in 1/m: half of all the focusing is in stronger magnets."""
+        strengths = np.sort(np.abs(self.k1l[self.magnets]))
+        return float(strengths[np.searchsorted(np.cumsum(strengths), strengths.sum() / 2)])
+
+    @cached_property
+    def strength_scale(self) -> Floats:
+        """What a change at each node is measured against: its |k1l| or, if larger, a main quadrupole's."""
+        return np.maximum(np.abs(self.k1l), self.typical_strength)
+
+    def nodes_named(self, names: Iterable[str]) -> Indices:
         """The node of each name, or -1 if the ring has none."""
-        return np.array([self.node_of.get(name, -1) for name in names.tolist()], np.intp)
+        return np.array([self.node_of.get(name, -1) for name in np.asarray(names).tolist()], np.intp)
 
     def bodies(self, k1l: Floats) -> Floats:
         """(nodes, 2, 2, 3): each node's own map, from its entry to its exit, at these strengths."""
-        return _with_exit_face(magnet_matrices(k1l, self.length, self.angle), self.edge)
+        return with_exit_face(magnet_matrices(k1l, self.length, self.angle), self.edge)
 
 
 def ring_from_twiss(table: pd.DataFrame, direction: int = 1) -> Ring:
@@ -95,7 +111,7 @@ def ring_from_twiss(table: pd.DataFrame, direction: int = 1) -> Ring:
     angle = of_magnets("ANGLE") * (length > 0)
     # MAD-X lists the faces of a ring run backwards with the opposite sign.
     edge = angle / np.where(angle, length, 1) * np.tan(direction * of_magnets("E2"))
-    bodies = _with_exit_face(magnet_matrices(k1l, length, angle), edge)
+    bodies = with_exit_face(magnet_matrices(k1l, length, angle), edge)
     exit_to_exit = maps_between(table, np.r_[-1, rows[:-1]], rows)
     exit_to_exit[..., 2] -= bodies[..., 2]
     names = table["NAME"].iloc[rows]
@@ -114,52 +130,6 @@ def ring_from_twiss(table: pd.DataFrame, direction: int = 1) -> Ring:
         elements=table,
         rows=rows,
     )
-
-
-def magnet_matrices(k1l: Floats, length: Floats, angle: Floats) -> Floats:
-    """(n, 2 planes, 2, 3) maps of magnets' bodies, thick or thin. Positive `k1l` (1/m) focuses in x."""
-    maps = np.zeros((len(k1l), 2, 2, 3))
-    focusing = k1l + angle**2 / np.where(angle, length, 1)
-    maps[:, 0, :, :2], maps[:, 1, :, :2] = (quadrupole_matrices(k, length) for k in (focusing, -k1l))
-    if (bent := angle != 0).any():
-        advance = np.sqrt((focusing * length)[bent] + 0j) / np.pi
-        maps[bent, 0, 0, 2] = (angle * length)[bent] / 2 * (np.sinc(advance / 2) ** 2).real
-        maps[bent, 0, 1, 2] = angle[bent] * np.sinc(advance).real
-    return maps
-
-
-def quadrupole_matrices(k1l: Floats, length: Floats) -> Floats:
-    """(n, 2, 2) matrices of thick or thin quadrupoles; positive `k1l` (1/m) focuses."""
-    focuses, angle = k1l * length > 0, np.sqrt(np.abs(k1l * length)) + 1e-30
-    cosine = np.where(focuses, np.cos(angle), np.cosh(angle))
-    sinc = np.where(focuses, np.sin(angle), np.sinh(angle)) / angle
-    return np.stack([cosine, length * sinc, -k1l * sinc, cosine], axis=-1).reshape(-1, 2, 2)
-
-
-def maps_between(table: pd.DataFrame, start: Indices, end: Indices) -> Floats:
-    """(n, 2, 2, 3) maps between rows of a twiss table. Row -1 is the ring's start: its end, a turn ago."""
-    maps = np.zeros((len(start), 2, 2, 3))
-    for plane, letter in enumerate("XY"):
-        beta, alpha, phase = (table[column + letter].to_numpy(float) for column in ("BET", "ALF", "MU"))
-        advance = 2 * np.pi * (phase[end] - phase[start] * (start >= 0))
-        cos, sin = np.cos(advance), np.sin(advance)
-        ratio, mean = np.sqrt(beta[end] / beta[start]), np.sqrt(beta[end] * beta[start])
-        a0, a1 = alpha[start], alpha[end]
-        terms = [
-            ratio * (cos + a0 * sin),
-            mean * sin,
-            ((a0 - a1) * cos - (1 + a0 * a1) * sin) / mean,
-            (cos - a1 * sin) / ratio,
-        ]
-        maps[:, plane, :, :2] = np.stack(terms, axis=-1).reshape(-1, 2, 2)
-    dispersion = table[["DX", "DPX"]].to_numpy(float)[:, :, None]
-    maps[:, 0, :, 2:] = dispersion[end] - maps[:, 0, :, :2] @ dispersion[start]
-    return maps
-
-
-def _with_exit_face(bodies: Floats, edge: Floats) -> Floats:
-    bodies[:, :, 1] += np.outer(edge, [1, -1])[:, :, None] * bodies[:, :, 0]
-    return bodies
 
 
 def _strays(table: pd.DataFrame) -> Mask:

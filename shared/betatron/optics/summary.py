@@ -3,6 +3,13 @@
 from pydantic import BaseModel, Field
 
 
+class BeamFolder(BaseModel):
+    beam: int = Field(description="1 or 2, in the order of the measurements, here and below.")
+    folder: str = Field(description="Where its files are.")
+    name: str = Field(description="What the machine calls it, if its BPMs' names tell.")
+    measurement: str = Field(description="The name of the folder or archive that was given.")
+
+
 class PlaneSummary(BaseModel):
     beam: int = Field(description="1 or 2, in the order of the measurements.")
     plane: str
@@ -56,6 +63,7 @@ class MagnetsSummary(BaseModel):
     beta_beating: float = Field(description="Over all planes and beams.")
     beta_beating_corrected: float | None
     correctors: int = Field(description="Circuits in the correction; 0 if there is none.")
+    beams: list[BeamFolder] = []
     planes: list[PlaneSummary]
     beta_star: list[BetaStar]
     suspects: list[Suspect]

@@ -1,12 +1,15 @@
 """The periodic optics of a ring with gradient errors. Exact for uncoupled, linear motion."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numba import njit
 
-from betatron.optics.ring import Floats, Ring
+from betatron.optics.arrays import Floats
+from betatron.optics.ring import Ring
 
 
 @dataclass(frozen=True)
@@ -36,19 +39,35 @@ def twiss(ring: Ring, k1l: Floats | None = None) -> Optics | None:
     """The optics with these strengths at every node (1/m; nominal by default), or None if unstable."""
     k1l = ring.k1l if k1l is None else k1l
     result = np.empty((2, 5, len(k1l)))
-    bodies = ring.bodies(k1l)
-    steps = bodies[..., :2] @ ring.maps
-    steps[..., 2] += bodies[..., 2]
+    steps = _compose(ring.bodies(k1l), ring.maps)
     for plane in range(2):
         if not _propagate(steps[:, plane], result[plane]):
             return None
     return Optics(k1l, result[:, 0], result[:, 1], result[:, 2], result[0, 3:])
 
 
+def twiss_of_all(rings: Sequence[Ring], strengths: Sequence[Floats]) -> list[Optics] | None:
+    """Each beam's optics, or None if any is unstable."""
+    stable = [optics for optics in map(twiss, rings, strengths) if optics]
+    return stable if len(stable) == len(rings) else None
+
+
+@lru_cache(8)
 def nominal_optics(ring: Ring) -> Optics:
     optics = twiss(ring)
     assert optics is not None, "rings are checked when they are loaded"
     return optics
+
+
+@njit(cache=True)
+def _compose(second: Floats, first: Floats) -> Floats:
+    """The products of two arrays of maps."""
+    steps = np.empty_like(first)
+    for node, plane, row, column in np.ndindex(first.shape):
+        a, b, added = second[node, plane, row, 0], second[node, plane, row, 1], second[node, plane, row, 2]
+        product = a * first[node, plane, 0, column] + b * first[node, plane, 1, column]
+        steps[node, plane, row, column] = product + added if column == 2 else product
+    return steps
 
 
 @njit(cache=True)

@@ -8,10 +8,8 @@ import pytest
 import betatron
 from betatron import BetatronError, InputError, find_magnet_errors
 from betatron.optics.fit import solve
-from betatron.optics.fit.readings import FOLDS
-from betatron.optics.measurement import robust_rms
 from betatron.optics.twiss import nominal_optics, twiss
-from tests.support.optics import beta_error, measure, optics_with, random_errors, values_at
+from tests.support.optics import beta_error, held_out, measure, optics_with, random_errors, values_at
 
 
 def fit_both(rings, errors, rng, **how):
@@ -148,12 +146,8 @@ def test_dispersion_and_k_modulation_add_to_the_phases(ring, machine, rng):
 def test_held_out_residual_is_what_refitting_gives(ring, machine, rng):
     measured = measure(ring, machine, rng)
     result = find_magnet_errors([ring], [measured])
-    read = result.problem.readings[0]
-    planes = [np.zeros(len(read.arrivals(plane))) for plane in range(2)]
-    for fold in range(FOLDS):
-        shown = measured.without(ring.names[read.node[read.fold == fold]])
-        read.record_fold(fold, read.residual(find_magnet_errors([ring], [shown]).estimate.optics[0]), planes)
-    assert result.summary.residual_held_out == pytest.approx(robust_rms(np.concatenate(planes)), rel=0.15)
+    refitted = held_out(ring, measured, lambda shown: find_magnet_errors([ring], [shown]).estimate.optics[0])
+    assert result.summary.residual_held_out == pytest.approx(refitted, rel=0.15)
     assert all(
         one.residual_after < one.residual_held_out < one.residual_before for one in result.summary.planes
     )
@@ -196,8 +190,8 @@ def test_writing_over_a_result_leaves_none_of_its_files(rings, rng, tmp_path):
     both, _ = fit_both(rings, random_errors(rings, rng), rng)
     both.write(tmp_path / "reused")
     one, _ = fit_both(rings[:1], random_errors(rings[:1], rng), rng)
-    uncorrected = replace(one, correctors=one.correctors.iloc[:0])
+    plainer = replace(one, estimate=replace(one.estimate, combinations=None))
     for name in ("reused", "fresh"):
-        uncorrected.write(tmp_path / name)
+        plainer.write(tmp_path / name)
     reused, fresh = (betatron.Result(tmp_path / name).files for name in ("reused", "fresh"))
     assert reused == fresh

@@ -8,13 +8,17 @@ import pytest
 import tfs
 
 from betatron import InputError, find_magnet_errors
-from betatron.optics.circuits import circuit_effects, named_wiring
-from betatron.optics.madx.lattice import error_table, open_beam, set_errors
+from betatron.optics.lhc import named_circuits
+from betatron.optics.madx.lattice import load_beam, open_beam, resolve_beams, set_errors
+from betatron.optics.madx.scripts import error_table
+from betatron.optics.madx.sources import find_source
+from betatron.optics.model import load_rings
 from betatron.optics.recipe import BUILT_IN, read_recipe
-from betatron.optics.ring import TWISS_COLUMNS
+from betatron.optics.ring import TWISS_COLUMNS, ring_from_twiss
 from betatron.optics.tables import write_table
 from betatron.optics.twiss import nominal_optics, twiss
-from tests.support.optics import assert_same_optics, beta_error, measure
+from tests.support.lattices import SMALL_RING, THIN_RING
+from tests.support.optics import assert_same_optics, beta_error, measure, optics_with, random_errors
 
 
 def test_correction_does_in_madx_what_was_predicted(collider_case, command, tmp_path):
@@ -69,6 +73,60 @@ def test_limits_and_tunes_hold(ring, machine, rng, max_change):
     assert table["NAME"].str.endswith("b1").all()
 
 
+def test_nothing_calls_beam_2_beam_1(collider_case, tmp_path):
+    result = find_magnet_errors("collider", collider_case[0] / "b2")
+    result.write(tmp_path)
+    [beam], [warning] = result.summary.beams, result.summary.warnings
+    assert (beam.folder, beam.name, beam.measurement) == ("beam1", "Beam 2", "b2")
+    assert warning.startswith("beam1/ holds beam 2")
+    assert {tfs.read(path).headers["BEAM"] for path in (tmp_path / "beam1").iterdir()} == {"Beam 2"}
+    assert result.correction.table["NAME"].str.endswith("b2").all()
+    for path in [*(tmp_path / "correction").iterdir(), tmp_path / "report.json"]:
+        text = path.read_text("utf-8").lower()
+        assert "beam 2" in text and "beam 1" not in text
+
+
+def test_a_circuit_that_the_unmeasured_beam_shares_gets_a_warning(ring, machine, rng, tmp_path):
+    (tmp_path / "circuits.json").write_text('["kq4.r1b1", "ktqx1.r1"]')
+    result = find_magnet_errors([ring], [measure(ring, machine, rng)], circuits=tmp_path / "circuits.json")
+    [warning] = result.summary.warnings
+    assert "ktqx1.r1, which also acts on the beam that wasn't measured" in warning
+
+
+@pytest.mark.parametrize("text", [SMALL_RING, THIN_RING], ids=["thick", "thin"])
+def test_other_rings_are_corrected_magnet_by_magnet(text, rng, tmp_path):
+    (tmp_path / "ring.madx").write_text(text)
+    source = find_source(tmp_path / "ring.madx")
+    [ring], [beam] = load_rings(source.origin), resolve_beams(source)
+    [true] = optics_with([ring], random_errors([ring], rng))
+    measured = measure(ring, true, rng, noise=2e-5)
+    result = find_magnet_errors([ring], [measured])
+    result.write(tmp_path / "out")
+    assert result.summary.beta_beating_corrected < result.summary.beta_beating / 3
+    assert all(name.startswith("Q") for name in result.correction.table["NAME"])
+    with load_beam(source, beam) as madx:
+        for file, optics in (
+            ("beam1/errors.madx", result.estimate.optics[0]),
+            ("correction/changeparameters_iter_correct.madx", result.correction.optics[0]),
+        ):
+            madx.run((tmp_path / "out" / file).read_text())
+            beta = madx.twiss(["BETX", "BETY"]).to_numpy()[ring.rows[ring.bpms]]
+            np.testing.assert_allclose(beta.T, optics.beta[:, ring.bpms], rtol=1e-6)
+    change = result.correction.optics[0].k1l - result.estimate.optics[0].k1l
+    for file in ("changeparameters_iter_correct.madx", "changeparameters_iter.tfs"):
+        again = find_magnet_errors([ring], [measured], applied=tmp_path / "out/correction" / file)
+        np.testing.assert_allclose(again.problem.beams[0].setting - ring.k1l, change, atol=1e-12)
+
+
+def test_a_name_that_could_end_a_statement_stays_out_of_scripts(ring, rng, tmp_path):
+    names = ring.elements["NAME"].str.replace("MQ", "Q").replace("Q.12R1.B1", "Q;STOP")
+    odd = ring_from_twiss(ring.elements.assign(NAME=names))
+    [true] = optics_with([odd], random_errors([odd], rng))
+    find_magnet_errors([odd], [measure(odd, true, rng)]).write(tmp_path)
+    script = (tmp_path / "correction/changeparameters_iter_correct.madx").read_text()
+    assert "Q.13R1.B1" in script and "STOP" not in script
+
+
 def test_circuits_can_be_chosen_and_wired(ring, machine, rng, tmp_path):
     (tmp_path / "omc3.json").write_text(
         json.dumps({"MQ": ["kqf.a12"], "MQY": ["kq4.r1b1", "KQ4.L5B1", "kq9.r8b1"]})
@@ -93,7 +151,7 @@ def test_circuits_can_be_chosen_and_wired(ring, machine, rng, tmp_path):
 
 
 def test_declared_corrections_are_not_errors(ring, machine, rng, tmp_path):
-    effects = circuit_effects(named_wiring([ring]), ring, ["kq5.r1b1", "kqt12.r5b1"])
+    effects = named_circuits([ring]).only(["kq5.r1b1", "kqt12.r5b1"]).effects[0]
     true = twiss(ring, machine.k1l + effects @ [-4e-4, 2e-3])
     measured, applied = measure(ring, true, rng), tmp_path / "applied.madx"
     applied.write_text(

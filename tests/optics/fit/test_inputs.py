@@ -188,7 +188,7 @@ def test_k_modulation_goes_to_its_own_beam(case, ring, machine):
         )
         write_table(case / f"kmod/B{beam}/lsa_results.tfs", table)
     result = find_magnet_errors(case / "model", case / "b1", kmod=[case / "kmod"])
-    assert [len(table) for table in result.measurements[0].beta] == [3, 3]
+    assert [len(table) for table in result.problem.beams[0].measurement.beta] == [3, 3]
     assert not result.summary.rejected
     with pytest.raises(InputError, match="the other beam's"):
         find_magnet_errors(case / "model", case / "b1", kmod=[case / "kmod/B2/lsa_results.tfs"])

@@ -8,7 +8,8 @@ import pytest
 
 from betatron import InputError, find_magnet_errors
 from betatron.optics.families import read_families
-from betatron.optics.madx.lattice import error_table, open_beam, set_errors
+from betatron.optics.madx.lattice import open_beam, set_errors
+from betatron.optics.madx.scripts import error_table
 from betatron.optics.measurement import read_kmod
 from betatron.optics.model import load_rings
 from betatron.optics.recipe import Beam, Recipe
@@ -49,11 +50,10 @@ def test_other_rings_need_no_code(reference_data, name, tmp_path, rng):
         bpms = [ring.bpms[kinds != other] for other in ("VMONITOR", "HMONITOR")]
         result = find_magnet_errors([ring], [measure(ring, true, rng, bpms=bpms)])
         result.write(tmp_path / "out")
-        set_errors(madx, read_table(tmp_path / "out/beam1/errors.tfs"))
+        set_errors(madx, read_table(tmp_path / "out/beam1/errors.tfs").rows)
         assert_same_optics(ring, result.estimate.optics[0], madx.twiss(TWISS_COLUMNS), 1e-5)
-        if name == "hllhc15":
-            madx.run((tmp_path / "out/correction/changeparameters_iter_correct.madx").read_text())
-            assert_same_optics(ring, result.correction.optics[0], madx.twiss(TWISS_COLUMNS), 1e-5)
+        madx.run((tmp_path / "out/correction/changeparameters_iter_correct.madx").read_text())
+        assert_same_optics(ring, result.correction.optics[0], madx.twiss(TWISS_COLUMNS), 1e-5)
     before, after = (beta_error(ring, one, true) for one in (nominal_optics(ring), result.estimate.optics[0]))
     assert after < min(before / 4, 0.005)
 
@@ -79,8 +79,8 @@ def test_slices_are_one_magnet(tmp_path, rng):
     result = find_magnet_errors([ring], [measure(ring, true, rng, noise=2e-4)])
     assert result.table["FAMILY"].value_counts().to_dict() == {"QF": 13, "QD": 13}
     assert result.summary.suspects[0].name == "QF5"
-    assert result.correction is None
-    assert "circuits aren't known" in result.summary.warnings[0]
+    assert result.correction.table["NAME"][result.correction.table["DELTA"].idxmin()] == "QF5"
+    assert "each quadrupole by itself" in result.summary.warnings[0]
 
     names = ring.names[ring.magnets]
     write_table(
@@ -100,7 +100,7 @@ def test_real_measurements_are_predicted(reference_data, case, beam, prototype):
     summary = find_magnet_errors(folder / f"model_{beam}", folder / beam).summary
     assert summary.residual_held_out < prototype * 1e-3
     assert summary.beta_beating_corrected < summary.beta_beating / 2
-    assert not summary.warnings
+    assert all(warning.startswith("beam1/ holds beam 2") for warning in summary.warnings)
 
 
 def test_real_faults_are_named(reference_data):

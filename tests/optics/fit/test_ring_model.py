@@ -3,9 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
-from betatron.optics.circuits import circuit_effects, named_wiring
-from betatron.optics.madx.lattice import error_table, open_beam, set_errors
+from betatron.optics.lhc import named_circuits
+from betatron.optics.madx.lattice import open_beam, set_errors
+from betatron.optics.madx.scripts import error_table
 from betatron.optics.model import load_rings
 from betatron.optics.recipe import BUILT_IN, Beam, Recipe, read_recipe
 from betatron.optics.response import Quantity, Response, values
@@ -45,16 +47,15 @@ def check_against_madx(madx, direction, rng, size=2e-3):
 
 def check_wiring(madx, direction, rng):
     ring = ring_from_twiss(madx.twiss(COLUMNS), direction)
-    wiring = named_wiring([ring])
-    circuits = list(wiring["CIRCUIT"].unique())
-    assert set(ring.names[ring.magnets]) <= set(wiring["NAME"])
+    circuits = named_circuits([ring])
+    assert set(ring.magnets) <= set(circuits.effects[0].nonzero()[0])
     # The collider's main quadrupoles have one variable for all arcs.
-    changes = pd.Series(rng.normal(0, 1e-7, len(circuits)), circuits)
+    changes = pd.Series(rng.normal(0, 1e-7, len(circuits)), circuits.names)
     changes = changes[changes.index.isin(madx.variables()) | ~changes.index.str.match(r"kq[fd]\.")]
     madx.run("".join(f"{name} = {name};" for name in changes.index))
     madx.run("".join(f"{name} = {name} {change:+.9e};" for name, change in changes.items()))
     seen = madx.twiss(["K1L"])["K1L"].to_numpy()[ring.rows] - ring.k1l
-    expected = circuit_effects(wiring, ring, list(changes.index)) @ changes.to_numpy()
+    expected = circuits.only(changes.index).effects[0] @ changes.to_numpy()
     np.testing.assert_allclose(seen, expected, atol=1e-12)
 
 
@@ -74,6 +75,12 @@ def test_lhc_matches_madx(reference_data, number, rng):
     assert len(ring.strays) > 350
 
 
+def test_beam_2s_circuits_act_alike_in_a_sequence_that_runs_forwards(rings):
+    """As the LHC's beam 4 does: its table has the same K1L, but bv = 1."""
+    backwards, forwards = (named_circuits([ring_from_twiss(rings[1].elements, bv)]) for bv in (-1, 1))
+    np.testing.assert_array_equal(forwards.effects[0].toarray(), backwards.effects[0].toarray())
+
+
 @pytest.mark.parametrize("bv", [1, -1])
 def test_combined_function_bends_and_thin_lenses_match_madx(tmp_path, bv, rng):
     cells = "\n".join(CELL.format(cell, 12 * cell) for cell in range(8))
@@ -91,7 +98,8 @@ def test_response_is_the_derivative(ring, machine, quantity, rng):
     up, down = (values(twiss(ring, machine.k1l + sign * step), quantities, nodes) for sign in (1, -1))
     response, expected = Response.of(ring, machine, quantities, nodes), (up - down) / 2
     np.testing.assert_allclose(response.change(step), expected, atol=1e-5 * np.abs(expected).max())
-    np.testing.assert_allclose(response.matrix(nodes) @ step, response.change(step), atol=1e-15)
+    matrix = response.matrix(sparse.eye_array(len(nodes), format="csr"))
+    np.testing.assert_allclose(matrix @ step, response.change(step), atol=1e-15)
 
 
 def as_omc3_writes(table):

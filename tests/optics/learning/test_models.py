@@ -10,14 +10,14 @@ import pytest
 import betatron
 from betatron.errors import InputError
 from betatron.optics.families import Magnets
-from betatron.optics.learning.predict import predict_errors
+from betatron.optics.learning.estimate import Predictor
+from betatron.optics.learning.model import load_model
 from betatron.optics.measurement import read_measurement
 from betatron.optics.model import load_rings
 from betatron.optics.recipe import BUILT_IN
-from betatron.optics.simulation.building import load_ensemble
-from betatron.optics.simulation.machines import madx_machines, simulate_measurement
 from betatron.optics.tables import read_table
 from betatron.optics.twiss import nominal_optics, twiss
+from tests.support.madx_machines import load_ensemble, madx_machines, simulate_measurement
 
 
 @pytest.fixture(scope="module")
@@ -40,13 +40,17 @@ def rings():
 @pytest.fixture(scope="module")
 def cases(tmp_path_factory):
     """Machines, each with its two beams' measurements, which lack a tenth of the BPMs."""
-    ensemble, rng, made = load_ensemble(["collider"]), np.random.default_rng(0), []
+    ensemble, rng, made = load_ensemble("collider"), np.random.default_rng(0), []
     for machine in islice(madx_machines(["collider"], ensemble, seed=77), 4):
         folder = tmp_path_factory.mktemp("machine")
         for beam, table in enumerate(machine.twiss):
             simulate_measurement(folder / str(beam), table, ensemble.model.measured, rng, missing=0.1)
         made.append((machine, [read_measurement(folder / str(beam)) for beam in (0, 1)]))
     return made
+
+
+def predicted_strengths(*arguments):
+    return Predictor(*arguments).predict()[0][1]
 
 
 def beating_left(machine, rings, strengths):
@@ -74,10 +78,8 @@ def test_the_study_reproduces_the_papers_findings(study):
 
 def test_every_fill_finds_the_beating_and_regression_does_best(models, rings, cases):
     def left(fill):
-        found = [predict_errors(models / "phases", rings, measured, fill) for _, measured in cases]
-        return np.mean(
-            [beating_left(case[0], rings, one.k1l) for case, one in zip(cases, found, strict=True)]
-        )
+        found = [predicted_strengths(models / "phases", rings, measured, fill) for _, measured in cases]
+        return np.mean([beating_left(case[0], rings, one) for case, one in zip(cases, found, strict=True)])
 
     nominal = np.mean([beating_left(machine, rings, [ring.k1l for ring in rings]) for machine, _ in cases])
     assert left("regression") < left(models / "autoencoder") < left("zero") < nominal / 2
@@ -87,9 +89,30 @@ def test_every_fill_finds_the_beating_and_regression_does_best(models, rings, ca
 def test_sigma_covers_the_true_errors(models, rings, cases, beams):
     chosen, pulls = [rings[beam] for beam in beams], []
     for machine, measured in cases:
-        found = predict_errors(models / "ridge", chosen, [measured[beam] for beam in beams])
-        pulls.append((found.errors - machine.errors[Magnets.of(chosen).names]) / found.sigma)
+        found = Predictor(models / "ridge", chosen, [measured[beam] for beam in beams])
+        pulls.append((found.predict()[0][0] - machine.errors[Magnets.of(chosen).names]) / found.sigma())
     assert np.std(pulls) == pytest.approx(1, abs=0.12)
+
+
+@pytest.mark.parametrize("fill", ["regression", "zero", "autoencoder"])
+def test_hiding_bpms_is_as_good_as_leaving_them_out(models, rings, cases, fill):
+    # Without error bars, since a joined pair gets the larger of its two, where hiding adds them.
+    measured = [replace(one, phases=[table.assign(ERROR=0.0) for table in one.phases]) for one in cases[2][1]]
+    fill = models / fill if fill == "autoencoder" else fill
+    hidden = [one.phases[0]["NAME"].tolist()[3::10] for one in measured]
+    (whole, _), (blind, _) = Predictor(models / "ridge", rings, measured, fill).predict([(), hidden])
+    shown = [one.without(names) for one, names in zip(measured, hidden, strict=True)]
+    [(anew, _)] = Predictor(models / "ridge", rings, shown, fill).predict()
+    assert np.std(blind - anew) < 0.02 * np.std(whole - anew)
+
+
+def test_a_model_is_read_once_wherever_it_is(models, tmp_path):
+    first = load_model(shutil.copytree(models / "ridge", tmp_path / "first"))
+    again = load_model((tmp_path / "first").rename(tmp_path / "again"))
+    assert again.function is first.function and again.lattice.is_dir()
+    shutil.copyfile(models / "phases/regression.npz", tmp_path / "again/regression.npz")
+    with pytest.raises(InputError, match="its weights don't belong"):
+        load_model(tmp_path / "again")
 
 
 def test_reversed_and_faulty_bpms_do_no_harm(models, rings, cases):
@@ -99,7 +122,7 @@ def test_reversed_and_faulty_bpms_do_no_harm(models, rings, cases):
     phases.loc[[30, 31], "PHASE"] += [0.1, -0.1]
     faulty = replace(first, phases=(phases, first.phases[1]))
     left = [
-        beating_left(machine, rings, predict_errors(models / "ridge", rings, [one, second]).k1l)
+        beating_left(machine, rings, predicted_strengths(models / "ridge", rings, [one, second]))
         for one in (first, faulty)
     ]
     assert left[1] < 1.2 * left[0]
@@ -113,29 +136,29 @@ def test_other_optics_are_refused(models, rings, cases, tmp_path):
     )
     other, measured = load_rings(tmp_path / "other")[0], cases[0][1][0]
     with pytest.raises(InputError, match="lattice given as the model: has other optics"):
-        predict_errors(models / "ridge", [other], [measured])
+        Predictor(models / "ridge", [other], [measured])
     phase, table = nominal_optics(other).phase[0], measured.phases[0]
     advance = phase[table["NAME2"].map(other.node_of)] - phase[table["NAME"].map(other.node_of)]
     analysed = replace(measured, phases=(table.assign(MODEL=advance % 1), measured.phases[1]))
     with pytest.raises(InputError, match=f"{measured.folder}: has other optics"):
-        predict_errors(models / "ridge", rings[:1], [analysed])
+        Predictor(models / "ridge", rings[:1], [analysed])
 
 
 def test_unsuitable_models_are_refused(models, rings, cases):
     measured = cases[0][1]
     with pytest.raises(InputError, match="predicts beta, not magnet errors"):
-        predict_errors(models / "beta", rings, measured)
+        Predictor(models / "beta", rings, measured)
     with pytest.raises(InputError, match="beam 2, which wasn't measured"):
-        predict_errors(models / "ridge", rings[:1], measured[:1], "zero")
+        Predictor(models / "ridge", rings[:1], measured[:1], "zero")
     with pytest.raises(InputError, match="not an autoencoder"):
-        predict_errors(models / "phases", rings, measured, models / "beta")
+        Predictor(models / "phases", rings, measured, models / "beta")
 
 
 def test_a_pickle_in_a_model_is_not_loaded(models, rings, cases, tmp_path):
     shutil.copytree(models / "ridge", tmp_path / "model")
     np.savez(tmp_path / "model/regression.npz", weights=np.array([{}], object))
     with pytest.raises(InputError, match=r"regression\.npz.*allow_pickle=False"):
-        predict_errors(tmp_path / "model", rings, cases[0][1])
+        Predictor(tmp_path / "model", rings, cases[0][1])
 
 
 def test_beta_is_rebuilt_from_a_measurements_phases(models, rings, cases):
@@ -166,6 +189,6 @@ def test_a_model_trained_on_a_server_is_applied_and_scored_by_name(client, cases
         "magnets", model=["collider"], measurement=[str(m.folder) for m in measured], method="collider-ridge"
     )
     client.download(job.id, tmp_path)
-    table = read_table(tmp_path / "magnets.tfs")
+    table = read_table(tmp_path / "magnets.tfs").rows
     pulls = (table["ERROR"] - machine.errors[table["NAME"]].to_numpy()) / table["SIGMA"]
     assert pulls.std() == pytest.approx(1, abs=0.2) and table["ERROR"].std() > 3e-4

@@ -9,10 +9,12 @@ import pytest
 
 import betatron
 from betatron.errors import BetatronError, InputError
+from betatron.optics import model
 from betatron.optics.madx import tables
 from betatron.optics.madx.sources import FILES_VARIABLE, find_source, published_file
 from betatron.optics.model import load_rings
 from betatron.optics.recipe import BUILT_IN
+from betatron.optics.registered import store_rings
 from betatron.optics.tables import write_table
 from tests.support.lattices import SMALL_RING
 
@@ -21,6 +23,7 @@ from tests.support.lattices import SMALL_RING
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.delenv(FILES_VARIABLE, raising=False)
+    model._rings_of_source.cache_clear()
 
 
 @pytest.fixture
@@ -53,6 +56,8 @@ def recipe_with_download(published, tmp_path, monkeypatch):
 
 
 def without_madx(monkeypatch):
+    """Nor the rings that are in memory."""
+    model._rings_of_source.cache_clear()
     monkeypatch.setattr(tables, "load_beam", None)
     monkeypatch.setattr(tables, "resolve_beams", None)
 
@@ -115,11 +120,21 @@ def test_twiss_tables_register_too(tmp_path):
     (ring,) = load_rings(tmp_path / "ring.madx")
     write_table(tmp_path / "twiss.tfs", ring.elements)
     # Over an earlier lattice of two beams, of which nothing may show through.
-    for model in ("collider", str(tmp_path / "twiss.tfs")):
-        result = betatron.run("register.lattice", model=[model], out=tmp_path / "lattice")
+    for given in ("collider", str(tmp_path / "twiss.tfs")):
+        result = betatron.run("register.lattice", model=[given], out=tmp_path / "lattice")
     (stored,) = load_rings(tmp_path / "lattice")
     assert not result.summary["has_madx"]
     assert stored.k1l[stored.magnets] == pytest.approx(ring.k1l[ring.magnets])
+
+
+def test_each_kind_of_model_is_parsed_once_wherever_it_is(tmp_path):
+    (first := tmp_path / "first").mkdir()
+    (first / "ring.madx").write_text(SMALL_RING)
+    write_table(first / "twiss.tfs", load_rings(first / "ring.madx")[0].elements)
+    store_rings(first / "stored", load_rings(first / "twiss.tfs"))
+    shutil.copytree(first, tmp_path / "again")
+    for name in ("ring.madx", "twiss.tfs", "stored"):
+        assert load_rings(first / name)[0] is load_rings(tmp_path / "again" / name)[0]
 
 
 def test_results_written_inside_a_lattices_folder_are_no_part_of_it(tmp_path):

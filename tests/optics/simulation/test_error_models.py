@@ -3,7 +3,7 @@ import pytest
 
 from betatron.errors import InputError
 from betatron.optics.model import load_rings
-from betatron.optics.simulation.building import load_ensemble
+from betatron.optics.simulation.building import prepare_dataset
 from betatron.optics.simulation.ensemble import Ensemble
 from betatron.optics.simulation.error_model import Effect, ErrorModel, Measured
 from betatron.optics.simulation.features import draw_noise
@@ -83,4 +83,4 @@ def test_noise_follows_beta_and_a_centred_chi_square(rings):
 def test_a_bad_error_model_is_named_with_its_cause(tmp_path, text, cause):
     (tmp_path / "errors.toml").write_text(text)
     with pytest.raises(InputError, match=rf"errors\.toml: .*{cause}"):
-        load_ensemble(["collider"], tmp_path / "errors.toml")
+        prepare_dataset(["collider"], tmp_path / "errors.toml", 1, 0, "fast", tmp_path / "out")

@@ -7,7 +7,6 @@ from betatron.errors import InputError
 from betatron.optics.madx.sources import FILES_VARIABLE
 from betatron.optics.model import load_rings
 from betatron.optics.registered import beam_sources
-from betatron.optics.simulation.building import load_ensemble
 from betatron.optics.simulation.engines import FastEngine, simulate
 from betatron.optics.simulation.ensemble import Ensemble
 from betatron.optics.simulation.error_model import Effect, ErrorModel
@@ -16,6 +15,7 @@ from betatron.optics.simulation.lanes import LANES
 from betatron.optics.simulation.madx_engine import gap_to_madx, open_madx_beam
 from betatron.optics.twiss import nominal_optics, twiss
 from tests.support.lattices import SMALL_RING, THIN_RING
+from tests.support.madx_machines import load_ensemble
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +79,7 @@ def test_other_rings_agree_with_madx(tmp_path, text):
 
 def test_the_papers_lattice_agrees_with_madx(reference_data, monkeypatch):
     monkeypatch.setenv(FILES_VARIABLE, str(reference_data / "lattices/lhc2016"))
-    fast = FastEngine(load_ensemble(["lhc-2016-40cm"], "paper-jobs"))
+    fast = FastEngine(load_ensemble("lhc-2016-40cm", "paper-jobs"))
     assert len(fast.ensemble.features) == 3347
     assert max(gaps("lhc-2016-40cm", fast, machines=1)) < 2e-6
 

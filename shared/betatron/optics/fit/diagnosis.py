@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from betatron.optics.fit.linear import Posterior
-from betatron.optics.fit.readings import FOLDS, Readings
+from betatron.optics.arrays import Floats, Indices, wrap
+from betatron.optics.estimate import error_columns
+from betatron.optics.fit.posterior import Posterior
 from betatron.optics.fit.solve import Fit
-from betatron.optics.fit.unknowns import circuit_members
 from betatron.optics.fit.variances import IGNORED
-from betatron.optics.measurement import wrap
+from betatron.optics.fit.walk import Walk, lay_out
+from betatron.optics.readings import Readings, cross_validate
 from betatron.optics.response import Quantity
-from betatron.optics.ring import Floats, Indices
 from betatron.optics.summary import Rejection, Suspect
 
 # A faulty magnet's error has this many times its family's rms, and half of all machines have one.
@@ -23,41 +23,35 @@ _MAX_FAULTS, _WORTH_NAMING = 10, 0.05
 _QUANTITY_NAMES = ("phase x", "phase y", "tune x", "tune y", "beta x", "beta y", "dispersion")
 
 
-def estimates(fit: Fit, weights: sparse.csr_array) -> pd.DataFrame:
-    """For each row of weights on the magnets' relative errors: the sum's ERROR and SIGMA, its rms before
-    the measurement, PRIOR, and the fraction of that variance which the measurement RESOLVED."""
-    combinations = sparse.csr_array(weights @ fit.problem.unknowns.relative)
+def estimates(fit: Fit, weights: sparse.csr_array) -> dict[str, Floats]:
+    """The `error_columns` of the sums that these rows of weights make of the magnets' relative errors."""
+    combinations = sparse.csr_array(weights @ fit.equations.unknowns.relative)
     sigma = fit.posterior.sigma(combinations)
-    prior = np.sqrt(combinations**2 @ fit.posterior.variance[: len(fit.values)])
-    resolved = (1 - (sigma / prior) ** 2).clip(0, 1)
-    return pd.DataFrame(
-        {"ERROR": combinations @ fit.values, "SIGMA": sigma, "PRIOR": prior, "RESOLVED": resolved}
-    )
+    prior = np.sqrt(combinations.power(2) @ fit.posterior.variance[: len(fit.values)])
+    return error_columns(combinations @ fit.values, sigma, prior)
 
 
 def combinations(fit: Fit) -> pd.DataFrame:
     """The mean error, weighted by strength, of each triplet's halves, each circuit and each family."""
-    problem, magnets = fit.problem, fit.problem.magnets
-    place = {name: index for index, name in enumerate(magnets.names)}
+    problem, magnets = fit.equations.problem, fit.equations.problem.magnets
     members: dict[tuple[str, str], list[int]] = {}
-    for name, index in place.items():
+    for index, name in enumerate(magnets.names):
         if match := re.fullmatch(r"MQX[A-Z]*\.[AB]?([123])([LR]\d)", name):
             half = "Q2A+Q2B" if match[1] == "2" else "Q1+Q3"
             members.setdefault((f"{half}.{match[2]}", "triplet"), []).append(index)
-    members |= {(name, "circuit"): group for name, group in circuit_members(problem.wiring, magnets).items()}
+    members |= {(name, "circuit"): group for name, group in fit.equations.unknowns.circuits.items()}
     for index, family in enumerate(magnets.families):
         members.setdefault((family.name, "family"), []).append(index)
     members = {key: group for key, group in members.items() if len(group) > 1}
 
-    strength, weights = np.zeros(len(place)), np.zeros((len(members), len(place)))
+    strength, weights = np.zeros(len(magnets.names)), np.zeros((len(members), len(magnets.names)))
     for ring, columns in zip(problem.rings, magnets.columns, strict=True):
         strength[columns] = np.abs(ring.k1l[ring.magnets])
     for row, group in zip(weights, members.values(), strict=True):
         row[group] = strength[group] / strength[group].sum()
-    labels = pd.DataFrame(
-        [(*key, len(group)) for key, group in members.items()], columns=["NAME", "KIND", "MAGNETS"]
-    )
-    table = labels.join(estimates(fit, sparse.csr_array(weights)))
+    names, kinds = ([key[part] for key in members] for part in range(2))
+    labels = {"NAME": names, "KIND": kinds, "MAGNETS": [len(group) for group in members.values()]}
+    table = pd.DataFrame(labels | estimates(fit, sparse.csr_array(weights)))
     return table.sort_values("RESOLVED", ascending=False, ignore_index=True)
 
 
@@ -66,10 +60,10 @@ def suspects(fit: Fit) -> tuple[Indices, list[Suspect]]:
 
     The likeliest fault is accepted before looking for another, so that its neighbours don't fill the list.
     """
-    names, count = fit.problem.unknowns.names, len(fit.problem.magnets.names)
+    names, count = fit.equations.unknowns.names, len(fit.equations.problem.magnets.names)
     own, variance = slice(len(names)), fit.posterior.variance.copy()
     variance[own] = fit.usual_variance[own]
-    members = fit.problem.unknowns.relative[:, own].T.tocsr()
+    members = fit.equations.unknowns.relative[:, own].T.tocsr()
     extra = _FAULT_SIZE**2 * (members @ variance[:count]) / members.sum(axis=1)
     ranked: list[int] = []
     named: dict[int, Suspect] = {}
@@ -92,10 +86,10 @@ def suspects(fit: Fit) -> tuple[Indices, list[Suspect]]:
 
 def rejections(fit: Fit) -> list[Rejection]:
     found = []
-    for beam, (ring, read) in enumerate(zip(fit.problem.rings, fit.problem.readings, strict=True)):
-        noise = fit.posterior.mean[fit.problem.layouts[beam].noise_terms]
+    for beam, given in enumerate(fit.equations.beams):
+        ring, read = given.ring, given.readings
         for row in np.flatnonzero(fit.left_out[beam] | (fit.jumps[beam] != 0)):
-            quantity, miss, reason = read.quantity[row], noise[row], "faulty"
+            quantity, miss, reason = read.quantity[row], fit.misses[beam][row], "faulty"
             if not fit.left_out[beam][row]:
                 miss, reason = fit.jumps[beam][row], "jump"
             elif quantity <= Quantity.PHASE_Y and abs(abs(miss) - 0.5) < 0.05:
@@ -107,7 +101,7 @@ def rejections(fit: Fit) -> list[Rejection]:
             name = f"Q{quantity - Quantity.TUNE_X + 1}" if is_tune else str(ring.names[read.node[row]])
             found.append(
                 Rejection(
-                    beam=beam + 1, name=name, quantity=_QUANTITY_NAMES[quantity], reason=reason, miss=miss
+                    beam=given.place, name=name, quantity=_QUANTITY_NAMES[quantity], reason=reason, miss=miss
                 )
             )
     return found
@@ -116,22 +110,24 @@ def rejections(fit: Fit) -> list[Rejection]:
 def optics_sigma(fit: Fit) -> list[Floats]:
     """For each beam, (3, nodes): the error bars of βx and βy, both relative, and of the dispersion in m.
 
-    They are what the other readings predict for further readings that count for nothing.
+    They are what the other readings predict for further readings that count for nothing. Inside a
+    local circuit, these miss that circuit's own kick, which is far too small to show so near it.
     """
-    problem, wanted = fit.problem, (Quantity.BETA_X, Quantity.BETA_Y, Quantity.DISPERSION)
-    extended = []
-    for ring, read in zip(problem.rings, problem.readings, strict=True):
-        nodes, zero = np.arange(len(ring.s)), np.zeros(1)
-        extended.append(Readings.join([read, *(Readings.of(one, nodes, zero, zero) for one in wanted)]))
-    wider = replace(problem, readings=extended)
-    variance = np.full(wider.layouts[-1].slip_terms[-1] + 1, IGNORED)
+    equations, zero = fit.equations, np.zeros(1)
+    wanted, beams = (Quantity.BETA_X, Quantity.BETA_Y, Quantity.DISPERSION), []
+    for beam in equations.beams:
+        more = [Readings.of(one, np.arange(len(beam.ring.s)), zero, zero) for one in wanted]
+        beams.append(replace(beam, readings=Readings.join([beam.readings, *more])))
+    wider = lay_out(equations.unknowns, equations.is_local, [beam.readings for beam in beams])
+    variance, added = np.full(wider[-1].slip_terms[-1] + 1, IGNORED), []
     variance[: len(fit.values)] = fit.posterior.variance[: len(fit.values)]
-    for old, new in zip(problem.layouts, wider.layouts, strict=True):
-        variance[new.noise_terms[: len(old.noise_terms)]] = fit.posterior.variance[old.noise_terms]
+    for old, new in zip(equations.layouts, wider, strict=True):
+        measured, more_terms = np.split(new.noise_terms, [len(old.rows)])
+        variance[measured] = fit.posterior.variance[old.noise_terms]
         variance[new.slip_terms] = fit.posterior.variance[old.slip_terms]
-    doubt = (1 / Posterior(wider.walks(fit.optics), variance).information - variance).clip(min=0)
-    layouts = zip(problem.layouts, wider.layouts, strict=True)
-    return [np.sqrt(doubt[new.noise_terms[len(old.noise_terms) :]]).reshape(3, -1) for old, new in layouts]
+        added.append(more_terms)
+    information = Posterior(list(map(Walk.at, wider, beams, fit.optics)), variance).information
+    return [np.sqrt((1 / information[terms] - IGNORED).clip(min=0)).reshape(3, -1) for terms in added]
 
 
 def held_out_residuals(fit: Fit) -> list[list[Floats]]:
@@ -139,16 +135,16 @@ def held_out_residuals(fit: Fit) -> list[list[Floats]]:
 
     Each fold solves the problem again, linearised at the fit and with the variances that it learned.
     """
-    problem = fit.problem
-    residuals = [[np.zeros(len(read.arrivals(plane))) for plane in range(2)] for read in problem.readings]
-    for fold in range(FOLDS):
+    equations, walks = fit.equations, fit.posterior.walks
+    readings = [beam.readings for beam in equations.beams]
+    at_fit = [read.residual(optics) for read, optics in zip(readings, fit.optics, strict=True)]
+
+    def blind(fold: int) -> list[Floats]:
         variance = fit.posterior.variance.copy()
-        for read, layout in zip(problem.readings, problem.layouts, strict=True):
+        for read, layout in zip(readings, equations.layouts, strict=True):
             variance[layout.noise_terms[read.fold == fold]] = IGNORED
-        step = Posterior(fit.posterior.walks, variance).mean[: len(fit.values)] - fit.values
-        for beam, (read, walk) in enumerate(zip(problem.readings, fit.posterior.walks, strict=True)):
-            left = read.residual(fit.optics[beam]) - walk.response.change(
-                problem.unknowns.effects[beam] @ step
-            )
-            read.record_fold(fold, left, residuals[beam])
-    return residuals
+        step = Posterior(walks, variance).mean[: len(fit.values)] - fit.values
+        beams = zip(at_fit, walks, equations.unknowns.effects, strict=True)
+        return [residual - walk.response.change(effects @ step) for residual, walk, effects in beams]
+
+    return cross_validate(readings, blind)

@@ -8,7 +8,7 @@ functions apply K^(-1/2) and K^(-1), in time proportional to the number of event
 import numpy as np
 from numba import njit
 
-from betatron.optics.ring import Floats, Mask
+from betatron.optics.arrays import Floats, Mask
 
 # The eight gains of `response`, and the slip of the measured phase in each plane.
 STATE = 10
@@ -44,45 +44,44 @@ def filter_gains(vectors: Floats, is_reading: Mask, variance: Floats) -> tuple[F
 
 
 @_kernel
-def whiten(vectors: Floats, is_reading: Mask, gains: Floats, weight: Floats, signals: Floats) -> Floats:
-    """(readings, columns): K^(-1/2) times what each column of `signals` (events, columns) makes them read.
-
-    A signal's entry at a kick is a kick, and at a reading it adds to that reading.
-    """
-    columns = signals.shape[1]
-    white, state = np.empty((np.count_nonzero(is_reading), columns)), np.zeros((STATE, columns))
-    reading = 0
+def whiten(vectors: Floats, is_reading: Mask, gains: Floats, weight: Floats, signals: Floats) -> None:
+    """Multiply `signals`, (readings, columns), by K^(-1/2) in place."""
+    state, reading = np.zeros((STATE, signals.shape[1])), 0
     for event in range(len(vectors)):
         if is_reading[event]:
-            surprise = white[reading]
+            surprise = signals[reading]
             reading += 1
-            for k in range(columns):
-                surprise[k] = signals[event, k]
-            _add_projection(surprise, 1.0, vectors[event], state)
-            _add_outer(state, -1.0, gains[event], surprise)
-            for k in range(columns):
+            _add_projection(surprise, -1.0, vectors[event], state)
+            _add_outer(state, gains[event], surprise)
+            for k in range(len(surprise)):
                 surprise[k] *= weight[event]
-        else:
-            _add_outer(state, 1.0, vectors[event], signals[event])
-    return white
 
 
 @_kernel
-def scores(vectors: Floats, is_reading: Mask, gains: Floats, weight: Floats, white: Floats) -> Floats:
-    """(events, columns): jᵀ K⁻¹ y, for j the readings' response to the event and y a whitened column."""
-    columns = white.shape[1]
-    result, later = np.zeros((len(vectors), columns)), np.zeros((STATE, columns))
-    reading = len(white)
+def scores(
+    vectors: Floats, is_reading: Mask, gains: Floats, weight: Floats, white: Floats, squared: bool
+) -> Floats:
+    """For each event, jᵀ K⁻¹ y or its square, summed over the whitened columns y.
+
+    j is the readings' response to the event.
+    """
+    columns, reading = white.shape[1], len(white)
+    result, later, score = np.zeros(len(vectors)), np.zeros((STATE, columns)), np.zeros(columns)
     for event in range(len(vectors) - 1, -1, -1):
-        score = result[event]
         if is_reading[event]:
             reading -= 1
             for k in range(columns):
                 score[k] = white[reading, k] * weight[event]
             _add_projection(score, -1.0, gains[event], later)
-            _add_outer(later, 1.0, vectors[event], score)
+            _add_outer(later, vectors[event], score)
         else:
+            for k in range(columns):
+                score[k] = 0.0
             _add_projection(score, 1.0, vectors[event], later)
+        total = 0.0
+        for k in range(columns):
+            total += score[k] * score[k] if squared else score[k]
+        result[event] = total
     return result
 
 
@@ -107,7 +106,7 @@ def informations(vectors: Floats, is_reading: Mask, gains: Floats, weight: Float
     return result
 
 
-@_kernel
+@njit(inline="always")
 def _add_projection(target: Floats, sign: float, vector: Floats, matrix: Floats) -> None:
     for i in range(STATE):
         factor = sign * vector[i]
@@ -116,10 +115,10 @@ def _add_projection(target: Floats, sign: float, vector: Floats, matrix: Floats)
                 target[k] += factor * matrix[i, k]
 
 
-@_kernel
-def _add_outer(matrix: Floats, sign: float, vector: Floats, row: Floats) -> None:
+@njit(inline="always")
+def _add_outer(matrix: Floats, vector: Floats, row: Floats) -> None:
     for i in range(STATE):
-        factor = sign * vector[i]
+        factor = vector[i]
         if factor != 0:
             for k in range(len(row)):
                 matrix[i, k] += factor * row[k]

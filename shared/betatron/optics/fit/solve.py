@@ -5,17 +5,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
 from betatron.errors import BetatronError
-from betatron.optics.families import Magnets
-from betatron.optics.fit.linear import Layout, Posterior, Walk, lay_out
-from betatron.optics.fit.readings import Readings
-from betatron.optics.fit.unknowns import Unknowns, list_unknowns
+from betatron.optics.arrays import Floats, Mask, rms, robust_rms
+from betatron.optics.fit.posterior import Posterior
+from betatron.optics.fit.unknowns import list_unknowns
 from betatron.optics.fit.variances import IGNORED, Variances
-from betatron.optics.measurement import robust_rms
-from betatron.optics.ring import Floats, Mask, Ring
-from betatron.optics.twiss import Optics, nominal_optics, twiss
+from betatron.optics.fit.walk import Walk, lay_out, local_unknowns
+from betatron.optics.problem import Problem
+from betatron.optics.twiss import Optics, twiss_of_all
 
 MAX_ITERATIONS = 120
 # Magnets may become outliers once the sizes have roughly settled. Late on, all variances are frozen, so
@@ -33,47 +31,35 @@ class FitError(BetatronError):
     """The fit found no machine that explains the measurement."""
 
 
-@dataclass(frozen=True)
-class Problem:
-    """`settings` is each beam's k1l without errors: the nominal one and any declared correction."""
+class Equations:
+    """A problem's unknowns, and how its readings follow from them."""
 
-    rings: Sequence[Ring]
-    readings: Sequence[Readings]
-    magnets: Magnets
-    wiring: pd.DataFrame
-    settings: Sequence[Floats]
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.beams, self.unknowns = problem, problem.beams, list_unknowns(problem)
+        self.is_local = local_unknowns(self.unknowns, self.beams)
+        self.layouts = lay_out(self.unknowns, self.is_local, [beam.readings for beam in self.beams])
 
-    @cached_property
-    def nominal(self) -> list[Optics]:
-        return [nominal_optics(ring) for ring in self.rings]
-
-    @cached_property
-    def unknowns(self) -> Unknowns:
-        return list_unknowns(self.rings, self.nominal, self.magnets, self.wiring)
-
-    @cached_property
-    def layouts(self) -> list[Layout]:
-        return lay_out(self.unknowns, self.readings)
-
-    def optics(self, values: Floats) -> list[Optics] | None:
-        """Of each beam, with these values of the unknowns; None if one is unstable."""
-        beams = zip(self.rings, self.settings, self.unknowns.effects, strict=True)
-        found = [twiss(ring, setting + effects @ values) for ring, setting, effects in beams]
-        stable = [optics for optics in found if optics]
-        return stable if len(stable) == len(found) else None
+    def strengths(self, values: Floats) -> list[Floats]:
+        """Each beam's k1l, with these values of the unknowns."""
+        return [
+            beam.setting + one @ values for beam, one in zip(self.beams, self.unknowns.effects, strict=True)
+        ]
 
     def walks(self, optics: Sequence[Optics]) -> list[Walk]:
-        beams = zip(self.layouts, self.rings, optics, self.readings, self.settings, strict=True)
-        return [
-            Walk.at(layout, ring, at, read, at.k1l - setting) for layout, ring, at, read, setting in beams
-        ]
+        return list(map(Walk.at, self.layouts, self.beams, optics))
+
+    def residual(self, optics: Sequence[Optics]) -> Floats:
+        """Of all beams' readings."""
+        return np.concatenate(
+            [beam.readings.residual(at) for beam, at in zip(self.beams, optics, strict=True)]
+        )
 
 
 @dataclass(frozen=True)
 class Fit:
     """`left_out` marks each beam's faulty readings. `scale` is the errors' size over the prior's."""
 
-    problem: Problem
+    equations: Equations
     values: Floats
     optics: list[Optics]
     posterior: Posterior
@@ -83,45 +69,45 @@ class Fit:
     iterations: int
 
     @cached_property
+    def misses(self) -> list[Floats]:
+        """For each beam's readings: how far they are from the fit, beyond any slip of the phase."""
+        return [self.posterior.mean[layout.noise_terms] for layout in self.equations.layouts]
+
+    @cached_property
     def jumps(self) -> list[Floats]:
         """For each beam's readings: by how much the measured phase jumps just before, in 2π; mostly zero."""
         found = []
-        for read, layout in zip(self.problem.readings, self.problem.layouts, strict=True):
-            slips, sigma = (
-                self.posterior.mean[layout.slip_terms],
-                self.usual_variance[layout.slip_terms] ** 0.5,
-            )
-            found.append(np.zeros(len(read.node)))
-            found[-1][read.phases] = np.where(
-                np.abs(slips) > np.maximum(FAULTY_SIGMAS * sigma, _JUMP), slips, 0
-            )
+        for beam, layout in zip(self.equations.beams, self.equations.layouts, strict=True):
+            slips = self.posterior.mean[layout.slip_terms]
+            least = np.maximum(FAULTY_SIGMAS * np.sqrt(self.usual_variance[layout.slip_terms]), _JUMP)
+            found.append(np.zeros(len(beam.readings.node)))
+            found[-1][beam.readings.phases] = np.where(np.abs(slips) > least, slips, 0)
         return found
 
 
 def solve(problem: Problem) -> Fit:
-    variances = Variances(problem.unknowns, problem.readings, problem.layouts, problem.nominal)
-    noise = np.concatenate([layout.noise_terms for layout in problem.layouts])
-    values = np.zeros(len(problem.unknowns.rms))
+    equations = Equations(problem)
+    variances = Variances(equations.unknowns, problem.beams, equations.layouts)
+    noise, values = variances.noise, np.zeros(len(equations.unknowns.rms))
     # A declared correction may be stable only together with the errors that it corrects.
-    optics = list(problem.nominal)
-    blur = _first_blur(problem, variances)
+    optics = [beam.nominal for beam in problem.beams]
+    blur, variances.excess[noise] = _first_doubts(problem)
     faulty: Mask | None = None
     for iteration in range(1, MAX_ITERATIONS + 1):
         variance = variances.total
         variance[noise] += blur
         if faulty is not None:
             variance[noise[faulty]] = IGNORED
-        posterior = Posterior(problem.walks(optics), variance)
-        step = posterior.mean[: len(values)] - values
-        values, optics, moved, whole = _advance(problem, posterior, values, optics, step)
+        posterior = Posterior(equations.walks(optics), variance)
+        values, optics, moved, whole = _advance(equations, posterior, variance[noise], values, optics)
         blurred = bool((blur > 0.1 * variances.usual[noise]).mean() > 0.5)
         if whole:
             blur = blur / 10 if blurred else 0 * blur
         if moved < _TOLERANCE and whole and not blurred and iteration > _FIRST_FAULTS + 2:
             if faulty is not None:
-                ends = np.cumsum([len(read.node) for read in problem.readings])[:-1]
+                ends = np.cumsum([len(beam.readings.node) for beam in problem.beams])[:-1]
                 left_out, usual = np.split(faulty, ends), variances.usual
-                return Fit(problem, values, optics, posterior, usual, left_out, variances.scale, iteration)
+                return Fit(equations, values, optics, posterior, usual, left_out, variances.scale, iteration)
             faulty = np.abs(variances.surprises(posterior)[1]) > FAULTY_SIGMAS
         elif faulty is None and whole and not blurred and iteration < _LAST_LEARNING:
             variances.learn_sizes(posterior)
@@ -129,48 +115,41 @@ def solve(problem: Problem) -> Fit:
     raise FitError(f"the fit didn't converge in {MAX_ITERATIONS} iterations; is the model the right one?")
 
 
-def _first_blur(problem: Problem, variances: Variances) -> Floats:
-    """Extra noise for the first steps, so that the fit doesn't chase what the linearisation gets wrong.
+def _first_doubts(problem: Problem) -> Floats:
+    """(2, readings): two variances to add at the start.
 
-    Readings that are plainly faulty start as outliers.
+    The first blurs all readings, so that the fit doesn't chase what the linearisation gets wrong. The
+    second makes outliers of those that are plainly faulty.
     """
-    blurs = []
-    for read, layout, nominal in zip(problem.readings, problem.layouts, problem.nominal, strict=True):
-        blur, residual = np.zeros(len(read.node)), read.residual(nominal)
+    doubts = []
+    for beam in problem.beams:
+        read = beam.readings
+        residual, size = read.residual(beam.nominal), np.zeros(len(read.node))
         residual[read.phases] = read.stray[read.phases]
         for quantity in np.unique(read.quantity):
-            rows = read.quantity == quantity
-            size = robust_rms(residual[rows])
-            blur[rows] = size**2
-            variances.excess[layout.noise_terms[rows]] = np.where(
-                np.abs(residual[rows]) > 4 * size, 100 * residual[rows] ** 2, 0
-            ).clip(max=IGNORED)
-        blurs.append(blur)
-    return np.concatenate(blurs)
+            size[read.quantity == quantity] = robust_rms(residual[read.quantity == quantity])
+        doubts.append(
+            [size**2, np.where(np.abs(residual) > 4 * size, 100 * residual**2, 0).clip(max=IGNORED)]
+        )
+    return np.hstack(doubts)
 
 
 def _advance(
-    problem: Problem, posterior: Posterior, values: Floats, optics: list[Optics], step: Floats
+    equations: Equations, posterior: Posterior, noise: Floats, values: Floats, optics: list[Optics]
 ) -> tuple[Floats, list[Optics], float, bool]:
-    """As much of the step as the linearisation holds for: the new values and optics, the whole step's
-    size in sigmas, and whether all of it was taken."""
-    weights = [posterior.variance[layout.noise_terms] ** -0.5 for layout in problem.layouts]
+    """Step towards the posterior's mean as far as the linearisation holds, for readings of this variance.
 
-    def in_sigmas(residuals: Sequence[Floats]) -> Floats:
-        return np.concatenate([one * weight for one, weight in zip(residuals, weights, strict=True)])
-
-    def misfit(beams: Sequence[Optics]) -> Floats:
-        return in_sigmas([read.residual(one) for read, one in zip(problem.readings, beams, strict=True)])
-
-    def predicted(change: Floats) -> Floats:
-        beams = zip(posterior.walks, problem.settings, problem.unknowns.effects, optics, strict=True)
-        return in_sigmas([w.response.change(k1l + e @ (values + change) - at.k1l) for w, k1l, e, at in beams])
-
-    before, size = misfit(optics), float(np.sqrt(np.mean(predicted(step) ** 2)))
+    Returns the new values and optics, the whole step's size in sigmas, and whether all of it was taken.
+    """
+    step, weight, before = posterior.mean[: len(values)] - values, noise**-0.5, equations.residual(optics)
+    size = None
     for fraction in 0.5 ** np.arange(20):
-        if trial := problem.optics(values + fraction * step):
-            expected = predicted(fraction * step)
-            wrong = np.linalg.norm(before - misfit(trial) - expected)
-            if wrong < max(0.5 * np.linalg.norm(expected), 0.3 * np.sqrt(len(before))):
+        strengths = equations.strengths(values + fraction * step)
+        beams = zip(posterior.walks, strengths, optics, strict=True)
+        expected = weight * np.concatenate([walk.response.change(k1l - at.k1l) for walk, k1l, at in beams])
+        size = rms(expected) if size is None else size
+        if trial := twiss_of_all(equations.problem.rings, strengths):
+            wrong = rms(weight * (before - equations.residual(trial)) - expected)
+            if wrong < max(0.5 * rms(expected), 0.3):
                 return values + fraction * step, trial, size, fraction == 1
     raise FitError("the fit didn't converge: it found no stable machine near the model; is it the right one?")

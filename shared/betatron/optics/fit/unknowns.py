@@ -1,21 +1,15 @@
 """What the fit solves for: each magnet's error, and the other things that would be mistaken for them."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise
+from dataclasses import dataclass, field
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from betatron.optics.circuits import ARC_TRIMS, circuit_effects, tune_trims
-from betatron.optics.families import Magnets
+from betatron.optics.arrays import Floats, Indices
+from betatron.optics.lhc import ARC_TRIMS, tune_trims
+from betatron.optics.problem import Problem
 from betatron.optics.response import tune_response
-from betatron.optics.ring import Floats, Indices, Ring
-from betatron.optics.twiss import Optics
 
 # Groups of unknowns, beside the families. The first two keep their prior size; the others learn it.
 FIXED, SCALE = "(fixed)", "(dispersion scale)"
@@ -37,94 +31,87 @@ class Unknowns:
 
     Attributes:
         names: of the first unknowns, which can be faults: each magnet's own error, then each circuit's.
+        circuits: those circuits, with the places of their magnets.
         effects: for each beam, (nodes, unknowns): the change of k1l, in 1/m.
         relative: (magnets, unknowns): what each adds to a magnet's relative error.
     """
 
     names: list[str]
+    circuits: dict[str, list[int]]
     effects: list[sparse.csc_array]
     relative: sparse.csr_array
     rms: Floats
     group: NDArray[np.str_]
 
-    @cached_property
-    def is_local(self) -> NDArray[np.bool_]:
-        """Whether it acts at one node, where no other local one does. Those cost the fit almost nothing."""
-        stacked = sparse.vstack(self.effects, format="csc")
-        single = np.flatnonzero(np.diff(stacked.indptr) == 1)
-        first = np.unique(stacked.indices[stacked.indptr[single]], return_index=True)[1]
-        return np.isin(np.arange(len(self.rms)), single[first])
-
     def dispersion_scale(self, beam: int) -> int:
         return int(np.flatnonzero(self.group == SCALE)[beam])
 
 
-def list_unknowns(
-    rings: Sequence[Ring], nominal: Sequence[Optics], magnets: Magnets, wiring: pd.DataFrame
-) -> Unknowns:
-    family = np.array([family.name for family in magnets.families])
-    rms, systematic = np.array([(family.rms, family.systematic) for family in magnets.families]).T
-    circuits = circuit_members(wiring, magnets)
-    common: list[np.ndarray] = [np.bincount(members, minlength=len(rms)) for members in circuits.values()]
-    sizes = [*rms, *(_CIRCUIT_SHARE * rms[members].mean() for members in circuits.values())]
-    group = [*family, *[CIRCUIT] * len(circuits)]
-    common += [(family == name) * systematic for name in np.unique(family[systematic > 0])]
-    hidden, hidden_groups = [], []
-    for ring, optics, columns in zip(rings, nominal, magnets.columns, strict=True):
-        shifts = tune_response(ring, optics)
+@dataclass
+class _Entries:
+    """A sparse matrix with a column for each unknown, as it grows."""
+
+    parts: list[tuple[Floats, Indices, Indices]] = field(default_factory=list)
+
+    def add(self, rows: Indices | list[int], columns: Indices | int, sizes: Floats | float) -> None:
+        self.parts.append(np.broadcast_arrays(sizes, rows, columns))  # type: ignore[arg-type]
+
+    def add_dense(self, columns: Indices, matrix: Floats) -> None:
+        rows, places = matrix.nonzero()
+        self.add(rows, columns[places], matrix[rows, places])
+
+    def matrix(self, rows: int, columns: int) -> sparse.csr_array:
+        sizes, *places = map(np.concatenate, zip(*self.parts, strict=True))
+        return sparse.csr_array((sizes, places), shape=(rows, columns), dtype=float)
+
+
+def list_unknowns(problem: Problem) -> Unknowns:
+    magnets, sizes, groups = problem.magnets, list[float](), list[str]()
+
+    def new(group: str, rms: float = 1.0, count: int = 1) -> Indices:
+        sizes.extend([max(rms, 1e-9)] * count)
+        groups.extend([group] * count)
+        return np.arange(len(sizes) - count, len(sizes))
+
+    # Those that are a part of the magnets' errors.
+    sizes += [max(family.rms, 1e-9) for family in magnets.families]
+    groups += [family.name for family in magnets.families]
+    relative, own, family = _Entries(), np.array(sizes), np.array(groups)
+    relative.add(np.arange(len(own)), np.arange(len(own)), 1.0)
+    circuits = problem.circuits.members(problem.rings, magnets)
+    circuits = {name: members for name, members in circuits.items() if not ARC_TRIMS.fullmatch(name)}
+    for members in circuits.values():
+        relative.add(members, new(CIRCUIT, _CIRCUIT_SHARE * own[members].mean()), 1.0)
+    systematic = np.array([one.systematic for one in magnets.families])
+    for name in np.unique(family[systematic > 0]):
+        relative.add_dense(new(FIXED), ((family == name) * systematic)[:, None])
+
+    # Those that only change each beam's strengths.
+    hidden = [_Entries() for _ in problem.beams]
+    arcs = problem.circuits.only(filter(ARC_TRIMS.fullmatch, problem.circuits.names)).effects
+    for beam, places, of_arcs, entries in zip(problem.beams, magnets.columns, arcs, hidden, strict=True):
+        ring, shifts = beam.ring, tune_response(beam.ring, beam.nominal)
         trims = _per_tune_shift(tune_trims(ring).T, shifts) * _TRIM_RMS
+        columns = new(FIXED, count=trims.shape[1])
         if trims[ring.magnets].any(axis=1).mean() > 0.5 and not trims[ring.k1l == 0].any():
             # Where the main magnets set the tunes, their setting is a part of their error.
-            for trim in trims.T:
-                common.append(np.zeros(len(rms)))
-                common[-1][columns] = trim[ring.magnets] / ring.k1l[ring.magnets]
-            trims = trims[:, :0]
-        of_arcs = [name for name in wiring["CIRCUIT"].unique() if re.fullmatch(ARC_TRIMS, name)]
-        arcs = _per_tune_shift(circuit_effects(wiring, ring, of_arcs).toarray(), shifts) * _ARC_RMS
-        strays = _placed(np.full(len(ring.strays), _STRAY_RMS * typical_strength(ring)), ring.strays, ring)
-        # The last column is the dispersion's scale, which changes no strength.
-        hidden.append(
-            sparse.hstack([sparse.csc_array(np.c_[trims, arcs]), strays, sparse.csc_array((len(ring.s), 1))])
-        )
-        hidden_groups += (
-            [FIXED] * trims.shape[1] + [ARC] * arcs.shape[1] + [STRAY] * len(ring.strays) + [SCALE]
-        )
+            of_magnets = np.zeros((len(own), len(columns)))
+            of_magnets[places] = trims[ring.magnets] / ring.k1l[ring.magnets, None]
+            relative.add_dense(columns, of_magnets)
+        else:
+            entries.add_dense(columns, trims)
+        trims = _per_tune_shift(of_arcs.toarray(), shifts) * _ARC_RMS
+        entries.add_dense(new(ARC, count=trims.shape[1]), trims)
+        entries.add(ring.strays, new(STRAY, count=len(ring.strays)), _STRAY_RMS * ring.typical_strength)
+        new(SCALE, _DISPERSION_SCALE_RMS)
 
-    in_common = sparse.csr_array(np.reshape(common, (-1, len(rms))).T)
-    relative = sparse.hstack([sparse.eye_array(len(rms)), in_common], "csr")
-    group += [FIXED] * (relative.shape[1] - len(group)) + hidden_groups
-    own = [
-        _placed(ring.k1l[ring.magnets], ring.magnets, ring) @ relative[columns]
-        for ring, columns in zip(rings, magnets.columns, strict=True)
-    ]
-    stacked = sparse.hstack([sparse.vstack(own), sparse.block_diag(hidden)], "csr")
-    stacked.eliminate_zeros()
-    ends = np.cumsum([0, *(len(ring.s) for ring in rings)])
-    effects = [stacked[start:end].tocsc() for start, end in pairwise(ends)]
-    relative.resize((len(rms), len(group)))
-    size = np.r_[np.maximum(sizes, 1e-9), np.ones(len(group) - len(sizes))]
-    size[np.array(group) == SCALE] = _DISPERSION_SCALE_RMS
-    return Unknowns([*magnets.names, *circuits], effects, relative, size, np.array(group))
-
-
-def circuit_members(wiring: pd.DataFrame, magnets: Magnets) -> dict[str, list[int]]:
-    """The circuits that power several magnets, and their places in `magnets`. Not the tune trims."""
-    place = {name: index for index, name in enumerate(magnets.names)}
-    members: dict[str, list[int]] = {}
-    for circuit, name in zip(wiring["CIRCUIT"].tolist(), wiring["NAME"].tolist(), strict=True):
-        if name in place and not re.fullmatch(ARC_TRIMS, circuit):
-            members.setdefault(circuit, []).append(place[name])
-    return {circuit: places for circuit, places in members.items() if len(places) > 1}
-
-
-def typical_strength(ring: Ring) -> float:
-    """The |k1l| of a main quadrupole, in 1/m: half of all the focusing is in stronger magnets."""
-    strengths = np.sort(np.abs(ring.k1l[ring.magnets]))
-    return float(strengths[np.searchsorted(np.cumsum(strengths), strengths.sum() / 2)])
-
-
-def _placed(sizes: Floats, nodes: Indices, ring: Ring) -> sparse.csc_array:
-    return sparse.csc_array((sizes, (nodes, np.arange(len(nodes)))), shape=(len(ring.s), len(nodes)))
+    in_magnets, effects = relative.matrix(len(own), len(sizes)), []
+    for ring, places, entries in zip(problem.rings, magnets.columns, hidden, strict=True):
+        rows = in_magnets[places].tocoo()
+        entries.add(ring.magnets[rows.row], rows.col, ring.k1l[ring.magnets[rows.row]] * rows.data)
+        effects.append(entries.matrix(len(ring.s), len(sizes)).tocsc())
+    names = [*magnets.names, *circuits]
+    return Unknowns(names, circuits, effects, in_magnets, np.array(sizes), np.array(groups))
 
 
 def _per_tune_shift(knobs: Floats, shifts: Floats) -> Floats:

@@ -12,12 +12,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from betatron.optics.fit.linear import Layout, Posterior
-from betatron.optics.fit.readings import Readings
+from betatron.optics.arrays import Floats, Indices
+from betatron.optics.fit.posterior import Posterior
 from betatron.optics.fit.unknowns import ARC, CIRCUIT, FIXED, SCALE, STRAY, Unknowns
+from betatron.optics.fit.walk import Layout
+from betatron.optics.problem import MeasuredBeam
 from betatron.optics.response import Quantity
-from betatron.optics.ring import Floats, Indices
-from betatron.optics.twiss import Optics
 
 # A variance that makes a reading count for nothing, or lets a phase start anywhere.
 IGNORED = 1e2
@@ -41,17 +41,13 @@ class _Component:
 
 
 class Variances:
-    def __init__(
-        self,
-        unknowns: Unknowns,
-        readings: Sequence[Readings],
-        layouts: Sequence[Layout],
-        nominal: Sequence[Optics],
-    ) -> None:
+    """`noise` is the readings' terms, and `excess` what each outlier has beyond its usual variance."""
+
+    def __init__(self, unknowns: Unknowns, beams: Sequence[MeasuredBeam], layouts: Sequence[Layout]) -> None:
         count = len(unknowns.rms) + sum(len(one.noise_terms) + len(one.slip_terms) for one in layouts)
         self._fixed, self._limit = np.zeros(count), np.full(count, np.inf)
-        self._noise = np.concatenate([layout.noise_terms for layout in layouts])
-        self._limit[: len(unknowns.names)], self._limit[self._noise] = _MAGNET_LIMIT, _NOISE_LIMIT
+        self.noise = np.concatenate([layout.noise_terms for layout in layouts])
+        self._limit[: len(unknowns.names)], self._limit[self.noise] = _MAGNET_LIMIT, _NOISE_LIMIT
         self._fixed[: len(unknowns.rms)] = np.isin(unknowns.group, (FIXED, SCALE)) * unknowns.rms**2
         self.excess = np.zeros(count)
 
@@ -61,8 +57,8 @@ class Variances:
         for group in (*families, STRAY, ARC, CIRCUIT):
             terms = np.flatnonzero(unknowns.group == group)
             components.append(_Component(terms, unknowns.rms[terms] ** 2, _SCALE_BELIEF))
-        for read, layout, optics in zip(readings, layouts, nominal, strict=True):
-            components += self._add_beam(read, layout, optics)
+        for beam, layout in zip(beams, layouts, strict=True):
+            components += self._add_beam(beam, layout)
         entries = [np.concatenate([getattr(one, part) for one in components]) for part in ("shape", "terms")]
         columns = np.repeat(np.arange(len(components)), [len(one.terms) for one in components])
         self._shapes = sparse.csr_array((entries[0], (entries[1], columns)), shape=(count, len(components)))
@@ -91,7 +87,7 @@ class Variances:
 
     def learn_outliers(self, posterior: Posterior, structural: bool) -> None:
         """With `structural`, also let magnets and slips be outliers; otherwise only readings."""
-        usual, noise = self.usual, self._noise
+        usual, noise = self.usual, self.noise
         pull = posterior.score**2 / posterior.information / self._limit**2
         wanted = posterior.variance * pull.clip(0.25, 10) if structural else usual.copy()
         # The other readings predict a reading well, so its variance can go most of the way at once.
@@ -104,12 +100,12 @@ class Variances:
 
     def surprises(self, posterior: Posterior) -> tuple[Floats, Floats]:
         """How far each reading is from what all the others predict, and the same in sigmas."""
-        score, information = posterior.score[self._noise], posterior.information[self._noise]
-        doubt = (1 / information - posterior.variance[self._noise]).clip(min=0)
-        return score / information, score / information / np.sqrt(doubt + self.usual[self._noise])
+        score, information = posterior.score[self.noise], posterior.information[self.noise]
+        doubt = (1 / information - posterior.variance[self.noise]).clip(min=0)
+        return score / information, score / information / np.sqrt(doubt + self.usual[self.noise])
 
-    def _add_beam(self, read: Readings, layout: Layout, nominal: Optics) -> list[_Component]:
-        components = []
+    def _add_beam(self, beam: MeasuredBeam, layout: Layout) -> list[_Component]:
+        read, components = beam.readings, []
         for quantity in np.unique(read.quantity):
             rows = np.flatnonzero(read.quantity == quantity)
             terms, stated, ones = layout.noise_terms[rows], read.error[rows] ** 2, np.ones(len(rows))
@@ -120,7 +116,7 @@ class Variances:
                 unstated = _UNSTATED_RMS[quantity] ** 2 * np.where(stated, 1, 10)
                 components += [_Component(terms, stated), _Component(terms, unstated)]
             else:
-                beta, linked = nominal.beta[quantity, read.node[rows]], read.linked[rows]
+                beta, linked = beam.nominal.beta[quantity, read.node[rows]], read.linked[rows]
                 floor = _UNSTATED_PHASE_RMS**2 * ones
                 components += [
                     _Component(terms, shape) for shape in (stated, floor, floor * np.median(beta) / beta)

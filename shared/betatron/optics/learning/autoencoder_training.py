@@ -10,13 +10,15 @@ from scipy.linalg import eigh
 from betatron.errors import InputError
 from betatron.networks import Layer, Network
 from betatron.networks.training import export, fit, keras
+from betatron.optics.arrays import Indices
 from betatron.optics.learning.autoencoder import MISSING, denoise, fill_missing
+from betatron.optics.learning.evaluation import Trained
 from betatron.optics.learning.model import Model
 from betatron.optics.learning.scores import feature_scores, score
-from betatron.optics.learning.training import Trained, columns_of, split
+from betatron.optics.learning.training import split
 from betatron.optics.manifests import ModelManifest
 from betatron.optics.simulation.dataset import LATTICE, Dataset
-from betatron.optics.simulation.features import PHASES, Rows
+from betatron.optics.simulation.features import PHASES, columns_of
 
 HIDDEN_LAYERS = 4
 BATCH_SIZE = 128
@@ -107,7 +109,7 @@ def train_autoencoder(
 
 
 def _principal_modes(
-    dataset: Dataset, rows: range, columns: Rows, noise: np.ndarray, count: int
+    dataset: Dataset, rows: range, columns: Indices, noise: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The true phases' mean; and the variances and shapes of their strongest modes, in units of the noise."""
     total, products = np.zeros(len(columns)), np.zeros((len(columns), len(columns)))

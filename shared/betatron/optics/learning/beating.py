@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from betatron.optics.arrays import Floats, Singles
+from betatron.optics.learning.evaluation import Trained
 from betatron.optics.learning.model import Model
-from betatron.optics.model import load_rings
-from betatron.optics.ring import Floats
-from betatron.optics.simulation.engines import FastEngine
-from betatron.optics.simulation.ensemble import Ensemble
-from betatron.optics.simulation.features import Singles, draw_noise
+from betatron.optics.learning.report import evaluation_report, histogram
+from betatron.optics.simulation.engines import stored_engine
+from betatron.optics.simulation.features import draw_noise
 from betatron.optics.simulation.lanes import LANES
+from betatron.reports import Figure, Report
 
 MACHINES = 100
 
@@ -30,7 +31,7 @@ class Validation:
 
     def __init__(self, model: Model) -> None:
         made = model.manifest.dataset
-        self.engine = FastEngine(Ensemble(load_rings(model.lattice), made.error_model, made.seed))
+        self.engine = stored_engine(model.lattice, made.error_model, made.seed)
         self.engine.require_complete()
         ensemble, self.rng = self.engine.ensemble, np.random.default_rng([made.seed, 0, 1])
         self._batch = next(batch for batch in self.engine.batches(self.rng) if batch.stable.any())
@@ -58,3 +59,27 @@ class Validation:
         ours = [plane[:, :count] for beam in rebuilt.optics for plane in beam.beating]
         groups = true, ours, [a - b for a, b in zip(true, ours, strict=True)]
         return Beating(*(np.array([np.sqrt(np.mean(one**2, axis=0)) for one in group]) for group in groups))
+
+
+def training_report(trained: Trained) -> Report:
+    """The scores, and for a model of magnet errors the beating that it leaves."""
+    model = trained.model
+    report = evaluation_report(trained, model.manifest.scores)
+    # Only the kernel is quick enough, and it mustn't leave out what MAD-X was asked for.
+    if model.manifest.predicts == "magnets" and model.manifest.dataset.engine == "fast":
+        validation = Validation(model)
+        beating = validation.beating(model.function(validation.measured(model)))
+        report.facts["Residual β-beating"] = f"{np.nanmean(beating.residual):.2%}"
+        report.sections += beating_figures(beating)
+    return report
+
+
+def beating_figures(beating: Beating) -> list[Figure]:
+    figures = []
+    for row in range(len(beating.true)):
+        parts = {"true": beating.true, "rebuilt": beating.rebuilt, "difference": beating.residual}
+        traces = [histogram(name, 100 * values[row]) for name, values in parts.items()]
+        tab = f"Beam {row // 2 + 1} {'xy'[row % 2]}"
+        title = "β-beating rebuilt from the predicted errors"
+        figures.append(Figure(title, "rms Δβ/β [%]", "Machines", traces, {"barmode": "overlay"}, tab=tab))
+    return figures

@@ -1,83 +1,60 @@
-"""From real measurements, with their missing and faulty BPMs, to the features that a model expects."""
+"""Real measurements, with their missing BPMs, in terms of a model's features."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.linalg import cholesky
-from scipy.linalg.blas import dgemm
-from scipy.linalg.lapack import dtrtri
 
 from betatron.errors import InputError
-from betatron.optics.measurement import Measurement, rms, robust_rms, wrap
-from betatron.optics.ring import Floats
+from betatron.optics.arrays import Floats, Indices, Mask, wrap
+from betatron.optics.learning.model import require_same_optics
+from betatron.optics.measurement import Measurement
 from betatron.optics.simulation.features import BETAS, DISPERSION, PHASES
 
-# The rms difference (2π) between two models' phase advances beyond which they are other optics.
-# Another tune or tune knob gives about half of it.
-SAME_OPTICS = 2e-3
-# A value is dropped if the others predict it this many times worse than they do a typical one.
-OUTLIER_PULL = 5.0
-_OUTLIER_ROUNDS = 8
-_ROWS_AT_ONCE = 64
+# For each measurement, the BPMs whose turn-by-turn data is not to be used.
+Hidden = Sequence[Collection[str]]
 
 
 @dataclass(frozen=True)
 class Observed:
     """Measured deviations from the nominal optics, each the sum of some features.
 
-    A pair of BPMs with missing ones between them is the sum of several. `sums` is (values, features).
+    Attributes:
+        sums: (values, features). A pair of BPMs with missing ones between them is the sum of several.
+        faults: (values, sources): how an error of one BPM's phase or dispersion enters the values.
+        sources: the measurement and the BPM of each of those.
     """
 
     sums: sparse.csr_array
     values: Floats
     errors: Floats
+    faults: sparse.csc_array
+    sources: list[tuple[int, str]]
 
-    def direct(self) -> tuple[Floats, np.ndarray]:
+    def faults_of(self, hidden: Hidden) -> sparse.csc_array:
+        gone = {(place, name) for place, names in enumerate(hidden) for name in names}
+        return self.faults[:, np.flatnonzero([source in gone for source in self.sources])]
+
+    def direct(self, hidden: Hidden) -> tuple[Floats, Mask]:
         """The features that were measured on their own, with zero for the others; and which those are."""
         single = np.diff(self.sums.indptr) == 1
+        single[self.faults_of(hidden).indices] = False
         values, present = np.zeros(self.sums.shape[1]), np.zeros(self.sums.shape[1], bool)
         columns = self.sums.indices[self.sums.indptr[:-1][single]]
         values[columns], present[columns] = self.values[single], True
         return values, present
 
-    def inferred(self, mean: Floats, covariance: Floats, noise: Floats) -> tuple[Floats, Floats]:
-        """The most probable features, given their statistics in training with rms `noise`.
 
-        A linear model on these is the one that training on just the measured values would have given.
-        Also returns `whiten`: whitenᵀ·whiten is the inverse of the values' covariance, and zero for outliers.
-        """
-        joint = self._covariance_of_values(covariance)
-        # Where the measurement is noisier than the training data, it counts for less.
-        extra = np.maximum(self.errors**2 - self.sums @ noise**2, 0)
-        joint.flat[:: len(joint) + 1] += extra + 1e-6 * joint.diagonal() + 1e-14
-        # All in place: the LHC's matrix takes 90 MB.
-        root = cholesky(joint.T, lower=True, overwrite_a=True, check_finite=False)
-        whiten = dtrtri(root, lower=True, overwrite_c=True)[0]
-        centred, kept = self.values - self.sums @ mean, np.arange(len(joint))
-        for _ in range(_OUTLIER_ROUNDS):
-            precision = np.einsum("ij,ij->j", whiten, whiten)
-            pulls = np.abs(whiten @ centred @ whiten)[kept] / np.sqrt(precision[kept])
-            # One bad value spoils its neighbours' pulls too, so only the worst go in each round.
-            bad = pulls > max(OUTLIER_PULL * max(1.0, robust_rms(pulls)), pulls.max() / 2)
-            if not bad.any():
-                break
-            # To drop values is to project out the directions that they have when whitened.
-            dropped = np.linalg.qr(whiten[:, kept[bad]])[0]
-            whiten = dgemm(-1.0, dropped, dropped.T @ whiten, 1.0, whiten, overwrite_c=True)
-            whiten[:, kept[bad]], kept = 0, kept[~bad]
-        return mean + np.einsum("f,fg->g", whiten @ centred @ whiten @ self.sums, covariance), whiten
+@dataclass(frozen=True)
+class _Placed:
+    """One table's values. Each sums the features `spans`, and an error at its `ends` adds this sign to it."""
 
-    def _covariance_of_values(self, of_features: Floats) -> Floats:
-        """A few rows at a time, since a sparse product would copy all of a single-precision matrix."""
-        result = np.empty((len(self.values), len(self.values)))
-        for start in range(0, len(result), _ROWS_AT_ONCE):
-            rows = self.sums[start : start + _ROWS_AT_ONCE]
-            used = np.unique(rows.indices)
-            result[start : start + _ROWS_AT_ONCE] = rows[:, used] @ of_features[used] @ self.sums.T
-        return result
+    spans: list[Indices]
+    values: Floats
+    errors: Floats
+    ends: dict[int, list[str]]
 
 
 def beam_of(features: pd.DataFrame, measurement: Measurement) -> int:
@@ -94,34 +71,28 @@ def observe(features: pd.DataFrame, measurements: Sequence[Measurement]) -> Obse
     beams = [beam_of(features, measurement) for measurement in measurements]
     if len(set(beams)) < len(beams):
         raise InputError("both measurements are of the same beam")
-    parts = []
-    for beam, measurement in zip(beams, measurements, strict=True):
-        blocks = features[features["BEAM"] == beam].groupby("KIND", sort=False)
+    parts, entries = list[_Placed](), []
+    sources: dict[tuple[int, str, str], int] = {}
+    for place, (beam, measurement) in enumerate(zip(beams, measurements, strict=True)):
         tables = [*measurement.phases, measurement.dispersion, *measurement.beta]
         by_kind = dict(zip((*PHASES, DISPERSION, *BETAS), tables, strict=True))
-        for kind, block in blocks:
-            place = _pairs if kind in PHASES else _points
-            columns, values, errors = place(block, by_kind[str(kind)], measurement)
-            parts.append((columns, values, errors))
-    columns = [spanned for part in parts for spanned in part[0]]
-    starts = np.cumsum([0, *map(len, columns)])
-    sums = sparse.csr_array(
-        (np.ones(starts[-1]), np.concatenate(columns), starts), (len(columns), len(features))
+        for kind, block in features[features["BEAM"] == beam].groupby("KIND", sort=False):
+            first, table = sum(len(part.values) for part in parts), by_kind[str(kind)]
+            parts.append(_pairs(block, table, measurement) if kind in PHASES else _points(block, table))
+            entries += [
+                (sign, first + row, sources.setdefault((place, name, str(kind)), len(sources)))
+                for sign, names in parts[-1].ends.items()
+                for row, name in enumerate(names)
+            ]
+    spans = [span for part in parts for span in part.spans]
+    starts, (signs, *places) = np.cumsum([0, *map(len, spans)]), np.transpose(entries)
+    return Observed(
+        sparse.csr_array((np.ones(starts[-1]), np.concatenate(spans), starts), (len(spans), len(features))),
+        np.concatenate([part.values for part in parts]),
+        np.concatenate([part.errors for part in parts]),
+        sparse.csc_array((signs, places), (len(spans), len(sources)), float),
+        [source[:2] for source in sources],
     )
-    return Observed(sums, *(np.concatenate([part[n] for part in parts]) for n in (1, 2)))
-
-
-def require_same_optics(differences: Floats, what: object) -> None:
-    """`differences` are between the phase advances (2π) of `what` and those that a model was trained on."""
-    known = wrap(differences[np.isfinite(differences)])
-    if len(known) and (difference := rms(known)) > SAME_OPTICS:
-        raise InputError(
-            f"{what}: has other optics than the model was trained on (the phase advances differ by "
-            f"{difference:.1e} × 2π rms); train a model on these optics, or use --method fit"
-        )
-
-
-_Placed = tuple[list[np.ndarray], Floats, Floats]
 
 
 def _pairs(block: pd.DataFrame, table: pd.DataFrame, measurement: Measurement) -> _Placed:
@@ -130,19 +101,25 @@ def _pairs(block: pd.DataFrame, table: pd.DataFrame, measurement: Measurement) -
     table, start, end = table[known], start[known], end[known]
     if known.sum() < len(known) / 2 or not len(table):
         raise InputError(f"{measurement.folder}: most of its BPM pairs are not among the model's BPMs")
-    spans = [np.arange(a, a + (b - a) % len(block)) % len(block) for a, b in zip(start, end, strict=True)]
     each, columns = block["NOMINAL"].to_numpy(), block.index.to_numpy()
+    spans = [np.arange(a, a + (b - a) % len(each)) % len(each) for a, b in zip(start, end, strict=True)]
     nominal = np.array([each[span].sum() for span in spans])
     require_same_optics(table["MODEL"].to_numpy(float) - nominal, measurement.folder)
     # Modulo a half, which also mends the pairs on both sides of a BPM of reversed polarity.
     deviation = wrap(2 * (table["PHASE"].to_numpy(float) - nominal)) / 2
-    return [columns[span] for span in spans], deviation, table["ERROR"].to_numpy(float)
+    ends = {-1: table["NAME"].tolist(), 1: table["NAME2"].tolist()}
+    return _Placed([columns[span] for span in spans], deviation, table["ERROR"].to_numpy(float), ends)
 
 
-def _points(block: pd.DataFrame, table: pd.DataFrame, _: Measurement) -> _Placed:
+def _points(block: pd.DataFrame, table: pd.DataFrame) -> _Placed:
     place = pd.Index(block["NAME"]).get_indexer(table["NAME"])
     table, at = table[place >= 0], block.iloc[place[place >= 0]]
-    nominal = at["NOMINAL"].to_numpy()
-    unit = nominal if block["KIND"].iloc[0] in BETAS else 1.0
-    deviation = (table["VALUE"].to_numpy(float) - nominal) / unit
-    return list(at.index.to_numpy()[:, None]), deviation, table["ERROR"].to_numpy(float) / unit
+    nominal, is_beta = at["NOMINAL"].to_numpy(), block["KIND"].iloc[0] in BETAS
+    unit = nominal if is_beta else 1.0
+    deviation, errors = (
+        (table["VALUE"].to_numpy(float) - nominal) / unit,
+        table["ERROR"].to_numpy(float) / unit,
+    )
+    # K-modulation needs no turn-by-turn data.
+    ends = {} if is_beta else {1: table["NAME"].tolist()}
+    return _Placed(list(at.index.to_numpy()[:, None]), deviation, errors, ends)

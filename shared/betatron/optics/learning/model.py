@@ -1,7 +1,7 @@
 """A trained model, stored as plain arrays with the lattice and the features that it was trained on."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -11,11 +11,14 @@ import pandas as pd
 from betatron.errors import InputError, reading
 from betatron.manifest import MANIFEST_FILE
 from betatron.networks import Network
-from betatron.optics.circuits import tune_trims
+from betatron.optics.arrays import Floats, rms, wrap
+from betatron.optics.content import Content
 from betatron.optics.manifests import ModelManifest
-from betatron.optics.model import load_rings
 from betatron.optics.simulation.dataset import FEATURES_FILE, LATTICE, TARGETS_FILE, read_frame
 
+# The rms difference (2π) between two models' phase advances beyond which they are other optics.
+# Another tune or tune knob gives about half of it.
+SAME_OPTICS = 2e-3
 _REGRESSION_FILE, _NETWORK_FILE = "regression.npz", "network.npz"
 
 
@@ -33,6 +36,11 @@ class Regression:
     def __call__(self, features: np.ndarray) -> np.ndarray:
         return features @ self.weights + self.intercept
 
+    @cached_property
+    def cross_covariance(self) -> np.ndarray:
+        """(features, targets): of the features with the predictions."""
+        return self.covariance @ self.weights
+
 
 @dataclass(frozen=True)
 class Model:
@@ -47,11 +55,6 @@ class Model:
     function: Regression | Network
     lattice: Path
 
-    @cached_property
-    def trims(self) -> list[pd.DataFrame]:
-        """For each beam, d(k1l) of its nodes, by name, for the two tune trims among the targets."""
-        return [pd.DataFrame(tune_trims(ring).T, ring.names) for ring in load_rings(self.lattice)]
-
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         shutil.copytree(self.lattice, folder / LATTICE, copy_function=shutil.copyfile, dirs_exist_ok=True)
@@ -60,21 +63,32 @@ class Model:
         if isinstance(self.function, Network):
             self.function.save(folder / _NETWORK_FILE)
         else:
-            np.savez(folder / _REGRESSION_FILE, allow_pickle=False, **vars(self.function))
+            arrays = {field.name: getattr(self.function, field.name) for field in fields(Regression)}
+            np.savez(folder / _REGRESSION_FILE, allow_pickle=False, **arrays)
         self.manifest.write(folder)
 
 
 def load_model(folder: str | Path) -> Model:
     """A model that `Model.save` wrote. The last few stay in memory."""
-    manifest = ModelManifest.read(Path(folder))
-    return _load(
-        Path(folder).absolute(), manifest.model_dump_json(), Path(folder, MANIFEST_FILE).stat().st_mtime_ns
-    )
+    files = (MANIFEST_FILE, FEATURES_FILE, TARGETS_FILE, _REGRESSION_FILE, _NETWORK_FILE)
+    # An earlier copy's folder may be gone.
+    return replace(_load(Content.of_folder(Path(folder), files)), lattice=Path(folder, LATTICE))
+
+
+def require_same_optics(differences: Floats, what: object) -> None:
+    """`differences` are between the phase advances (2π) of `what` and those that a model was trained on."""
+    known = wrap(differences[np.isfinite(differences)])
+    if len(known) and (difference := rms(known)) > SAME_OPTICS:
+        raise InputError(
+            f"{what}: has other optics than the model was trained on (the phase advances differ by "
+            f"{difference:.1e} × 2π rms); train a model on these optics, or use --method fit"
+        )
 
 
 @lru_cache(2)
-def _load(folder: Path, description: str, _written: int) -> Model:
-    manifest = ModelManifest.model_validate_json(description)
+def _load(content: Content) -> Model:
+    folder = content.path
+    manifest = ModelManifest.read(folder)
     features, targets = read_frame(folder / FEATURES_FILE), read_frame(folder / TARGETS_FILE)
     function: Regression | Network
     if manifest.method == "autoencoder":

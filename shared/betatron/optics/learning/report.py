@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from betatron.optics.learning.beating import Beating, Validation
+from betatron.optics.learning.evaluation import Trained
 from betatron.optics.learning.scores import ALL, combined, magnet_groups
-from betatron.optics.learning.training import Trained
 from betatron.optics.manifests import Score
 from betatron.reports import Figure, Report, Table, line, points
 
@@ -24,18 +23,6 @@ def evaluation_report(tested: Trained, scores: Sequence[Score]) -> Report:
     figures = error_figures(tested) if manifest.predicts == "magnets" else feature_figures(tested)
     title = f"{manifest.method.capitalize()} model of {manifest.predicts}"
     return Report(title, facts, [score_table(scores), *figures])
-
-
-def training_report(trained: Trained) -> Report:
-    model = trained.model
-    report = evaluation_report(trained, model.manifest.scores)
-    # Only the kernel is quick enough, and it mustn't leave out what MAD-X was asked for.
-    if model.manifest.predicts == "magnets" and model.manifest.dataset.engine == "fast":
-        validation = Validation(model)
-        beating = validation.beating(model.function(validation.measured(model)))
-        report.facts["Residual β-beating"] = f"{np.nanmean(beating.residual):.2%}"
-        report.sections += beating_figures(beating)
-    return report
 
 
 def score_table(scores: Sequence[Score], title: str = "Scores", tab: str = "") -> Table:
@@ -71,17 +58,6 @@ def feature_figures(trained: Trained) -> list[Figure]:
         ]
         tab = f"Beam {beam + 1} {kind}"
         figures.append(Figure(title, f"BPM ({tab})", "Deviation from the nominal", traces, tab=tab))
-    return figures
-
-
-def beating_figures(beating: Beating) -> list[Figure]:
-    figures = []
-    for row in range(len(beating.true)):
-        parts = {"true": beating.true, "rebuilt": beating.rebuilt, "difference": beating.residual}
-        traces = [histogram(name, 100 * values[row]) for name, values in parts.items()]
-        tab = f"Beam {row // 2 + 1} {'xy'[row % 2]}"
-        title = "β-beating rebuilt from the predicted errors"
-        figures.append(Figure(title, "rms Δβ/β [%]", "Machines", traces, {"barmode": "overlay"}, tab=tab))
     return figures
 
 

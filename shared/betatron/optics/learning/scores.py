@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from betatron.optics.manifests import Score
-from betatron.optics.simulation.ensemble import TRIM_FAMILY
+from betatron.optics.simulation.dataset import TRIM_FAMILY
 
 TRIPLETS, OUTER_PAIR, INNER_PAIR = "Triplet magnets", "Q1+Q3", "Q2A+Q2B"
 SYSTEMATIC, ARCS, ALL = "Triplets' systematic part", "MQ", "All, as Δk1l in 1/m"

@@ -1,8 +1,9 @@
 """One beam of a recipe, loaded in MAD-X."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import lru_cache
 from pathlib import Path
 
 import pandas as pd
@@ -11,6 +12,7 @@ from betatron.errors import InputError
 from betatron.optics.madx.session import Madx, MadxError, start_madx
 from betatron.optics.madx.sources import Source, folder_source
 from betatron.optics.recipe import Beam, Recipe
+from betatron.optics.tables import write_table
 
 # Users' jobs end like this, which would end MAD-X.
 _STOP = re.compile(rb"(^|;)([ \t]*)(?:stop|exit|quit)\s*;", re.IGNORECASE | re.MULTILINE)
@@ -39,6 +41,7 @@ def load_beam(source: Source, beam: Beam) -> Iterator[Madx]:
         yield madx
 
 
+@lru_cache(4)
 def resolve_beams(source: Source) -> list[Beam]:
     """The recipe's beams. If it names none: the longest sequences, of those with a beam if any has."""
     if source.recipe.beams:
@@ -83,18 +86,7 @@ def match_tunes(madx: Madx, beam: Beam) -> None:
         raise MadxError(f"the tunes of {beam.sequence} can't be matched with {', '.join(beam.tune_knobs)}")
 
 
-def error_table(errors: Mapping[str, float]) -> pd.DataFrame:
-    """A table for `seterr`, from each magnet's error in `k1*l` (1/m).
-
-    MAD-X takes the columns by position, so the three zero columns are needed.
-    """
-    return pd.DataFrame({"NAME": list(errors), "K0L": 0.0, "K0SL": 0.0, "K1L": errors.values(), "K1SL": 0.0})
-
-
 def set_errors(madx: Madx, table: pd.DataFrame) -> None:
     """Assign a table of NAME and then numbers, in MAD-X's order of columns."""
-    rows = zip(table["NAME"], table.iloc[:, 1:].to_numpy(float).tolist(), strict=True)
-    lines = ['@ TYPE %s "EFIELD"', f"* {' '.join(table.columns)}", "$ %s" + " %le" * (table.shape[1] - 1)]
-    lines += [f'"{name}" {" ".join(map(repr, values))}' for name, values in rows]
-    (madx.folder / "betatron_errors.tfs").write_text("\n".join(lines) + "\n")
+    write_table(madx.folder / "betatron_errors.tfs", table, TYPE="EFIELD")
     madx.run('readmytable, file="betatron_errors.tfs", table=field_errors; seterr, table=field_errors;')

@@ -7,10 +7,12 @@ import tomllib
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from betatron.errors import BetatronError, InputError
 from betatron.manifest import MANIFEST_FILE
+from betatron.optics.content import Content, sha256_of
 from betatron.optics.manifests import LatticeManifest
 from betatron.optics.recipe import BUILT_IN, RECIPE_FILE, Recipe, read_recipe
 
@@ -18,16 +20,18 @@ FILES_VARIABLE = "BETATRON_LATTICE_FILES"
 MADX_SUFFIXES = (".madx", ".mad", ".seq")
 # What registering adds to a lattice's folder.
 TABLES_FOLDER = "tables"
+STORED_TABLES = f"{TABLES_FOLDER}/beam?.parquet"
 # The LHC's files are 3 MB.
 MAX_LATTICE_BYTES = 200 << 20
 _NOT_FOR_MADX = re.compile(rf"\.|{TABLES_FOLDER}/|(\w+\.toml|summary\.json|report\.\w+)$")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Source:
     """A recipe, and the path of every file that MAD-X may read, by the name that MAD-X knows it under.
 
     `origin` is what the user named. A `trusted` source holds only betatron's own or hash-checked files.
+    Sources with the same recipe and files are equal, wherever they are.
     """
 
     origin: Path
@@ -41,8 +45,20 @@ class Source:
         if sum(file.stat().st_size for file in self.files.values()) > MAX_LATTICE_BYTES:
             raise InputError(f"{self.origin}: a lattice's files may take {MAX_LATTICE_BYTES >> 20} MB in all")
 
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Source) and self._identity == other._identity
+
+    @cached_property
+    def _identity(self) -> tuple[str, Content]:
+        # A registered lattice brings its own optics, which must not stand in for another folder's.
+        return self.digest, Content.of_folder(self.origin, [STORED_TABLES])
+
+    @cached_property
     def digest(self) -> str:
-        hashes = [f"{name}:{_sha256(path)}" for name, path in sorted(self.files.items())]
+        hashes = [f"{name}:{sha256_of(path)}" for name, path in sorted(self.files.items())]
         return hashlib.sha256(f"{self.recipe.model_dump_json()}{hashes}".encode()).hexdigest()
 
 
@@ -86,11 +102,11 @@ def published_file(name: str, url: str, sha256: str, named_folder: Path | None =
         path = Path(folder, name)
         if not path.is_file():
             raise InputError(f"{path}: no such file; it is published at {url}")
-        if _sha256(path) != sha256:
+        if sha256_of(path) != sha256:
             raise InputError(f"{path}: differs from the file published at {url}")
         return path
     path = cache_folder() / sha256
-    if not (path.is_file() and _sha256(path) == sha256):
+    if not (path.is_file() and sha256_of(path) == sha256):
         write_whole(path, _download(url, sha256))
     return path
 
@@ -126,8 +142,3 @@ def _download(url: str, sha256: str) -> bytes:
     if hashlib.sha256(content).hexdigest() != sha256:
         raise BetatronError(f"the download of {url} has the wrong hash: {advice}")
     return content
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -11,14 +11,13 @@ import pandas as pd
 from betatron.errors import InputError, reading
 from betatron.optics.madx.lattice import load_beam, resolve_beams
 from betatron.optics.madx.sources import (
-    MADX_SUFFIXES,
     TABLES_FOLDER,
     Source,
     cache_folder,
     find_source,
     write_whole,
 )
-from betatron.optics.recipe import BUILT_IN, RECIPE_FILE, Beam
+from betatron.optics.recipe import Beam
 
 COLUMNS = (
     "NAME", "KEYWORD", "S", "L", "ANGLE", "E1", "E2", "TILT",
@@ -33,33 +32,25 @@ _KNOB_STEP = 1e-7
 BeamTable = tuple[pd.DataFrame, int]
 
 
-def is_lattice(model: str | Path) -> bool:
-    """Whether `lattice_tables` can open this."""
-    path = BUILT_IN.get(str(model), Path(model))
-    has_tables = (path / TABLES_FOLDER / _file_name(0)).is_file()
-    return has_tables or (path / RECIPE_FILE).is_file() or path.suffix.lower() in MADX_SUFFIXES
-
-
 def lattice_tables(model: str | Path) -> list[BeamTable]:
-    """Each beam of a built-in or registered lattice, of a folder with a recipe, or of one MAD-X file."""
-    stored, source = Path(model, TABLES_FOLDER), find_source(model)
-    if source is None:
-        if not stored.is_dir():
-            raise InputError(f"{model}: no such file")
-        return read_tables(stored)
-    return (not source.trusted and read_tables(stored, source.digest())) or source_tables(source)
+    """Each beam of a built-in lattice, of a folder with a recipe, or of one MAD-X file."""
+    if not (source := find_source(model)):
+        raise InputError(f"{model}: is no MAD-X lattice")
+    return source_tables(source)
 
 
 def source_tables(source: Source) -> list[BeamTable]:
-    digest = source.digest()
-    cached = cache_folder() / f"{digest}-{FORMAT_VERSION}"
+    """Each beam's table: as it was registered, or from the cache, or else from MAD-X."""
+    if not source.trusted and (tables := read_tables(source.origin / TABLES_FOLDER, source.digest)):
+        return tables
+    cached = cache_folder() / f"{source.digest}-{FORMAT_VERSION}"
     with suppress(InputError):
-        if tables := read_tables(cached, digest):
+        if tables := read_tables(cached, source.digest):
             return tables
     with ThreadPoolExecutor() as pool:
         tables = list(pool.map(partial(_compute, source), resolve_beams(source)))
     with suppress(OSError):  # A read-only home only costs time.
-        write_tables(cached, tables, digest)
+        write_tables(cached, tables, source.digest)
     return tables
 
 

@@ -1,7 +1,5 @@
 """Making a dataset in steps that can run anywhere: prepare it, simulate each shard, check, describe."""
 
-import hashlib
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,14 +9,11 @@ import numpy as np
 from pydantic import BaseModel
 
 from betatron.errors import InputError
-from betatron.optics.families import checked_pattern
-from betatron.optics.madx.sources import TABLES_FOLDER
 from betatron.optics.manifests import DEFAULT_ERROR_MODEL, SHARD_SIZES, DatasetManifest, EngineName, MadxGap
-from betatron.optics.model import load_rings
 from betatron.optics.registered import beam_sources, describe_beams, load_beams, store_rings
 from betatron.optics.simulation.dataset import FEATURES_FILE, LATTICE, TARGETS_FILE, write_shard
-from betatron.optics.simulation.engines import FastEngine, simulate
-from betatron.optics.simulation.ensemble import Ensemble, default_error_model
+from betatron.optics.simulation.engines import FastEngine, simulate, stored_engine
+from betatron.optics.simulation.ensemble import default_error_model
 from betatron.optics.simulation.error_model import ErrorModel, read_error_model
 from betatron.optics.simulation.madx_engine import gap_to_madx, open_madx_beam, open_madx_engine
 
@@ -27,10 +22,6 @@ NOTES = "work"
 CHECKED_MACHINES = 2
 
 Models = Sequence[str | Path]
-
-# The latest engine, by its content: building one takes as long as simulating a shard.
-_engine: dict[bytes, FastEngine] = {}
-_engine_lock = threading.Lock()
 
 
 class _Setup(BaseModel):
@@ -46,43 +37,33 @@ class _Outcome(BaseModel):
     gaps: list[MadxGap] = []
 
 
-def load_ensemble(models: Models, errors: str | Path = DEFAULT_ERROR_MODEL, seed: int = 0) -> Ensemble:
-    """Random machines of these models. `errors` is a built-in error model's name, or a TOML file."""
-    rings = load_beams(models)
-    if errors == DEFAULT_ERROR_MODEL:
-        return Ensemble(rings, default_error_model(rings), seed)
-    model = read_error_model(errors)
-    patterns = [model.measured.bpms, model.measured.beta_bpms or ""]
-    for pattern in (
-        patterns + [one.pattern for one in model.families] + [one.pattern for one in model.effects]
-    ):
-        checked_pattern(Path(errors), pattern)
-    try:
-        return Ensemble(rings, model, seed)
-    except InputError as error:
-        raise InputError(f"{errors}: {error}") from None
-
-
 def prepare_dataset(
     models: Models, errors: str | Path, samples: int, seed: int, engine: EngineName, out: Path
 ) -> None:
-    """Check the request, and write what every later step needs."""
-    ensemble = load_ensemble(models, errors, seed)
-    fast, sources, notes = FastEngine(ensemble), beam_sources(models), []
+    """Check the request, and write what every later step needs.
+
+    `errors` is the name of a built-in error model, or a TOML file.
+    """
+    rings, sources, notes = load_beams(models), beam_sources(models), []
+    is_default = errors == DEFAULT_ERROR_MODEL
+    error_model = default_error_model(rings) if is_default else read_error_model(errors)
+    store_rings(out / LATTICE, rings)
+    try:
+        fast = stored_engine(out / LATTICE, error_model, seed)
+    except InputError as error:
+        raise InputError(f"{models[0] if is_default else errors}: {error}") from None
     if engine == "fast":
         fast.require_complete()
     elif not sources:
         raise InputError("MAD-X needs a lattice with its MAD-X files, not twiss tables: use --engine fast")
-    if errors == DEFAULT_ERROR_MODEL and not ensemble.model.effects:
+    if is_default and not error_model.effects:
         notes.append("Only the quadrupoles have errors: an error model can add the dipoles' and others.")
     if not sources:
         notes.append("Not checked against MAD-X, which needs a lattice rather than twiss tables.")
-    store_rings(out / LATTICE, ensemble.rings)
-    ensemble.features.to_parquet(out / FEATURES_FILE)
-    ensemble.targets.to_parquet(out / TARGETS_FILE)
-    setup = _Setup(engine=engine, samples=samples, seed=seed, error_model=ensemble.model, notes=notes)
+    fast.ensemble.features.to_parquet(out / FEATURES_FILE)
+    fast.ensemble.targets.to_parquet(out / TARGETS_FILE)
+    setup = _Setup(engine=engine, samples=samples, seed=seed, error_model=error_model, notes=notes)
     _write_note(out, "setup", setup)
-    Draft(out).engine(built=fast)
 
 
 @dataclass(frozen=True)
@@ -97,9 +78,9 @@ class Draft:
         size = SHARD_SIZES[self._setup.engine]
         machines, seed = min(size, self._setup.samples - shard * size), self._seed(shard)
         if self._setup.engine == "fast":
-            samples = simulate(self.engine(), machines, seed, progress)
+            samples = simulate(self._engine, machines, seed, progress)
         else:
-            with open_madx_engine(beam_sources(models), self.engine()) as engine:
+            with open_madx_engine(beam_sources(models), self._engine) as engine:
                 samples = simulate(engine, machines, seed, progress)
         write_shard(out, shard, samples.optics, samples.noise, samples.targets)
         _write_note(out, f"outcome-shard{shard}", _Outcome(unstable=samples.unstable))
@@ -107,13 +88,13 @@ class Draft:
     def check(self, models: Models, beam: int, out: Path) -> None:
         """Compare the first samples with MAD-X, if there is such a beam and it has MAD-X files."""
         if beam < len(sources := beam_sources(models)):
-            fast, machines = self.engine(), min(CHECKED_MACHINES, self._setup.samples)
+            fast, machines = self._engine, min(CHECKED_MACHINES, self._setup.samples)
             with open_madx_beam(sources[beam], fast, beam) as madx:
                 gap = gap_to_madx(madx, fast, beam, self._seed(0), machines)
             _write_note(out, f"outcome-beam{beam}", _Outcome(gaps=[gap]))
 
     def describe(self) -> DatasetManifest:
-        ensemble, notes = self.engine().ensemble, sorted((self.folder / NOTES).glob("outcome-*"))
+        ensemble, notes = self._engine.ensemble, sorted((self.folder / NOTES).glob("outcome-*"))
         outcomes = [_Outcome.model_validate_json(path.read_bytes()) for path in notes]
         return DatasetManifest(
             **self._setup.model_dump(),
@@ -125,17 +106,9 @@ class Draft:
             beams=describe_beams(ensemble.rings),
         )
 
-    def engine(self, built: FastEngine | None = None) -> FastEngine:
-        setup, lattice = self._setup, self.folder / LATTICE
-        tables = b"".join(path.read_bytes() for path in sorted((lattice / TABLES_FOLDER).iterdir()))
-        key = hashlib.sha256(setup.model_dump_json().encode() + tables).digest()
-        with _engine_lock:
-            if key not in _engine:
-                _engine.clear()
-                _engine[key] = built or FastEngine(
-                    Ensemble(load_rings(lattice), setup.error_model, setup.seed)
-                )
-            return _engine[key]
+    @cached_property
+    def _engine(self) -> FastEngine:
+        return stored_engine(self.folder / LATTICE, self._setup.error_model, self._setup.seed)
 
     @cached_property
     def _setup(self) -> _Setup:

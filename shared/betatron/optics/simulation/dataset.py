@@ -9,11 +9,14 @@ import numpy as np
 import pandas as pd
 
 from betatron.errors import InputError, reading
+from betatron.optics.arrays import Indices, Singles
 from betatron.optics.manifests import DatasetManifest
-from betatron.optics.simulation.features import NOISE_STEPS, Rows, Singles
+from betatron.optics.simulation.features import NOISE_STEPS
 
 LATTICE, SHARDS = "lattice", "shards"
 FEATURES_FILE, TARGETS_FILE = "features.parquet", "targets.parquet"
+# The FAMILY of the targets that are tune trims, not magnets.
+TRIM_FAMILY = "TRIM"
 
 
 @dataclass(frozen=True)
@@ -37,12 +40,12 @@ class Dataset:
     def __len__(self) -> int:
         return self.manifest.samples
 
-    def optics(self, rows: range, columns: Rows | slice = slice(None)) -> Singles:
+    def optics(self, rows: range, columns: Indices | slice = slice(None)) -> Singles:
         """The features without noise."""
         return self._read("optics", rows, columns)
 
     def measured(
-        self, rows: range, columns: Rows | slice = slice(None), noise: Mapping[str, float] | None = None
+        self, rows: range, columns: Indices | slice = slice(None), noise: Mapping[str, float] | None = None
     ) -> Singles:
         """The features with noise. `noise` multiplies that of the kinds that it names."""
         values = self._read("noise", rows, columns)
@@ -55,7 +58,7 @@ class Dataset:
         """The targets: each magnet's relative error, then the tune trims."""
         return self._read("targets", rows, slice(None))
 
-    def _read(self, part: str, rows: range, columns: Rows | slice) -> Singles:
+    def _read(self, part: str, rows: range, columns: Indices | slice) -> Singles:
         size, pieces = self.manifest.shard_size, []
         if not 0 <= rows.start < rows.stop <= len(self) or rows.step != 1:
             raise InputError(f"{self.folder}: {rows} is not a run of its {len(self)} samples")

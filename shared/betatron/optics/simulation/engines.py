@@ -2,14 +2,19 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
 from betatron.errors import InputError
-from betatron.optics.ring import Floats
+from betatron.optics.arrays import Floats, Singles
+from betatron.optics.model import load_rings
+from betatron.optics.ring import Ring
 from betatron.optics.simulation.ensemble import Ensemble
-from betatron.optics.simulation.features import NOISE_STEPS, Deviations, Singles, draw_noise
+from betatron.optics.simulation.error_model import ErrorModel
+from betatron.optics.simulation.features import NOISE_STEPS, Deviations, draw_noise
 from betatron.optics.simulation.kernel import Kernel, beyond_kernel
 from betatron.optics.simulation.lanes import LANES, copy_as_rows
 
@@ -88,6 +93,16 @@ class FastEngine:
         if not self.ensemble.model.rematch:
             return start
         return match_tunes(lambda trims: kernel.tune_shifts(draws, trims), start, kernel.trim_response, 1e-7)
+
+
+def stored_engine(lattice: Path, model: ErrorModel, seed: int) -> FastEngine:
+    """The engine of a dataset's lattice. It is kept: building it takes as long as simulating a shard."""
+    return _engine(tuple(load_rings(lattice)), model.model_dump_json(), seed)
+
+
+@lru_cache(1)
+def _engine(rings: tuple[Ring, ...], error_model: str, seed: int) -> FastEngine:
+    return FastEngine(Ensemble(rings, ErrorModel.model_validate_json(error_model), seed))
 
 
 def match_tunes(

@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 
 from betatron.errors import InputError
-from betatron.optics.circuits import tune_trims
+from betatron.optics.arrays import Floats, Indices, Singles
 from betatron.optics.families import Family, Magnets, whole_magnet
-from betatron.optics.ring import Floats, Ring
+from betatron.optics.lhc import tune_trims
+from betatron.optics.ring import Ring
+from betatron.optics.simulation.dataset import TRIM_FAMILY
 from betatron.optics.simulation.error_model import Effect, ErrorModel, read_error_model
-from betatron.optics.simulation.features import Deviations, Monitors, Rows, Singles, feature_table, matching
+from betatron.optics.simulation.features import Deviations, Monitors, feature_table, matching
 
 LHC_LENGTH = 26658.88
-TRIM_FAMILY = "TRIM"
 # The kind of change that adds to an element's integrated gradient; the others are `Effect` kinds.
 GRADIENT = "k1l"
 
@@ -107,7 +108,7 @@ class Ensemble:
         return self._unit(np.random.default_rng(self.seed), (int(self._fixed.sum()), 1))
 
     @cached_property
-    def _systematic(self) -> dict[Family, Rows]:
+    def _systematic(self) -> dict[Family, Indices]:
         families = self.magnets.families
         wanted = dict.fromkeys(family for family in families if family.systematic)
         return {one: np.flatnonzero([family == one for family in families]) for one in wanted}
@@ -162,7 +163,7 @@ def default_error_model(rings: Sequence[Ring]) -> ErrorModel:
     return model
 
 
-def nearest_magnets(ring: Ring, rows: Rows) -> Rows:
+def nearest_magnets(ring: Ring, rows: Indices) -> Indices:
     """For each of these rows, the place in `ring.magnets` of the quadrupole whose body is nearest."""
     s, length = ring.elements["S"].to_numpy()[rows], ring.elements["L"].to_numpy()[rows]
     half = ring.length[ring.magnets] / 2
@@ -184,14 +185,16 @@ def _magnets(rings: Sequence[Ring], model: ErrorModel) -> Magnets:
     return Magnets(default.names, families, default.columns)
 
 
-def _affected(elements: pd.DataFrame, effect: Effect) -> Rows:
+def _affected(elements: pd.DataFrame, effect: Effect) -> Indices:
     chosen = matching(elements["NAME"], effect.pattern) & (elements["KEYWORD"] != "DRIFT").to_numpy()
     if needed := "ANGLE" if effect.kind == "b2" else "K2L" if effect.fold else None:
         chosen = chosen & np.asarray(elements.get(needed, 0.0) != 0)
     return np.flatnonzero(chosen)
 
 
-def _changes(rows: Rows, kind: str, variables: Sequence[int] | Rows, weights: Floats | float) -> pd.DataFrame:
+def _changes(
+    rows: Indices, kind: str, variables: Sequence[int] | Indices, weights: Floats | float
+) -> pd.DataFrame:
     variables = np.asarray(variables, np.intp)
     return pd.DataFrame({"ROW": rows, "KIND": kind, "VARIABLE": variables, "WEIGHT": weights})
 

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from betatron.errors import reading
+from betatron.optics.patterns import checked_pattern
 from betatron.optics.recipe import Identifier
 
 BUILT_IN_ERROR_MODELS = {
@@ -75,4 +76,8 @@ def read_error_model(name: str | Path) -> ErrorModel:
     """A built-in error model, or a TOML file."""
     path = BUILT_IN_ERROR_MODELS.get(str(name), Path(name))
     with reading(path, "an error model"):
-        return ErrorModel.model_validate(tomllib.loads(path.read_text("utf-8-sig")))
+        model = ErrorModel.model_validate(tomllib.loads(path.read_text("utf-8-sig")))
+    patterns = [one.pattern for one in model.families] + [one.pattern for one in model.effects]
+    for pattern in (model.measured.bpms, model.measured.beta_bpms or "", *patterns):
+        checked_pattern(path, pattern)
+    return model

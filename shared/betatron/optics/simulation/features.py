@@ -6,13 +6,10 @@ from itertools import pairwise
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from betatron.errors import InputError
+from betatron.optics.arrays import Indices, Mask, Singles
 from betatron.optics.simulation.error_model import Measured
-
-Rows = NDArray[np.intp]
-Singles = NDArray[np.float32]
 
 PHASES = ("phase_x", "phase_y")
 BETAS = ("beta_x", "beta_y")
@@ -44,8 +41,8 @@ class Deviations:
 class Monitors:
     """One beam's BPMs, by plane: their `rows` in its table, and which of them also measure beta."""
 
-    rows: tuple[Rows, ...]
-    with_beta: tuple[Rows, ...]
+    rows: tuple[Indices, ...]
+    with_beta: tuple[Indices, ...]
 
     @classmethod
     def of(cls, elements: pd.DataFrame, measured: Measured) -> "Monitors":
@@ -69,8 +66,12 @@ class Monitors:
         return [*deviations.advance, deviations.dispersion, *betas]
 
 
-def matching(names: pd.Series, pattern: str) -> NDArray[np.bool_]:
+def matching(names: pd.Series, pattern: str) -> Mask:
     return names.astype(object).str.match(pattern, case=False).to_numpy(bool)
+
+
+def columns_of(features: pd.DataFrame, *kinds: str) -> Indices:
+    return np.flatnonzero(features["KIND"].isin(kinds))
 
 
 def feature_table(

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from betatron.optics.measurement import wrap
-from betatron.optics.ring import Floats, magnet_matrices
+from betatron.optics.arrays import Floats, Singles, wrap
+from betatron.optics.maps import magnet_matrices
 from betatron.optics.simulation.ensemble import GRADIENT, BeamErrors
-from betatron.optics.simulation.features import Deviations, Singles
+from betatron.optics.simulation.features import Deviations
 from betatron.optics.simulation.lanes import DEGREE, LANES, track
 
 _IDENTITY = np.repeat([1.0, 0, 0, 0, 1, 0], LANES)

@@ -7,14 +7,15 @@ import numpy as np
 import pandas as pd
 
 from betatron.errors import InputError
-from betatron.optics.madx.lattice import load_beam, resolve_beams, set_errors
+from betatron.optics.arrays import Floats, Indices
+from betatron.optics.madx.lattice import load_beam, set_errors
 from betatron.optics.madx.session import Madx, MadxError, UnstableError
 from betatron.optics.madx.sources import Source
 from betatron.optics.manifests import MadxGap
-from betatron.optics.ring import Floats
+from betatron.optics.recipe import Beam
 from betatron.optics.simulation.engines import Batch, FastEngine, match_tunes, random_streams
 from betatron.optics.simulation.ensemble import GRADIENT, BeamErrors
-from betatron.optics.simulation.features import Deviations, Rows, advances
+from betatron.optics.simulation.features import Deviations, advances
 from betatron.optics.simulation.lanes import LANES
 
 TUNE_TOLERANCE = 1e-5
@@ -79,7 +80,7 @@ class MadxBeam:
         tried[-1].tunes[np.isnan(trims)] = np.nan
         return trims, tried[-1]
 
-    def _separate_names(self, sequence: str, rows: Rows) -> np.ndarray:
+    def _separate_names(self, sequence: str, rows: Indices) -> np.ndarray:
         """Each element's name, once those `rows` that share theirs have been replaced by copies."""
         shared = self._beam.ring.elements["NAME"]
         names, use = shared.to_numpy(object, copy=True), (shared.groupby(shared).cumcount() + 1).to_numpy()
@@ -148,7 +149,7 @@ class MadxBeam:
         )
 
 
-def _same_rows(stored: pd.DataFrame, loaded: pd.DataFrame) -> Rows:
+def _same_rows(stored: pd.DataFrame, loaded: pd.DataFrame) -> Indices:
     """For each stored element, its row in MAD-X's table, which may have other drifts and no subsequences."""
     ours, theirs = (
         np.flatnonzero((table["KEYWORD"] != "DRIFT") & ~table["NAME"].str.endswith(("$START", "$END")))
@@ -181,16 +182,15 @@ class MadxEngine:
 
 
 @contextmanager
-def open_madx_beam(origin: tuple[Source, int], fast: FastEngine, beam: int) -> Iterator[MadxBeam]:
-    """The ensemble's `beam`, from its files and its place among their beams."""
-    source, place = origin
-    unmatched = resolve_beams(source)[place].model_copy(update={"tunes": None})
+def open_madx_beam(origin: tuple[Source, Beam], fast: FastEngine, beam: int) -> Iterator[MadxBeam]:
+    """The ensemble's `beam`, from its files and its part of their recipe."""
+    source, unmatched = origin[0], origin[1].model_copy(update={"tunes": None})
     with load_beam(source, unmatched) as madx:
         yield MadxBeam(madx, unmatched.sequence, fast.ensemble.beams[beam], fast.ensemble.model.knobs)
 
 
 @contextmanager
-def open_madx_engine(sources: list[tuple[Source, int]], fast: FastEngine) -> Iterator[MadxEngine]:
+def open_madx_engine(sources: list[tuple[Source, Beam]], fast: FastEngine) -> Iterator[MadxEngine]:
     with ExitStack() as stack:
         beams = (open_madx_beam(source, fast, beam) for beam, source in enumerate(sources))
         yield MadxEngine(fast, [stack.enter_context(beam) for beam in beams])

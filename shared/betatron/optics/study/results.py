@@ -8,20 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from betatron.networks import Network
+from betatron.optics.arrays import rms
 from betatron.optics.learning.autoencoder import MISSING, denoise
-from betatron.optics.learning.beating import Beating, Validation
+from betatron.optics.learning.beating import Beating, Validation, beating_figures
+from betatron.optics.learning.evaluation import Trained, apply_to
 from betatron.optics.learning.model import Model, load_model
-from betatron.optics.learning.report import (
-    beating_figures,
-    error_figures,
-    feature_figures,
-    histogram,
-    score_table,
-)
+from betatron.optics.learning.report import error_figures, feature_figures, histogram, score_table
 from betatron.optics.learning.scores import ALL, ARCS, INNER_PAIR, OUTER_PAIR, SYSTEMATIC, TRIPLETS
-from betatron.optics.learning.training import Trained, apply_to
 from betatron.optics.manifests import Comparison, ModelManifest, Score, StudySummary
-from betatron.optics.measurement import rms
 from betatron.optics.simulation.dataset import Dataset
 from betatron.optics.study import plan
 from betatron.optics.study.equivalence import Equivalence, sextupole_equivalence, triplet_shifts

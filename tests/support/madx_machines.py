@@ -10,12 +10,18 @@ import pandas as pd
 from betatron.optics.madx.session import UnstableError
 from betatron.optics.madx.tables import COLUMNS
 from betatron.optics.measurement import write_measurement
+from betatron.optics.model import load_rings
 from betatron.optics.registered import beam_sources
 from betatron.optics.simulation.engines import FastEngine, random_streams
-from betatron.optics.simulation.ensemble import Ensemble
-from betatron.optics.simulation.error_model import Measured
+from betatron.optics.simulation.ensemble import Ensemble, default_error_model
+from betatron.optics.simulation.error_model import Measured, read_error_model
 from betatron.optics.simulation.features import BETAS, DISPERSION, PHASES, Monitors, draw_noise, feature_table
 from betatron.optics.simulation.madx_engine import open_madx_engine
+
+
+def load_ensemble(model: str | Path, errors: str | Path | None = None, seed: int = 0) -> Ensemble:
+    rings = load_rings(model)
+    return Ensemble(rings, read_error_model(errors) if errors else default_error_model(rings), seed)
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,17 @@
 """A measurement placed on its ring, as one list of readings."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from betatron.optics.measurement import Measurement, wrap
+from betatron.optics.arrays import Floats, Indices, Mask, wrap
+from betatron.optics.measurement import Measurement
 from betatron.optics.response import Quantity, values
-from betatron.optics.ring import Floats, Indices, Mask, Ring
-from betatron.optics.twiss import Optics
+from betatron.optics.ring import Ring
+from betatron.optics.twiss import Optics, nominal_optics
 
 FOLDS = 10
 _LARGEST_TUNE_SHIFT = 0.1
@@ -68,16 +70,28 @@ class Readings:
         rows = self.arrivals(plane)
         return wrap(residual[rows] - residual[rows - 1])
 
-    def record_fold(self, fold: int, residual: Floats, planes: list[Floats]) -> None:
-        """Into each plane's array of advances, write the residuals of those that end at the fold's BPMs."""
-        for plane, recorded in enumerate(planes):
-            hidden = self.fold[self.arrivals(plane)] == fold
-            recorded[hidden] = self.advance_residual(plane, residual)[hidden]
+
+def cross_validate(
+    readings: Sequence[Readings], blind: Callable[[int], Sequence[Floats]]
+) -> list[list[Floats]]:
+    """For each beam and plane, the residual of each advance when the BPM that it ends at is hidden.
+
+    `blind(fold)` gives each beam's residuals from a method that wasn't shown that fold.
+    """
+    found = [[np.zeros(len(read.arrivals(plane))) for plane in range(2)] for read in readings]
+    for fold in range(FOLDS):
+        for read, residual, planes in zip(readings, blind(fold), found, strict=True):
+            for plane, recorded in enumerate(planes):
+                hidden = read.fold[read.arrivals(plane)] == fold
+                recorded[hidden] = read.advance_residual(plane, residual)[hidden]
+    return found
 
 
-def place_measurement(ring: Ring, nominal: Optics, measurement: Measurement) -> Readings:
-    named = pd.concat([table[column] for table in measurement.phases for column in ("NAME", "NAME2")])
-    known = measurement.without(set(named.tolist()) - ring.node_of.keys())
+def place_measurement(ring: Ring, measurement: Measurement) -> Readings:
+    named = {
+        name for table in measurement.phases for end in ("NAME", "NAME2") for name in table[end].tolist()
+    }
+    known, nominal = measurement.without(named - ring.node_of.keys()), nominal_optics(ring)
     parts = [_phases(ring, nominal, plane, known.phases[plane]) for plane in range(2)]
     for plane, tune in enumerate(measurement.tunes):
         shift = wrap(tune - nominal.tunes[[plane]])
@@ -88,16 +102,17 @@ def place_measurement(ring: Ring, nominal: Optics, measurement: Measurement) -> 
     for plane, table in enumerate(measurement.beta):
         node, beta, error = on_ring(ring, table)
         parts.append(Readings.of(Quantity.BETA_X + plane, node, np.log(beta), np.minimum(error / beta, 10)))
-    node, value, error = on_ring(ring, measurement.dispersion.drop_duplicates("NAME"))
-    parts.append(Readings.of(Quantity.NORMALISED_DISPERSION, node, value.clip(-99, 99), error.clip(0, 99)))
+    node, value, error = on_ring(ring, measurement.dispersion)
+    node, first = np.unique(node, return_index=True)
+    value, error = value[first].clip(-99, 99), error[first].clip(0, 99)
+    parts.append(Readings.of(Quantity.NORMALISED_DISPERSION, node, value, error))
     return Readings.join(parts)
 
 
 def on_ring(ring: Ring, table: pd.DataFrame) -> tuple[Indices, Floats, Floats]:
     """The node, VALUE and ERROR of the rows whose NAME the ring has."""
-    nodes = ring.nodes_named(table["NAME"])
-    value, error = table[["VALUE", "ERROR"]].to_numpy(float)[nodes >= 0].T
-    return nodes[nodes >= 0], value, error
+    known = (nodes := ring.nodes_named(table["NAME"])) >= 0
+    return nodes[known], table["VALUE"].to_numpy(float)[known], table["ERROR"].to_numpy(float)[known]
 
 
 def _phases(ring: Ring, nominal: Optics, plane: int, pairs: pd.DataFrame) -> Readings:

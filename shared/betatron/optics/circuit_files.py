@@ -1,0 +1,119 @@
+"""Files that choose or wire circuits, and files of changes to them."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from betatron.errors import InputError, reading
+from betatron.optics.arrays import Floats
+from betatron.optics.circuits import Circuits, Wire
+from betatron.optics.families import whole_magnet
+from betatron.optics.lhc import in_other_beam
+from betatron.optics.madx.scripts import ELEMENT, VARIABLE
+from betatron.optics.ring import Ring
+from betatron.optics.tables import read_table, read_text
+
+_OMC3_CATEGORIES = ("MQM", "MQT", "MQTL", "MQY")
+# These match text that has lost its spaces and capitals.
+_NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?"
+_CHANGE = re.compile(rf"({VARIABLE})=\1([+-])\(?({_NUMBER})\)?")
+_MAGNET_CHANGE = re.compile(
+    rf"select,flag=error,clear;select,flag=error,range=({ELEMENT});efcomp,dkn={{0,({_NUMBER})}};"
+)
+
+
+def read_circuits(path: Path, known: Circuits, rings: Sequence[Ring]) -> Circuits:
+    """The circuits that a file chooses from the `known` ones, or wires itself."""
+    text = read_text(path, "a list of circuits")
+    if text.lstrip().startswith(("{", "[")):
+        return _some(path, known.only(_omc3_correctors(path, text)))
+    table = read_table(path, ["CIRCUIT"])
+    names = [name.lower() for name in table.names("CIRCUIT")]
+    if invalid := [name for name in names if not re.fullmatch(VARIABLE, name)]:
+        raise InputError(f"{path}: {invalid[0][:60]!r} is not a MAD-X variable")
+    if "NAME" in table:
+        magnets, factors = table.names("NAME"), table.numbers("FACTOR", default=1)
+        if np.isnan(factors).any():
+            raise InputError(f"{path}: every FACTOR must be a number")
+        if absent := [name for name in magnets if not any(name in ring.node_of for ring in rings)]:
+            raise InputError(f"{path}: {absent[0][:60]} is no quadrupole of this model")
+        wiring = dict(zip(zip(names, magnets, strict=True), factors, strict=True))
+        known = Circuits.wired(rings, [_wires(ring, wiring) for ring in rings])
+    elif unknown := _unknown(names, known):
+        raise InputError(
+            f"{path}: {unknown[0]} is no circuit of this model; give its magnets in a column NAME"
+        )
+    limits: dict[str, float] = {}
+    for name, limit in zip(names, np.abs(table.numbers("LIMIT")), strict=True):
+        limits[name] = np.fmin(limit, limits.get(name, np.nan))
+    return _some(path, known.only(names)).limited(limits)
+
+
+def read_changes(path: Path, circuits: Circuits) -> Floats:
+    """The change of each of the circuits, from a correction's script or a table of NAME and DELTA."""
+    text = read_text(path, "a correction")
+    if re.search(r"^[ \t]*\$", text, re.M):
+        table = read_table(path, ["DELTA"])
+        names = table.names(next((one for one in table.columns if one.endswith("NAME")), table.columns[0]))
+        # A table doesn't say whether a name is a variable's or a magnet's.
+        names = [name if name.lower() not in circuits.column_of else name.lower() for name in names]
+        changes = list(zip(names, table.numbers("DELTA"), strict=True))
+    else:
+        changes = _changes_in_script(path, text)
+    if not changes or not np.isfinite([change for _, change in changes]).all():
+        raise InputError(f"{path}: must hold changes of strength, all of them numbers")
+    if unknown := _unknown((name for name, _ in changes), circuits):
+        raise InputError(
+            f"{path}: {unknown[0][:60]} is no circuit of the model; give its magnets in `circuits`"
+        )
+    total = np.zeros(len(circuits))
+    for name, change in changes:
+        if name in circuits.column_of:
+            total[circuits.column_of[name]] += change
+    return total
+
+
+def _omc3_correctors(path: Path, text: str) -> list[str]:
+    with reading(path, "omc3's list of correctors"):
+        lists = json.loads(text)
+        if isinstance(lists, dict):
+            usual = [lists[name] for name in _OMC3_CATEGORIES if name in lists]
+            lists = [name for names in usual or lists.values() for name in names]
+        return [name.lower() for name in lists]
+
+
+def _some(path: Path, chosen: Circuits) -> Circuits:
+    if not chosen:
+        raise InputError(f"{path}: names no circuit of this model; give a table of CIRCUIT, NAME and FACTOR")
+    return chosen
+
+
+def _wires(ring: Ring, wiring: dict[tuple[str, str], float]) -> Iterable[Wire]:
+    """`wiring` has d(k1) / d(variable) in the sequence, or d(k1·l) of a thin lens, by circuit and magnet."""
+    for (circuit, magnet), factor in wiring.items():
+        if (node := ring.node_of.get(magnet)) is not None:
+            yield circuit, node, ring.direction * factor * (ring.length[node] or 1)
+
+
+def _changes_in_script(path: Path, text: str) -> list[tuple[str, float]]:
+    script = "".join(re.sub(r"(!|//).*", "", text.lower()).split())
+    changes = [(whole_magnet(name.upper()), float(size)) for name, size in _MAGNET_CHANGE.findall(script)]
+    for statement in _MAGNET_CHANGE.sub("", script).split(";"):
+        if match := _CHANGE.fullmatch(statement):
+            changes.append((match[1], float(match[3]) * (1 if match[2] == "+" else -1)))
+        elif statement not in ("", "return", "eoption,add=true"):
+            raise InputError(f"{path}: {statement[:60]!r} is not a change like kq4.l2b1 = kq4.l2b1 +3e-6;")
+    return changes
+
+
+def _unknown(names: Iterable[str], circuits: Circuits) -> list[str]:
+    """Those that aren't wired, but for the LHC's skew circuits and the other beam's, which can't matter."""
+    wired = circuits.column_of.keys()
+    return [
+        name
+        for name in names
+        if not (name.lower().startswith("kqs") or {name, name.lower(), in_other_beam(name.lower())} & wired)
+    ]

@@ -1,0 +1,118 @@
+"""The Gaussian posterior of the linearised problem."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg.blas import dtrmm
+from scipy.linalg.lapack import dtrtri
+
+from betatron.optics.arrays import Floats, Indices, Mask
+from betatron.optics.fit import smoother
+from betatron.optics.fit.walk import Walk
+from betatron.optics.response import GAINS, add_passed
+
+# Of the readings that tie the walk's end to the shared copy of it: as near exact as rounding allows.
+_CLOSURE_VARIANCE = 1e-13
+_COLUMNS_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class _Filtered:
+    """A walk's Kalman filter, its whitened signals, and where their columns are in the dense system."""
+
+    walk: Walk
+    filter: tuple[Floats, Mask, Floats, Floats]
+    white: Floats
+    columns: Indices
+
+    @classmethod
+    def of(cls, walk: Walk, variance: Floats, columns: Indices) -> "_Filtered":
+        of_events, events = variance[walk.layout.term], (walk.vectors, walk.layout.is_reading)
+        of_events[walk.layout.closure] = _CLOSURE_VARIANCE
+        kalman, white = (*events, *smoother.filter_gains(*events, of_events)), walk.signals.copy()
+        smoother.whiten(*kalman, white)
+        return cls(walk, kalman, white, columns)
+
+    def put(self, of_events: Floats, of_terms: Floats) -> None:
+        """Copy the events' values to their terms. The closure, which comes last, has none."""
+        of_terms[self.walk.layout.term[:-GAINS]] = of_events[:-GAINS]
+
+
+class Posterior:
+    """With K the covariance of all readings y, and j their response to a term:
+
+    `score` is jᵀK⁻¹y and `information` is jᵀK⁻¹j. So for a term of prior variance v, the posterior has the
+    mean v·score and the variance v − v²·information, and score / √information is a standard normal.
+    """
+
+    def __init__(self, walks: Sequence[Walk], variance: Floats) -> None:
+        self.walks, self.variance = walks, variance
+        self._shared = np.unique(np.concatenate([walk.layout.shared for walk in walks]))
+        count, self._beams = len(self._shared), []
+        normal = np.diag(np.r_[1 / variance[self._shared], np.zeros(GAINS * len(walks))])
+        projected = np.zeros(len(normal))
+        for beam, walk in enumerate(walks):
+            end_state = count + GAINS * beam + np.arange(GAINS)
+            columns = np.concatenate([np.searchsorted(self._shared, walk.layout.shared), end_state])
+            self._beams.append(_Filtered.of(walk, variance, columns))
+            gram = self._beams[-1].white.T @ self._beams[-1].white
+            normal[np.ix_(columns, columns)] += gram[:-1, :-1]
+            projected[columns] += gram[:-1, -1]
+        # The shared unknowns' covariance is rootᵀ·root.
+        size = np.sqrt(np.diag(normal))
+        self._root = dtrtri(np.linalg.cholesky(normal / np.outer(size, size)), lower=True)[0] / size
+        self._mean = self._root.T @ (self._root @ projected)
+
+    @cached_property
+    def score(self) -> Floats:
+        result = np.zeros(len(self.variance))
+        result[self._shared] = self._mean[: len(self._shared)] / self.variance[self._shared]
+        for beam in self._beams:
+            left = beam.white @ np.append(-self._mean[beam.columns], 1)
+            beam.put(smoother.scores(*beam.filter, left[:, None], False), result)
+        return result
+
+    @cached_property
+    def information(self) -> Floats:
+        result, prior = np.zeros(len(self.variance)), self.variance[self._shared]
+        result[self._shared] = (1 - (self._root**2).sum(axis=0)[: len(prior)] / prior) / prior
+        for beam in self._beams:
+            # The root of this beam's part of the covariance, as a triangle.
+            root = np.linalg.qr(self._root[:, beam.columns], mode="r")
+            modes = dtrmm(1.0, root, beam.white[:, :-1].T).T
+            explained = smoother.scores(*beam.filter, modes, True)
+            beam.put(smoother.informations(*beam.filter) - explained, result)
+        return np.maximum(result, 1e-300)
+
+    @property
+    def mean(self) -> Floats:
+        return self.variance * self.score
+
+    def sigma(self, combinations: sparse.csr_array) -> Floats:
+        """The posterior rms of each row of (combinations, unknowns)."""
+        starts = range(0, combinations.shape[0], _COLUMNS_AT_ONCE)
+        parts = [
+            self._variance_of(combinations[start : start + _COLUMNS_AT_ONCE].T.tocsr()) for start in starts
+        ]
+        return np.sqrt(np.concatenate([[], *parts]).clip(min=0))
+
+    def _variance_of(self, weights: sparse.csr_array) -> Floats:
+        """Of each column of (unknowns, combinations)."""
+        variance, shared = np.zeros(weights.shape[1]), np.zeros((len(self._root), weights.shape[1]))
+        shared[: len(self._shared)] = weights[self._shared].toarray()
+        for beam in self._beams:
+            layout, vectors = beam.walk.layout, beam.walk.vectors
+            kicks, readings = np.sort(layout.kicks), np.flatnonzero(layout.is_reading)
+            local, prior = weights[layout.term[kicks]], self.variance[layout.term[kicks]]
+            if not local.nnz:
+                continue
+            # The combinations' covariance with the readings, for fixed shared unknowns.
+            seen, passed = np.zeros((len(readings), len(variance))), np.searchsorted(kicks, readings) - 1
+            add_passed(seen, passed, vectors[readings], prior[:, None] * vectors[kicks], local)
+            smoother.whiten(*beam.filter, seen)
+            variance += prior @ local.power(2) - np.einsum("ij,ij->j", seen, seen)
+            shared[beam.columns] -= (beam.white.T @ seen)[:-1]
+        return variance + ((self._root @ shared) ** 2).sum(axis=0)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from betatron.optics.arrays import Floats, Indices
+from betatron.optics.arrays import Floats
 from betatron.optics.circuits import Circuits, single_magnets
 from betatron.optics.lhc import beam_number, is_shared, usual_correctors
 from betatron.optics.madx.scripts import error_statements
@@ -73,17 +73,15 @@ class Correction:
         ]
 
 
-@dataclass(frozen=True)
 class _Goal:
-    """One beam's weighted distance from where the correction should take it."""
+    """One beam's weighted distance from where the correction should take it.
 
-    quantities: Indices
-    nodes: Indices
-    weights: Floats
-    wanted: Floats
+    `effects` is (nodes, circuits): d(k1l) for a change by each circuit's limit.
+    """
 
-    @classmethod
-    def of(cls, ring: Ring, machine: Optics) -> "_Goal":
+    def __init__(self, ring: Ring, machine: Optics, effects: sparse.csr_array) -> None:
+        self.ring, self.machine, self.circuits = ring, machine, np.unique(effects.indices)
+        self.effects = effects[:, self.circuits]
         per_bpm, end = len(ring.bpms) ** -0.5, np.array([len(ring.s) - 1])
         parts = [(Quantity.NORMALISED_DISPERSION, ring.bpms, per_bpm / _DISPERSION_COST)]
         for plane in range(2):
@@ -93,21 +91,31 @@ class _Goal:
                 (Quantity(Quantity.TUNE_X + plane), end, 1 / _TUNE_COST),
             ]
         kinds, groups, weights = zip(*parts, strict=True)
-        counts, nodes = [len(group) for group in groups], np.concatenate(groups)
-        quantities = np.repeat(kinds, counts)
-        is_tune = np.isin(quantities, (Quantity.TUNE_X, Quantity.TUNE_Y))
-        wanted = np.where(
-            is_tune, *(values(one, quantities, nodes) for one in (machine, nominal_optics(ring)))
+        counts = [len(group) for group in groups]
+        self._where, self._weights = (
+            (np.repeat(kinds, counts), np.concatenate(groups)),
+            np.repeat(weights, counts),
         )
-        return cls(quantities, nodes, np.repeat(weights, counts), wanted)
+        self._is_tune = np.isin(self._where[0], (Quantity.TUNE_X, Quantity.TUNE_Y))
+        measured, design = (values(optics, *self._where) for optics in (machine, nominal_optics(ring)))
+        self._wanted = np.where(self._is_tune, measured, design)
 
-    def miss(self, optics: Optics) -> Floats:
-        return self.weights * (values(optics, self.quantities, self.nodes) - self.wanted)
+    def strengths(self, change: Floats) -> Floats:
+        return self.machine.k1l + self.effects @ change[self.circuits]
 
-    def jacobian(self, ring: Ring, optics: Optics, effects: sparse.csr_array) -> Floats:
-        matrix = Response.of(ring, optics, self.quantities, self.nodes).matrix(effects)
-        matrix *= self.weights[:, None]
-        return matrix
+    def cost(self, optics: Optics) -> float:
+        """But for the tunes: those are linear enough to follow by themselves."""
+        miss = self._miss(optics)[~self._is_tune]
+        return float(miss @ miss)
+
+    def add_derivatives(self, optics: Optics, normal: Floats, gradient: Floats) -> None:
+        jacobian = Response.of(self.ring, optics, *self._where).matrix(self.effects)
+        jacobian *= self._weights[:, None]
+        normal[np.ix_(self.circuits, self.circuits)] += jacobian.T @ jacobian
+        gradient[self.circuits] += self._miss(optics) @ jacobian
+
+    def _miss(self, optics: Optics) -> Floats:
+        return self._weights * (values(optics, *self._where) - self._wanted)
 
 
 def default_correctors(problem: Problem, machine: Sequence[Optics]) -> Circuits:
@@ -137,30 +145,20 @@ def correct(
         wires = per_unit.tocoo()
         np.maximum.at(reach, wires.col, np.abs(wires.data) / ring.strength_scale[wires.row])
     limits = np.where(np.isnan(circuits.limits), max_change / np.where(reach, reach, np.inf), circuits.limits)
-    effects = [sparse.csr_array(one * limits) for one in circuits.effects]
-    goals = [_Goal.of(ring, optics) for ring, optics in zip(rings, machine, strict=True)]
+    goals = list(map(_Goal, rings, machine, (sparse.csr_array(one * limits) for one in circuits.effects)))
     penalty = len(rings) / (count * _STRENGTH_COST**2)
 
     def tried(change: Floats) -> tuple[list[Optics], float]:
-        """The optics and their cost, but for the tunes: those are linear enough to follow by themselves."""
-        stable = twiss_of_all(
-            rings, [at.k1l + one @ change for at, one in zip(machine, effects, strict=True)]
-        )
-        if not stable:
+        if not (stable := twiss_of_all(rings, [goal.strengths(change) for goal in goals])):
             return [], np.inf
-        misses = [
-            goal.miss(one)[goal.weights < 1 / _TUNE_COST] for goal, one in zip(goals, stable, strict=True)
-        ]
-        return stable, float(sum(miss @ miss for miss in misses) + penalty * change @ change)
+        return stable, sum(map(_Goal.cost, goals, stable)) + penalty * float(change @ change)
 
     change, damping = np.zeros(count), penalty
     optics, cost = tried(change)
     for iteration in range(_MAX_ITERATIONS + 5):
         normal, gradient = penalty * np.eye(count), penalty * change
-        for ring, goal, at, one in zip(rings, goals, optics, effects, strict=True):
-            jacobian = goal.jacobian(ring, at, one)
-            normal += jacobian.T @ jacobian
-            gradient += jacobian.T @ goal.miss(at)
+        for goal, at in zip(goals, optics, strict=True):
+            goal.add_derivatives(at, normal, gradient)
         # Levenberg-Marquardt. Once it stops paying, steps are damped until they only restore the tunes.
         while True:
             trial = _bounded_step(normal + damping * np.eye(count), gradient, change)

@@ -31,6 +31,9 @@ _UNSTATED_PHASE_RMS, _SLIP_RMS = 1e-4, 5e-5
 # all families, and that scale and the noises towards what was stated.
 _FAMILY_BELIEF, _SCALE_BELIEF, _NOISE_BELIEF = 20.0, 3.0, 0.2
 _SMALLEST_SCALE = 0.25
+# A size that keeps moving one way takes ever longer steps: by this factor each time, up to so many plain
+# steps, and so far (as a logarithm) beyond a plain one.
+_STRIDE_GROWTH, _LONGEST_STRIDE, _FURTHEST_BEYOND = 1.5, 10.0, 0.3
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,7 @@ class Variances:
         self._belief = np.array([one.belief for one in components])
         self._belief[: self._families] = _FAMILY_BELIEF
         self._sizes = np.ones(len(components))
+        self._stride, self._last_step = np.ones(len(components)), np.zeros(len(components))
         self.scale = 1.0
 
     @property
@@ -83,7 +87,11 @@ class Variances:
         common = (squares[families].sum() + _SCALE_BELIEF) / (measured[families].sum() + _SCALE_BELIEF)
         expected[families] = common = max(common, _SMALLEST_SCALE**2)
         self.scale = float(np.sqrt(common))
-        self._sizes = (squares + self._belief * expected) / (measured + self._belief)
+        step = np.log((squares + self._belief * expected) / (measured + self._belief) / self._sizes)
+        # Components of similar shape would otherwise trade variance for dozens of iterations.
+        longer = np.minimum(_STRIDE_GROWTH * self._stride, _LONGEST_STRIDE)
+        self._stride, self._last_step = np.where(step * self._last_step > 0, longer, 1), step
+        self._sizes *= np.exp(step + ((self._stride - 1) * step).clip(-_FURTHEST_BEYOND, _FURTHEST_BEYOND))
 
     def learn_outliers(self, posterior: Posterior, structural: bool) -> None:
         """With `structural`, also let magnets and slips be outliers; otherwise only readings."""

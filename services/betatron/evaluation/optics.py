@@ -9,7 +9,6 @@ from betatron.optics.learning.report import evaluation_report
 from betatron.optics.manifests import EvaluationSummary
 from betatron.optics.simulation.dataset import Dataset
 from betatron.optics.study.plan import dataset_path, model_path
-from betatron.optics.study.results import Outcome, write_study
 
 
 def evaluate(params: EvaluateOpticsParams, step: Step) -> None:
@@ -21,6 +20,9 @@ def evaluate(params: EvaluateOpticsParams, step: Step) -> None:
 
 
 def report_study(params: StudyMagnetsParams, step: Step) -> None:
+    # The study simulates machines, and `evaluate` is spared the import of the compiler.
+    from betatron.optics.study.results import Outcome, write_study
+
     job = step.earlier("")
 
     def folder(number: int, run: str) -> Path:

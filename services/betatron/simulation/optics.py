@@ -4,8 +4,7 @@ from betatron.jobs.kind import Step
 from betatron.jobs.kinds.optics_data import RegisterLatticeParams, SimulateOpticsParams
 from betatron.jobs.kinds.optics_models import StudyMagnetsParams
 from betatron.optics.registered import register_lattice
-from betatron.optics.simulation.building import NOTES, Draft, prepare_dataset
-from betatron.optics.simulation.dataset import LATTICE
+from betatron.optics.simulation.building import NOTES, PREPARED, Draft, prepare_dataset
 from betatron.optics.study.plan import dataset_path
 
 
@@ -20,7 +19,7 @@ def prepare(params: SimulateOpticsParams, step: Step, inside: str = "") -> None:
 
 
 def simulate(params: SimulateOpticsParams, step: Step, inside: str = "") -> None:
-    draft, index = _draft(step, inside), step.index % params.steps
+    draft, index = _draft(step, inside, PREPARED), step.index % params.steps
     # The checks go first: they are the longest steps.
     if index < params.checks:
         draft.check(params.model, index, step.out / inside)
@@ -30,7 +29,7 @@ def simulate(params: SimulateOpticsParams, step: Step, inside: str = "") -> None
 
 def describe(params: SimulateOpticsParams, step: Step, inside: str = "") -> None:
     (step.out / inside).mkdir(parents=True, exist_ok=True)
-    _draft(step, inside).describe().write(step.out / inside)
+    _draft(step, inside, (*PREPARED, NOTES)).describe().write(step.out / inside)
 
 
 def prepare_study(params: StudyMagnetsParams, step: Step) -> None:
@@ -46,6 +45,6 @@ def describe_study(params: StudyMagnetsParams, step: Step) -> None:
     describe(params.simulation(step.index), step, dataset_path(step.index))
 
 
-def _draft(step: Step, inside: str) -> Draft:
-    step.earlier(Path(inside, LATTICE).as_posix())
-    return Draft(step.earlier(Path(inside, NOTES).as_posix()) / inside)
+def _draft(step: Step, inside: str, needed: tuple[str, ...]) -> Draft:
+    *_, job = (step.earlier(Path(inside, path).as_posix()) for path in needed)
+    return Draft(job / inside)

@@ -36,6 +36,29 @@ class _Filtered:
         smoother.whiten(*kalman, white)
         return cls(walk, kalman, white, columns)
 
+    @cached_property
+    def information(self) -> Floats:
+        """Of each event, if the shared unknowns were known."""
+        return smoother.informations(*self.filter)
+
+    def scores(self, white: Floats) -> Floats:
+        """(events, columns)."""
+        smoother.scores(*self.filter, white, out := np.empty((len(self.walk.vectors), white.shape[1])))
+        return out
+
+    def explained(self, kicks: sparse.csr_array) -> Floats:
+        """kᵀ·J·k for each row k of (combinations, events), with J the events' information matrix."""
+        # Most are one magnet, and then only the diagonal counts. That keeps the time linear in the ring.
+        result, several = kicks.power(2) @ self.information, np.flatnonzero(np.diff(kicks.indptr) > 1)
+        vectors, readings = self.walk.vectors, np.flatnonzero(self.walk.layout.is_reading)
+        for start in range(0, len(several), _COLUMNS_AT_ONCE):
+            rows = several[start : start + _COLUMNS_AT_ONCE]
+            seen = np.zeros((len(readings), len(rows)))
+            add_passed(seen, readings, vectors[readings], vectors, kicks[rows].T.tocsr())
+            smoother.whiten(*self.filter, seen)
+            result[rows] = np.einsum("ij,ij->j", seen, seen)
+        return result
+
     def put(self, of_events: Floats, of_terms: Floats) -> None:
         """Copy the events' values to their terms. The closure, which comes last, has none."""
         of_terms[self.walk.layout.term[:-GAINS]] = of_events[:-GAINS]
@@ -72,7 +95,7 @@ class Posterior:
         result[self._shared] = self._mean[: len(self._shared)] / self.variance[self._shared]
         for beam in self._beams:
             left = beam.white @ np.append(-self._mean[beam.columns], 1)
-            beam.put(smoother.scores(*beam.filter, left[:, None], False), result)
+            beam.put(beam.scores(left[:, None])[:, 0], result)
         return result
 
     @cached_property
@@ -83,8 +106,8 @@ class Posterior:
             # The root of this beam's part of the covariance, as a triangle.
             root = np.linalg.qr(self._root[:, beam.columns], mode="r")
             modes = dtrmm(1.0, root, beam.white[:, :-1].T).T
-            explained = smoother.scores(*beam.filter, modes, True)
-            beam.put(smoother.informations(*beam.filter) - explained, result)
+            explained = smoother.scores(*beam.filter, modes, np.empty((0, 0)))
+            beam.put(beam.information - explained, result)
         return np.maximum(result, 1e-300)
 
     @property
@@ -93,26 +116,17 @@ class Posterior:
 
     def sigma(self, combinations: sparse.csr_array) -> Floats:
         """The posterior rms of each row of (combinations, unknowns)."""
-        starts = range(0, combinations.shape[0], _COLUMNS_AT_ONCE)
-        parts = [
-            self._variance_of(combinations[start : start + _COLUMNS_AT_ONCE].T.tocsr()) for start in starts
-        ]
-        return np.sqrt(np.concatenate([[], *parts]).clip(min=0))
-
-    def _variance_of(self, weights: sparse.csr_array) -> Floats:
-        """Of each column of (unknowns, combinations)."""
-        variance, shared = np.zeros(weights.shape[1]), np.zeros((len(self._root), weights.shape[1]))
-        shared[: len(self._shared)] = weights[self._shared].toarray()
+        variance, shared = np.zeros(combinations.shape[0]), np.zeros((combinations.shape[0], len(self._root)))
+        shared[:, : len(self._shared)] = combinations[:, self._shared].toarray()
         for beam in self._beams:
-            layout, vectors = beam.walk.layout, beam.walk.vectors
-            kicks, readings = np.sort(layout.kicks), np.flatnonzero(layout.is_reading)
-            local, prior = weights[layout.term[kicks]], self.variance[layout.term[kicks]]
-            if not local.nnz:
-                continue
-            # The combinations' covariance with the readings, for fixed shared unknowns.
-            seen, passed = np.zeros((len(readings), len(variance))), np.searchsorted(kicks, readings) - 1
-            add_passed(seen, passed, vectors[readings], prior[:, None] * vectors[kicks], local)
-            smoother.whiten(*beam.filter, seen)
-            variance += prior @ local.power(2) - np.einsum("ij,ij->j", seen, seen)
-            shared[beam.columns] -= (beam.white.T @ seen)[:-1]
-        return variance + ((self._root @ shared) ** 2).sum(axis=0)
+            layout = beam.walk.layout
+            local, prior = (
+                combinations[:, layout.term[layout.kicks]],
+                self.variance[layout.term[layout.kicks]],
+            )
+            # Each combination's prior covariance with the events.
+            places = np.arange(len(prior)), layout.kicks
+            kicks = local @ sparse.csr_array((prior, places), shape=(len(prior), len(layout.term)))
+            variance += local.power(2) @ prior - beam.explained(kicks)
+            shared[:, beam.columns] -= (kicks @ beam.scores(beam.white))[:, :-1]
+        return np.sqrt((variance + ((shared @ self._root.T) ** 2).sum(axis=1)).clip(min=0))

@@ -59,15 +59,16 @@ def whiten(vectors: Floats, is_reading: Mask, gains: Floats, weight: Floats, sig
 
 @_kernel
 def scores(
-    vectors: Floats, is_reading: Mask, gains: Floats, weight: Floats, white: Floats, squared: bool
+    vectors: Floats, is_reading: Mask, gains: Floats, weight: Floats, white: Floats, out: Floats
 ) -> Floats:
-    """For each event, jᵀ K⁻¹ y or its square, summed over the whitened columns y.
+    """jᵀ K⁻¹ y, for j the readings' response to an event and y a whitened column.
 
-    j is the readings' response to the event.
+    They go into `out`, (events, columns), unless that has no rows. Returns each event's sum of squares.
     """
     columns, reading = white.shape[1], len(white)
-    result, later, score = np.zeros(len(vectors)), np.zeros((STATE, columns)), np.zeros(columns)
+    squares, later, spare = np.zeros(len(vectors)), np.zeros((STATE, columns)), np.zeros(columns)
     for event in range(len(vectors) - 1, -1, -1):
+        score = out[event] if len(out) else spare
         if is_reading[event]:
             reading -= 1
             for k in range(columns):
@@ -80,9 +81,9 @@ def scores(
             _add_projection(score, 1.0, vectors[event], later)
         total = 0.0
         for k in range(columns):
-            total += score[k] * score[k] if squared else score[k]
-        result[event] = total
-    return result
+            total += score[k] * score[k]
+        squares[event] = total
+    return squares
 
 
 @_kernel

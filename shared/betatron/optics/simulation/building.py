@@ -19,6 +19,8 @@ from betatron.optics.simulation.madx_engine import gap_to_madx, open_madx_beam, 
 
 # The folder of what passes between the steps, and isn't part of the dataset.
 NOTES = "work"
+# All that a step needs to open a `Draft`. Describing it takes the other notes too.
+PREPARED = (LATTICE, f"{NOTES}/setup.json")
 CHECKED_MACHINES = 2
 
 Models = Sequence[str | Path]

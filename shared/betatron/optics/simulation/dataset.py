@@ -48,9 +48,10 @@ class Dataset:
         self, rows: range, columns: Indices | slice = slice(None), noise: Mapping[str, float] | None = None
     ) -> Singles:
         """The features with noise. `noise` multiplies that of the kinds that it names."""
-        values = self._read("noise", rows, columns)
-        factors = self.features["KIND"].map(noise or {}).astype(float).fillna(1)
-        values *= (factors * self.features["NOISE"] / NOISE_STEPS).to_numpy(np.float32)[columns]
+        values, size = self._read("noise", rows, columns), self.features["NOISE"].to_numpy() / NOISE_STEPS
+        for kind, factor in (noise or {}).items():
+            size[self.features["KIND"] == kind] *= factor
+        values *= size.astype(np.float32)[columns]
         values += self.optics(rows, columns)
         return values
 

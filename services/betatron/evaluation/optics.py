@@ -21,7 +21,8 @@ def evaluate(params: EvaluateOpticsParams, step: Step) -> None:
 
 def report_study(params: StudyMagnetsParams, step: Step) -> None:
     # The study simulates machines, and `evaluate` is spared the import of the compiler.
-    from betatron.optics.study.results import Outcome, write_study
+    from betatron.optics.study.outcome import Outcome
+    from betatron.optics.study.results import write_study
 
     job = step.earlier("")
 

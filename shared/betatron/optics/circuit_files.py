@@ -3,16 +3,17 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from betatron.errors import InputError, reading
 from betatron.optics.arrays import Floats
-from betatron.optics.circuits import Circuits, Wire
+from betatron.optics.circuits import Circuits, Wires
 from betatron.optics.families import whole_magnet
 from betatron.optics.lhc import in_other_beam
-from betatron.optics.madx.scripts import ELEMENT, VARIABLE
+from betatron.optics.madx.scripts import ELEMENT, VARIABLE, error_statements
 from betatron.optics.ring import Ring
 from betatron.optics.tables import read_table, read_text
 
@@ -25,31 +26,21 @@ _MAGNET_CHANGE = re.compile(
 )
 
 
-def read_circuits(path: Path, known: Circuits, rings: Sequence[Ring]) -> Circuits:
-    """The circuits that a file chooses from the `known` ones, or wires itself."""
-    text = read_text(path, "a list of circuits")
-    if text.lstrip().startswith(("{", "[")):
-        return _some(path, known.only(_omc3_correctors(path, text)))
-    table = read_table(path, ["CIRCUIT"])
-    names = [name.lower() for name in table.names("CIRCUIT")]
-    if invalid := [name for name in names if not re.fullmatch(VARIABLE, name)]:
-        raise InputError(f"{path}: {invalid[0][:60]!r} is not a MAD-X variable")
-    if "NAME" in table:
-        magnets, factors = table.names("NAME"), table.numbers("FACTOR", default=1)
-        if np.isnan(factors).any():
-            raise InputError(f"{path}: every FACTOR must be a number")
-        if absent := [name for name in magnets if not any(name in ring.node_of for ring in rings)]:
-            raise InputError(f"{path}: {absent[0][:60]} is no quadrupole of this model")
-        wiring = dict(zip(zip(names, magnets, strict=True), factors, strict=True))
-        known = Circuits.wired(rings, [_wires(ring, wiring) for ring in rings])
-    elif unknown := _unknown(names, known):
-        raise InputError(
-            f"{path}: {unknown[0]} is no circuit of this model; give its magnets in a column NAME"
-        )
+def read_circuits(paths: Sequence[Path], known: Circuits, rings: Sequence[Ring]) -> Circuits:
+    """The circuits that these files choose from the `known` ones, or wire. The tightest limit counts."""
+    wires: list[Wires] = [{} for _ in rings]
     limits: dict[str, float] = {}
-    for name, limit in zip(names, np.abs(table.numbers("LIMIT")), strict=True):
-        limits[name] = np.fmin(limit, limits.get(name, np.nan))
-    return _some(path, known.only(names)).limited(limits)
+    for path in paths:
+        rows, wiring = _read_choice(path, known, rings)
+        if not (chosen := wiring.only(name for name, _ in rows)):
+            raise InputError(
+                f"{path}: names no circuit of this model; give a table of CIRCUIT, NAME and FACTOR"
+            )
+        wires = [new | earlier for new, earlier in zip(chosen.wires(), wires, strict=True)]
+        for name, limit in rows:
+            limits[name] = np.fmin(limit, limits.get(name, np.nan))
+    circuits = Circuits.wired(rings, wires).only(limits)
+    return replace(circuits, limits=np.array([limits[name] for name in circuits.names]))
 
 
 def read_changes(path: Path, circuits: Circuits) -> Floats:
@@ -76,6 +67,46 @@ def read_changes(path: Path, circuits: Circuits) -> Floats:
     return total
 
 
+def changes_as_script(circuits: Circuits, changes: Floats, rings: Sequence[Ring]) -> list[str]:
+    """MAD-X statements, which `read_changes` reads back. Those for variables are in omc3's form."""
+    if circuits.are_magnets:
+        errors: dict[str, float] = {}
+        for ring, effects in zip(rings, circuits.effects, strict=True):
+            k1l = ring.direction * (effects @ changes)
+            errors |= {ring.names[node]: k1l[node] for node in np.flatnonzero(k1l)}
+        return error_statements(errors)
+    # Optics files define one triplet by its mirror image. This unties them before either changes.
+    untying = [f"{name} = {name} +0;" for name in circuits.names if name.startswith(("kqx", "ktqx"))]
+    rows = zip(circuits.names, changes, strict=True)
+    return untying + [f"{name} = {name} {change:+.9e};" for name, change in rows]
+
+
+def _read_choice(
+    path: Path, known: Circuits, rings: Sequence[Ring]
+) -> tuple[list[tuple[str, float]], Circuits]:
+    """Each row's circuit and limit, and the wiring to find them in."""
+    text = read_text(path, "a list of circuits")
+    if text.lstrip().startswith(("{", "[")):
+        return [(name, np.nan) for name in _omc3_correctors(path, text)], known
+    table = read_table(path, ["CIRCUIT"])
+    names = [name.lower() for name in table.names("CIRCUIT")]
+    if invalid := [name for name in names if not re.fullmatch(VARIABLE, name)]:
+        raise InputError(f"{path}: {invalid[0][:60]!r} is not a MAD-X variable")
+    if "NAME" in table:
+        magnets, factors = table.names("NAME"), table.numbers("FACTOR", default=1)
+        if np.isnan(factors).any():
+            raise InputError(f"{path}: every FACTOR must be a number")
+        if absent := [name for name in magnets if not any(name in ring.node_of for ring in rings)]:
+            raise InputError(f"{path}: {absent[0][:60]} is no quadrupole of this model")
+        wiring = dict(zip(zip(names, magnets, strict=True), factors, strict=True))
+        known = Circuits.wired(rings, [_wires(ring, wiring) for ring in rings])
+    elif unknown := _unknown(names, known):
+        raise InputError(
+            f"{path}: {unknown[0]} is no circuit of this model; give its magnets in a column NAME"
+        )
+    return list(zip(names, np.abs(table.numbers("LIMIT")), strict=True)), known
+
+
 def _omc3_correctors(path: Path, text: str) -> list[str]:
     with reading(path, "omc3's list of correctors"):
         lists = json.loads(text)
@@ -85,17 +116,13 @@ def _omc3_correctors(path: Path, text: str) -> list[str]:
         return [name.lower() for name in lists]
 
 
-def _some(path: Path, chosen: Circuits) -> Circuits:
-    if not chosen:
-        raise InputError(f"{path}: names no circuit of this model; give a table of CIRCUIT, NAME and FACTOR")
-    return chosen
-
-
-def _wires(ring: Ring, wiring: dict[tuple[str, str], float]) -> Iterable[Wire]:
-    """`wiring` has d(k1) / d(variable) in the sequence, or d(k1·l) of a thin lens, by circuit and magnet."""
-    for (circuit, magnet), factor in wiring.items():
-        if (node := ring.node_of.get(magnet)) is not None:
-            yield circuit, node, ring.direction * factor * (ring.length[node] or 1)
+def _wires(ring: Ring, factors: dict[tuple[str, str], float]) -> Wires:
+    """`factors` are d(k1) / d(variable) in the sequence, or d(k1·l) of a thin lens, by circuit and magnet."""
+    return {
+        (circuit, node): ring.direction * factor * (ring.length[node] or 1)
+        for (circuit, magnet), factor in factors.items()
+        if (node := ring.node_of.get(magnet)) is not None
+    }
 
 
 def _changes_in_script(path: Path, text: str) -> list[tuple[str, float]]:

@@ -1,6 +1,6 @@
 """Power circuits: which magnets each strength variable drives."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -13,8 +13,8 @@ from betatron.optics.families import Magnets, whole_magnet
 from betatron.optics.madx.scripts import is_element_name
 from betatron.optics.ring import Ring
 
-# A circuit, one of its nodes, and d(k1l) / d(variable) there in the sign that the beam sees.
-Wire = tuple[str, int, float]
+# One beam's d(k1l) / d(variable) in the sign that it sees, by circuit and node.
+Wires = dict[tuple[str, int], float]
 
 
 @dataclass(frozen=True)
@@ -33,20 +33,20 @@ class Circuits:
     limits: Floats
 
     @classmethod
-    def wired(cls, rings: Sequence[Ring], wires: Sequence[Iterable[Wire]]) -> Self:
-        """From each ring's wires."""
-        place: dict[str, int] = {}
-        entries = [
-            np.reshape(
-                [(size, node, place.setdefault(name, len(place))) for name, node, size in one], (-1, 3)
-            )
-            for one in wires
+    def wired(cls, rings: Sequence[Ring], wires: Sequence[Wires]) -> Self:
+        names = list(dict.fromkeys(name for own in wires for name, _ in own))
+        column_of, effects = {name: column for column, name in enumerate(names)}, []
+        for ring, own in zip(rings, wires, strict=True):
+            places = np.array([(node, column_of[name]) for name, node in own], np.intp).reshape(-1, 2).T
+            shape = len(ring.s), len(names)
+            effects.append(sparse.csr_array((list(own.values()), places), shape=shape, dtype=float))
+        return cls(names, effects, np.full(len(names), np.nan))
+
+    def wires(self) -> list[Wires]:
+        return [
+            {(self.names[column], node): size for (node, column), size in effects.todok().items()}
+            for effects in self.effects
         ]
-        effects = [
-            sparse.csr_array((one[:, 0], one[:, 1:].T.astype(np.intp)), shape=(len(ring.s), len(place)))
-            for ring, one in zip(rings, entries, strict=True)
-        ]
-        return cls(list(place), effects, np.full(len(place), np.nan))
 
     def __len__(self) -> int:
         return len(self.names)
@@ -71,9 +71,6 @@ class Circuits:
         columns = np.array([self.column_of[name] for name in known], np.intp)
         return type(self)(known, [one[:, columns] for one in self.effects], self.limits[columns])
 
-    def limited(self, limits: Mapping[str, float]) -> Self:
-        return type(self)(self.names, self.effects, np.array([limits[name] for name in self.names], float))
-
     def members(self, rings: Sequence[Ring], magnets: Magnets) -> dict[str, list[int]]:
         """The circuits that power several magnets, and their places in `magnets`."""
         found: list[set[int]] = [set() for _ in self.names]
@@ -96,5 +93,7 @@ def single_magnets(rings: Sequence[Ring]) -> Circuits:
         # Slices share a change as they share the strength.
         magnet, weight = np.unique(magnets, return_inverse=True)[1], np.abs(ring.k1l[nodes]) + 1e-30
         shares = weight / np.bincount(magnet, weight)[magnet]
-        wires.append(zip(magnets, nodes.tolist(), ring.direction * shares, strict=True))
+        wires.append(
+            dict(zip(zip(magnets, nodes.tolist(), strict=True), ring.direction * shares, strict=True))
+        )
     return Circuits.wired(rings, wires)

@@ -9,9 +9,9 @@ import pandas as pd
 from scipy import sparse
 
 from betatron.optics.arrays import Floats
+from betatron.optics.circuit_files import changes_as_script
 from betatron.optics.circuits import Circuits, single_magnets
 from betatron.optics.lhc import beam_number, is_shared, usual_correctors
-from betatron.optics.madx.scripts import error_statements
 from betatron.optics.problem import Problem
 from betatron.optics.response import Quantity, Response, values
 from betatron.optics.ring import Ring
@@ -27,7 +27,7 @@ _MAX_ITERATIONS, _RELEASES = 20, 8
 # A damping that only the tunes' cost overcomes.
 _ONLY_TUNES = 1e3
 MAX_CORRECTORS = 4000
-# The time grows as the cube of this.
+# Of the magnets that correct by default. The time grows as its square and cube.
 _MOST_SINGLE_MAGNETS = 600
 
 
@@ -51,26 +51,10 @@ class Correction:
         beams = " and ".join(beam.name.lower() for beam in problem.beams)
         for suffix, sign, purpose in (("", -1, "match the model to"), ("_correct", 1, "correct")):
             lines = [f"! Changes that {purpose} the machine, as measured on {beams}."]
-            lines += self._statements(sign, problem.rings)
+            lines += changes_as_script(self.circuits, sign * self.changes, problem.rings)
             (folder / f"changeparameters_iter{suffix}.madx").write_text("\n".join(lines) + "\n")
         hint = "Add DELTA to the machine"
         write_table(folder / "changeparameters_iter.tfs", self.table, HINT=hint, MEASURED=beams)
-
-    def _statements(self, sign: int, rings: Sequence[Ring]) -> list[str]:
-        names, changes = self.circuits.names, sign * self.changes
-        if self.circuits.are_magnets:
-            errors: dict[str, float] = {}
-            for ring, effects in zip(rings, self.circuits.effects, strict=True):
-                nodes = np.unique(effects.nonzero()[0])
-                errors.update(
-                    zip(ring.names[nodes], ring.direction * (effects @ changes)[nodes], strict=True)
-                )
-            return error_statements(errors)
-        # Optics files define one triplet by its mirror image. This unties them before either changes.
-        lines = [f"{name} = {name} +0;" for name in names if name.startswith(("kqx", "ktqx"))]
-        return lines + [
-            f"{name} = {name} {change:+.9e};" for name, change in zip(names, changes, strict=True)
-        ]
 
 
 class _Goal:
@@ -92,10 +76,8 @@ class _Goal:
             ]
         kinds, groups, weights = zip(*parts, strict=True)
         counts = [len(group) for group in groups]
-        self._where, self._weights = (
-            (np.repeat(kinds, counts), np.concatenate(groups)),
-            np.repeat(weights, counts),
-        )
+        self._where = np.repeat(kinds, counts), np.concatenate(groups)
+        self._weights = np.repeat(weights, counts)
         self._is_tune = np.isin(self._where[0], (Quantity.TUNE_X, Quantity.TUNE_Y))
         measured, design = (values(optics, *self._where) for optics in (machine, nominal_optics(ring)))
         self._wanted = np.where(self._is_tune, measured, design)

@@ -1,12 +1,12 @@
 """What the names of the LHC and the HL-LHC say: the beam, each magnet's circuits, and which are trims."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from betatron.optics.arrays import Floats
-from betatron.optics.circuits import Circuits, Wire
+from betatron.optics.circuits import Circuits, Wires
 from betatron.optics.ring import Ring
 
 ARC_TRIMS = re.compile(r"kqt[fd]\.a\d\db\d")
@@ -52,13 +52,15 @@ def tune_trims(ring: Ring) -> Floats:
     return trims if trims.any(axis=1).all() else np.array([ring.k1l.clip(min=0), ring.k1l.clip(max=0)])
 
 
-def _wires(ring: Ring) -> Iterator[Wire]:
+def _wires(ring: Ring) -> Wires:
     # By the names, not by `bv`: the reflected beam 2 of lhcb4.seq has bv = 1, and feels the same fields.
     sign = -1 if beam_number(ring) == 2 else ring.direction
-    for node in np.flatnonzero(ring.length).tolist():
-        if match := _MAGNET.fullmatch(ring.names[node]):
-            for circuit, factor in _factors(match, _main_strength(ring, match[0]) > 0).items():
-                yield circuit, node, sign * factor * ring.length[node]
+    return {
+        (circuit, node): sign * factor * ring.length[node]
+        for node in np.flatnonzero(ring.length).tolist()
+        if (match := _MAGNET.fullmatch(ring.names[node]))
+        for circuit, factor in _factors(match, _main_strength(ring, match[0]) > 0).items()
+    }
 
 
 def _main_strength(ring: Ring, name: str) -> float:

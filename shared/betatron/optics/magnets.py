@@ -2,8 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from functools import reduce
-from operator import or_
 from pathlib import Path
 from typing import TypeVar
 
@@ -64,23 +62,24 @@ def find_magnet_errors(
         raise InputError("`applied` and `prior` need the method `fit`: a trained model has its own prior")
     rings, measured = _pair_up(models, _listed(measurements))
     measured = _with_kmod(rings, measured, _listed(kmod))
-    known = named_circuits(rings)
-    chosen = _chosen_circuits(circuits, known, rings)
-    known = chosen | known if chosen else known
-    beams = []
-    for beam, (ring, one, setting) in enumerate(
-        zip(rings, measured, _settings(rings, known, applied), strict=True)
-    ):
-        beams.append(MeasuredBeam(beam + 1, ring, one, place_measurement(ring, one), setting))
+    known, chosen = named_circuits(rings), None
+    if circuits:
+        chosen = read_circuits([Path(file) for file in circuits], known, rings)
+        if len(chosen) > MAX_CORRECTORS:
+            raise InputError(f"{circuits[0]}: a correction can use at most {MAX_CORRECTORS} circuits")
+        known = chosen | known
+    beams, settings = [], _settings(rings, known, applied)
+    for beam, (ring, one) in enumerate(zip(rings, measured, strict=True)):
+        beams.append(MeasuredBeam(beam + 1, ring, one, place_measurement(ring, one), settings[beam]))
         check_measurement(one, ring, beams[-1].readings, _label(models, beam))
     problem = Problem(beams, Magnets.of(rings, read_families(prior)), known)
     if str(method) == "fit":
-        return MagnetsResult(problem, estimate_by_fit(problem), chosen, max_change)
-    from betatron.optics.learning.estimate import estimate_by_regression
+        estimate = estimate_by_fit(problem)
+    else:
+        from betatron.optics.learning.estimate import estimate_by_regression
 
-    return MagnetsResult(
-        problem, estimate_by_regression(problem, Path(method), str(fill)), chosen, max_change
-    )
+        estimate = estimate_by_regression(problem, Path(method), str(fill))
+    return MagnetsResult(problem, estimate, chosen, max_change)
 
 
 def _listed(given: Source | Sequence[_Item]) -> Sequence[Source | _Item]:
@@ -124,15 +123,6 @@ def _with_kmod(
             raise InputError(f"{source}: names no BPM of the model; is it the other beam's?")
         measured = [one.with_beta(more) for one, more in zip(measured, own, strict=True)]
     return measured
-
-
-def _chosen_circuits(files: Sequence[Source], known: Circuits, rings: Sequence[Ring]) -> Circuits | None:
-    if not files:
-        return None
-    chosen = reduce(or_, (read_circuits(Path(file), known, rings) for file in files))
-    if len(chosen) > MAX_CORRECTORS:
-        raise InputError(f"{files[0]}: a correction can use at most {MAX_CORRECTORS} circuits")
-    return chosen
 
 
 def _settings(rings: Sequence[Ring], circuits: Circuits, applied: Sequence[Source]) -> list[Floats]:

@@ -1,5 +1,6 @@
 """Loading what `--model` names: a twiss table, an omc3 model folder, or a lattice."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -30,6 +31,15 @@ def load_rings(model: str | Path) -> list[Ring]:
         return list(_stored_rings(stored))
     with unpacked(Path(model)) as path:
         return [_ring_of_table(file) for file in map(_table_content, _twiss_files(path))]
+
+
+def load_beams(models: Sequence[str | Path]) -> list[Ring]:
+    """The one or two beams that these models have together."""
+    rings = [ring for model in models for ring in load_rings(model)]
+    names = [set(ring.names[ring.bpms]) for ring in rings]
+    if len(rings) > 2 or (len(rings) == 2 and names[0] == names[1]):
+        raise InputError("the models must be one beam, or the two different beams of one machine")
+    return rings
 
 
 def _twiss_files(path: Path) -> list[Path]:

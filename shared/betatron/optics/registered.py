@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from betatron.errors import InputError
-from betatron.optics.madx.lattice import resolve_beams
-from betatron.optics.madx.sources import TABLES_FOLDER, Source, find_source
+from betatron.optics.madx.sources import TABLES_FOLDER, find_source
 from betatron.optics.madx.tables import source_tables, write_tables
 from betatron.optics.manifests import BeamSummary, LatticeManifest
-from betatron.optics.model import load_rings
-from betatron.optics.recipe import RECIPE_FILE, Beam, Recipe
+from betatron.optics.model import load_beams, load_rings
+from betatron.optics.recipe import RECIPE_FILE, Recipe
 from betatron.optics.ring import Ring
 from betatron.optics.twiss import nominal_optics
 from betatron.reports import Figure, Report, line
@@ -45,23 +44,6 @@ def register_lattice(models: Sequence[str | Path], out: Path, files: Path | None
     manifest.write(out)
     _report(rings).write(out)
     return manifest
-
-
-def load_beams(models: Sequence[str | Path]) -> list[Ring]:
-    """The one or two beams that these models have together."""
-    rings = [ring for model in models for ring in load_rings(model)]
-    names = [set(ring.names[ring.bpms]) for ring in rings]
-    if len(rings) > 2 or (len(rings) == 2 and names[0] == names[1]):
-        raise InputError("the models must be one beam, or the two different beams of one machine")
-    return rings
-
-
-def beam_sources(models: Sequence[str | Path]) -> list[tuple[Source, Beam]]:
-    """For each beam, its MAD-X files and its part of their recipe. Empty if a model is only a table."""
-    sources = [source for source in map(find_source, models) if source]
-    if len(sources) < len(models):
-        return []
-    return [(source, beam) for source in sources for beam in resolve_beams(source)]
 
 
 def store_rings(folder: Path, rings: Sequence[Ring]) -> None:

@@ -135,11 +135,12 @@ def test_circuits_can_be_chosen_and_wired(ring, machine, rng, tmp_path):
         {"CIRCUIT": "bump", "NAME": ["mq.12r1.b1", "mq.14r1.b1"], "FACTOR": [1.0, -1.0], "LIMIT": 1e-6}
     )
     write_table(tmp_path / "own.tfs", own)
-    files = [tmp_path / "omc3.json", tmp_path / "own.tfs"]
+    write_table(tmp_path / "limits.tfs", {"CIRCUIT": ["kq4.l5b1"], "LIMIT": [2e-6]})
+    files = [tmp_path / name for name in ("omc3.json", "own.tfs", "limits.tfs")]
     result = find_magnet_errors([ring], [measure(ring, machine, rng)], circuits=files)
     table = result.correction.table.set_index("NAME")
     assert list(table.index) == ["kq4.r1b1", "kq4.l5b1", "bump"]
-    assert table["LIMIT"]["bump"] == 1e-6
+    assert table["LIMIT"][["kq4.l5b1", "bump"]].tolist() == [2e-6, 1e-6]
     change = pd.Series(result.correction.optics[0].k1l - result.estimate.optics[0].k1l, ring.names)
     assert change["MQ.12R1.B1"] == pytest.approx(3 * table["DELTA"]["bump"])
     assert change["MQ.14R1.B1"] == pytest.approx(-change["MQ.12R1.B1"])

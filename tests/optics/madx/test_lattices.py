@@ -11,7 +11,8 @@ import betatron
 from betatron.errors import BetatronError, InputError
 from betatron.optics import model
 from betatron.optics.madx import tables
-from betatron.optics.madx.sources import FILES_VARIABLE, find_source, published_file
+from betatron.optics.madx.downloads import FILES_VARIABLE, published_file
+from betatron.optics.madx.sources import find_source
 from betatron.optics.model import load_rings
 from betatron.optics.recipe import BUILT_IN
 from betatron.optics.registered import store_rings

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from betatron.errors import InputError
-from betatron.optics.madx.sources import FILES_VARIABLE
+from betatron.optics.madx.downloads import FILES_VARIABLE
+from betatron.optics.madx.lattice import beam_sources
 from betatron.optics.model import load_rings
-from betatron.optics.registered import beam_sources
 from betatron.optics.simulation.engines import FastEngine, simulate
 from betatron.optics.simulation.ensemble import Ensemble
 from betatron.optics.simulation.error_model import Effect, ErrorModel

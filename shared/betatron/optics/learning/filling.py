@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Protocol
 
 import numpy as np
-import pandas as pd
 from scipy.linalg import cholesky, solve_triangular
 from scipy.linalg.blas import strmm
 from scipy.linalg.lapack import dtrtri
@@ -72,9 +71,7 @@ class _Inferred:
     def targets(self, folds: Sequence[Hidden]) -> Floats:
         left = []
         for hidden in folds:
-            basis = _orthonormal(
-                np.c_[self._outliers, (self.observed.faults_of(hidden).T @ self._whiten.T).T]
-            )
+            basis = _orthonormal(np.c_[self._outliers, self._whiten @ self.observed.faults_of(hidden)])
             left.append(self._white - basis @ (self._white @ basis))
         pulls, covariance = np.array(left) @ self._whiten @ self.observed.sums, self.regression.covariance
         blocks = (slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(covariance), _ROWS_AT_ONCE))
@@ -109,9 +106,7 @@ class _Denoised:
     """An autoencoder's phases."""
 
     def __init__(self, model: Model, network: Network, observed: Observed) -> None:
-        _require_every_kind(
-            model.features, observed, "an autoencoder needs every beam that it was trained on"
-        )
+        _require_every_kind(model, observed, "an autoencoder needs every beam that it was trained on")
         self.model, self.network, self.observed = model, network, observed
 
     def targets(self, folds: Sequence[Hidden]) -> Floats:
@@ -132,21 +127,17 @@ class _Filled:
         measurements: Sequence[Measurement],
         fill: str | Path,
     ) -> None:
-        _require_every_kind(model.features, observed, "train on what was measured, or fill by regression")
+        _require_every_kind(model, observed, "train on what was measured, or fill by regression")
         self.regression, self.observed, self.denoiser = regression, observed, None
         if fill == "zero":
             return
         autoencoder = load_model(fill)
         if autoencoder.manifest.method != "autoencoder":
             raise InputError(f"{fill}: not an autoencoder")
-        self.denoiser, self.phases = (
-            apply_model(autoencoder, measurements, fill),
-            columns_of(model.features, *PHASES),
-        )
+        self.denoiser = apply_model(autoencoder, measurements, fill)
+        self.phases = columns_of(model.features, *PHASES)
         ours, theirs = model.features.iloc[self.phases], autoencoder.targets
-        self.outputs = pd.MultiIndex.from_frame(theirs[_KEY]).get_indexer(
-            pd.MultiIndex.from_frame(ours[_KEY])
-        )
+        self.outputs = theirs.set_index(_KEY).index.get_indexer(ours.set_index(_KEY).index)
         if (self.outputs < 0).any():
             raise InputError(f"{fill}: the autoencoder was trained on other BPMs than the model")
         require_same_optics(ours["NOMINAL"].to_numpy() - theirs["NOMINAL"].to_numpy()[self.outputs], fill)
@@ -168,8 +159,8 @@ def _orthonormal(vectors: Floats) -> Floats:
     return solve_triangular(root, vectors.T, lower=True, check_finite=False).T
 
 
-def _require_every_kind(features: pd.DataFrame, observed: Observed, advice: str) -> None:
+def _require_every_kind(model: Model, observed: Observed, advice: str) -> None:
     present = observed.direct(())[1]
-    for (beam, kind), columns in features.groupby(["BEAM", "KIND"]).indices.items():
+    for (beam, kind), columns in model.features.groupby(["BEAM", "KIND"]).indices.items():
         if not present[columns].any():
             raise InputError(f"the model takes {kind} of beam {beam + 1}, which wasn't measured: {advice}")

@@ -1,7 +1,7 @@
 """One beam of a recipe, loaded in MAD-X."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -10,7 +10,7 @@ import pandas as pd
 
 from betatron.errors import InputError
 from betatron.optics.madx.session import Madx, MadxError, start_madx
-from betatron.optics.madx.sources import Source, folder_source
+from betatron.optics.madx.sources import Source, find_source, folder_source
 from betatron.optics.recipe import Beam, Recipe
 from betatron.optics.tables import write_table
 
@@ -39,6 +39,14 @@ def load_beam(source: Source, beam: Beam) -> Iterator[Madx]:
         madx.run(f"use, sequence={beam.sequence};")
         match_tunes(madx, beam)
         yield madx
+
+
+def beam_sources(models: Sequence[str | Path]) -> list[tuple[Source, Beam]]:
+    """For each beam, its MAD-X files and its part of their recipe. Empty if a model is only a table."""
+    sources = [source for source in map(find_source, models) if source]
+    if len(sources) < len(models):
+        return []
+    return [(source, beam) for source in sources for beam in resolve_beams(source)]
 
 
 @lru_cache(4)

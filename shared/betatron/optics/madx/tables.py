@@ -9,14 +9,9 @@ from pathlib import Path
 import pandas as pd
 
 from betatron.errors import InputError, reading
+from betatron.optics.madx.downloads import cache_folder, write_whole
 from betatron.optics.madx.lattice import load_beam, resolve_beams
-from betatron.optics.madx.sources import (
-    TABLES_FOLDER,
-    Source,
-    cache_folder,
-    find_source,
-    write_whole,
-)
+from betatron.optics.madx.sources import TABLES_FOLDER, Source, find_source
 from betatron.optics.recipe import Beam
 
 COLUMNS = (

@@ -9,8 +9,10 @@ import numpy as np
 from pydantic import BaseModel
 
 from betatron.errors import InputError
+from betatron.optics.madx.lattice import beam_sources
 from betatron.optics.manifests import DEFAULT_ERROR_MODEL, SHARD_SIZES, DatasetManifest, EngineName, MadxGap
-from betatron.optics.registered import beam_sources, describe_beams, load_beams, store_rings
+from betatron.optics.model import load_beams
+from betatron.optics.registered import describe_beams, store_rings
 from betatron.optics.simulation.dataset import FEATURES_FILE, LATTICE, TARGETS_FILE, write_shard
 from betatron.optics.simulation.engines import FastEngine, simulate, stored_engine
 from betatron.optics.simulation.ensemble import default_error_model

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from betatron.optics.arrays import Floats
-from betatron.optics.registered import beam_sources
+from betatron.optics.madx.lattice import beam_sources
 from betatron.optics.ring import Ring
 from betatron.optics.simulation.engines import FastEngine
 from betatron.optics.simulation.ensemble import Ensemble, nearest_magnets

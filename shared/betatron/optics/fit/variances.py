@@ -27,8 +27,8 @@ _TUNE_RMS = 2e-4
 # What is assumed, before the data say otherwise, for the noise that the error bars leave out.
 _UNSTATED_RMS = {Quantity.BETA_X: 3e-3, Quantity.BETA_Y: 3e-3, Quantity.NORMALISED_DISPERSION: 1e-3}
 _UNSTATED_PHASE_RMS, _SLIP_RMS = 1e-4, 5e-5
-# A size is held as firmly as by this many well-measured terms: a family's towards the scale common to
-# all families, and that scale and the noises towards what was stated.
+# A size is held as firmly as by this many well-measured terms: a family's and the dipoles' towards the
+# scale common to all families, and that scale and the noises towards what was stated.
 _FAMILY_BELIEF, _SCALE_BELIEF, _NOISE_BELIEF = 20.0, 3.0, 0.2
 _SMALLEST_SCALE = 0.25
 # A size that keeps moving one way takes ever longer steps: by this factor each time, up to so many plain
@@ -85,7 +85,8 @@ class Variances:
         measured = self._sizes * (posterior.information @ self._shapes)
         families, expected = slice(self._families), np.ones(len(squares))
         common = (squares[families].sum() + _SCALE_BELIEF) / (measured[families].sum() + _SCALE_BELIEF)
-        expected[families] = common = max(common, _SMALLEST_SCALE**2)
+        # The dipoles' size comes next. The data hardly tell it from the quadrupoles', so it follows theirs.
+        expected[: self._families + 1] = common = max(common, _SMALLEST_SCALE**2)
         self.scale = float(np.sqrt(common))
         step = np.log((squares + self._belief * expected) / (measured + self._belief) / self._sizes)
         # Components of similar shape would otherwise trade variance for dozens of iterations.

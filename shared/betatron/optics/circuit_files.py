@@ -12,7 +12,7 @@ from betatron.errors import InputError, reading
 from betatron.optics.arrays import Floats
 from betatron.optics.circuits import Circuits, Wires
 from betatron.optics.families import whole_magnet
-from betatron.optics.lhc import in_other_beam
+from betatron.optics.lhc import SKEW, in_other_beam
 from betatron.optics.madx.scripts import ELEMENT, VARIABLE, error_statements
 from betatron.optics.ring import Ring
 from betatron.optics.tables import read_table, read_text
@@ -48,9 +48,10 @@ def read_changes(path: Path, circuits: Circuits) -> Floats:
     text = read_text(path, "a correction")
     if re.search(r"^[ \t]*\$", text, re.M):
         table = read_table(path, ["DELTA"])
-        names = table.names(next((one for one in table.columns if one.endswith("NAME")), table.columns[0]))
+        given = table.text(next((one for one in table.columns if one.endswith("NAME")), table.columns[0]))
         # A table doesn't say whether a name is a variable's or a magnet's.
-        names = [name if name.lower() not in circuits.column_of else name.lower() for name in names]
+        spellings = ((name, name.lower(), name.upper()) for name in given)
+        names = [next((name for name in one if not _unknown([name], circuits)), one[0]) for one in spellings]
         changes = list(zip(names, table.numbers("DELTA"), strict=True))
     else:
         changes = _changes_in_script(path, text)
@@ -139,8 +140,4 @@ def _changes_in_script(path: Path, text: str) -> list[tuple[str, float]]:
 def _unknown(names: Iterable[str], circuits: Circuits) -> list[str]:
     """Those that aren't wired, but for the LHC's skew circuits and the other beam's, which can't matter."""
     wired = circuits.column_of.keys()
-    return [
-        name
-        for name in names
-        if not (name.lower().startswith("kqs") or {name, name.lower(), in_other_beam(name.lower())} & wired)
-    ]
+    return [name for name in names if not (SKEW.fullmatch(name) or {name, in_other_beam(name)} & wired)]

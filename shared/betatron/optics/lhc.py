@@ -10,6 +10,7 @@ from betatron.optics.circuits import Circuits, Wires
 from betatron.optics.ring import Ring
 
 ARC_TRIMS = re.compile(r"kqt[fd]\.a\d\db\d")
+SKEW = re.compile(r"kqs(x\d?)?\.[alr]\d+(b[12])?")
 _MAGNET = re.compile(r"(MQ[A-Z]*)\.([A-Z]?)(\d{1,2})([LR])(\d)(?:\.B([12]))?")
 _TUNE_TRIM = re.compile(r"MQT\.(1[4-9]|[2-9]\d)[LR]")
 

@@ -22,7 +22,7 @@ def fit_both(rings, errors, rng, **how):
 @pytest.mark.parametrize(("scale", "stated"), [(1, 1), (1, 0), (1, 0.2), (3, 1)])
 def test_error_bars_are_calibrated_whatever_the_files_state(rings, rng, scale, stated):
     magnets, betas, dispersions, sums = [], [], [], []
-    while len(magnets) < 8:
+    while len(magnets) < 16:
         errors = random_errors(rings, rng, scale)
         if not all(optics_with(rings, errors)):
             continue

@@ -170,6 +170,7 @@ def test_declared_corrections_are_not_errors(ring, machine, rng, tmp_path):
     for text, message in (
         ("kq5.r1b1 = 0.01;", "is not a change"),
         ("kq99 = kq99 + 1;", "kq99 is no circuit"),
+        ("kqs1 = kqs1 + 1;", "kqs1 is no circuit"),
     ):
         applied.write_text(text)
         with pytest.raises(InputError, match=message):

@@ -108,6 +108,7 @@ def test_real_faults_are_named(reference_data):
     lhc = find_magnet_errors(data / "lhc2015_injection/model_b1", data / "lhc2015_injection/b1").summary
     assert {one.name for one in lhc.rejected if one.reason == "reversed"} == {"BPMSW.1L5.B1", "BPM.31R8.B1"}
     sps = find_magnet_errors(data / "sps2024_q20/model", data / "sps2024_q20/measurement").summary
+    assert sps.beta_beating_corrected < sps.beta_beating / 2
     assert ("BPH.33208", "off by a turn") in {(one.name, one.reason) for one in sps.rejected}
     odd = find_magnet_errors(data / "lhc2024_injection/model_b1", data / "lhc2024_injection/b1").summary
     assert "no magnet errors explain the phases" in odd.warnings[0]

@@ -21,7 +21,7 @@ from betatron.optics.readings import Readings
 from betatron.optics.response import GAINS, Quantity, Response, values
 from betatron.optics.twiss import Optics
 
-# Both beams of the LHC have 120.
+# Both beams of the LHC have 115.
 MAX_SHARED = 4000
 
 

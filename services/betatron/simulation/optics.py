@@ -20,16 +20,16 @@ def prepare(params: SimulateOpticsParams, step: Step, inside: str = "") -> None:
 
 def simulate(params: SimulateOpticsParams, step: Step, inside: str = "") -> None:
     draft, index = _draft(step, inside, PREPARED), step.index % params.steps
-    # The checks go first: they are the longest steps.
+    # The check goes first: it is the longest step.
     if index < params.checks:
-        draft.check(params.model, index, step.out / inside)
+        draft.check(params.model, step.out / inside)
     else:
         draft.simulate(params.model, index - params.checks, step.out / inside, step.progress)
 
 
 def describe(params: SimulateOpticsParams, step: Step, inside: str = "") -> None:
     (step.out / inside).mkdir(parents=True, exist_ok=True)
-    _draft(step, inside, (*PREPARED, NOTES)).describe().write(step.out / inside)
+    _draft(step, inside, (NOTES,)).describe().write(step.out / inside)
 
 
 def prepare_study(params: StudyMagnetsParams, step: Step) -> None:

@@ -17,8 +17,6 @@ from betatron.optics.recipe import BUILT_IN
 from betatron.optics.simulation.error_model import BUILT_IN_ERROR_MODELS
 
 MAX_SHARDS = 9000
-# One step for each beam that a lattice can have.
-CHECK_STEPS = 2
 
 ERROR_MODELS = Input((DEFAULT_ERROR_MODEL, *BUILT_IN_ERROR_MODELS))
 Models = Annotated[
@@ -58,12 +56,12 @@ class SimulateOpticsParams(Params):
 
     @property
     def steps(self) -> int:
-        """The checks against MAD-X, and then the shards."""
+        """The check against MAD-X, and then the shards."""
         return self.checks + ceil(self.samples / SHARD_SIZES[self.engine])
 
     @property
     def checks(self) -> int:
-        return CHECK_STEPS if self.engine == "fast" else 0
+        return int(self.engine == "fast")
 
     @model_validator(mode="after")
     def _fits_in_a_job(self) -> Self:

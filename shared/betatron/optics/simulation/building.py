@@ -1,6 +1,7 @@
 """Making a dataset in steps that can run anywhere: prepare it, simulate each shard, check, describe."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,24 +17,16 @@ from betatron.optics.registered import describe_beams, store_rings
 from betatron.optics.simulation.dataset import FEATURES_FILE, LATTICE, TARGETS_FILE, write_shard
 from betatron.optics.simulation.engines import FastEngine, simulate, stored_engine
 from betatron.optics.simulation.ensemble import default_error_model
-from betatron.optics.simulation.error_model import ErrorModel, read_error_model
+from betatron.optics.simulation.error_model import read_error_model
 from betatron.optics.simulation.madx_engine import gap_to_madx, open_madx_beam, open_madx_engine
 
 # The folder of what passes between the steps, and isn't part of the dataset.
 NOTES = "work"
-# All that a step needs to open a `Draft`. Describing it takes the other notes too.
+# All that a `Draft` needs to simulate and check. To describe, it needs only the notes.
 PREPARED = (LATTICE, f"{NOTES}/setup.json")
 CHECKED_MACHINES = 2
 
 Models = Sequence[str | Path]
-
-
-class _Setup(BaseModel):
-    engine: EngineName
-    samples: int
-    seed: int
-    error_model: ErrorModel
-    notes: list[str]
 
 
 class _Outcome(BaseModel):
@@ -64,9 +57,22 @@ def prepare_dataset(
         notes.append("Only the quadrupoles have errors: an error model can add the dipoles' and others.")
     if not sources:
         notes.append("Not checked against MAD-X, which needs a lattice rather than twiss tables.")
-    fast.ensemble.features.to_parquet(out / FEATURES_FILE)
-    fast.ensemble.targets.to_parquet(out / TARGETS_FILE)
-    setup = _Setup(engine=engine, samples=samples, seed=seed, error_model=error_model, notes=notes)
+    features, targets = fast.ensemble.features, fast.ensemble.targets
+    features.to_parquet(out / FEATURES_FILE)
+    targets.to_parquet(out / TARGETS_FILE)
+    setup = DatasetManifest(
+        samples=samples,
+        features=len(features),
+        targets=len(targets),
+        unstable=0,
+        engine=engine,
+        seed=seed,
+        shard_size=SHARD_SIZES[engine],
+        madx_gaps=[],
+        notes=notes,
+        beams=describe_beams(rings),
+        error_model=error_model,
+    )
     _write_note(out, "setup", setup)
 
 
@@ -79,7 +85,7 @@ class Draft:
     def simulate(
         self, models: Models, shard: int, out: Path, progress: Callable[[float, str], None] = lambda *_: None
     ) -> None:
-        size = SHARD_SIZES[self._setup.engine]
+        size = self._setup.shard_size
         machines, seed = min(size, self._setup.samples - shard * size), self._seed(shard)
         if self._setup.engine == "fast":
             samples = simulate(self._engine, machines, seed, progress)
@@ -89,34 +95,32 @@ class Draft:
         write_shard(out, shard, samples.optics, samples.noise, samples.targets)
         _write_note(out, f"outcome-shard{shard}", _Outcome(unstable=samples.unstable))
 
-    def check(self, models: Models, beam: int, out: Path) -> None:
-        """Compare the first samples with MAD-X, if there is such a beam and it has MAD-X files."""
-        if beam < len(sources := beam_sources(models)):
-            fast, machines = self._engine, min(CHECKED_MACHINES, self._setup.samples)
+    def check(self, models: Models, out: Path) -> None:
+        """Compare the first samples with MAD-X, if the models have its files. The beams run side by side."""
+        fast, machines = self._engine, min(CHECKED_MACHINES, self._setup.samples)
+
+        def gap(beam: int) -> MadxGap:
             with open_madx_beam(sources[beam], fast, beam) as madx:
-                gap = gap_to_madx(madx, fast, beam, self._seed(0), machines)
-            _write_note(out, f"outcome-beam{beam}", _Outcome(gaps=[gap]))
+                return gap_to_madx(madx, fast, beam, self._seed(0), machines)
+
+        sources = beam_sources(models)
+        with ThreadPoolExecutor() as pool:
+            _write_note(out, "outcome-check", _Outcome(gaps=list(pool.map(gap, range(len(sources))))))
 
     def describe(self) -> DatasetManifest:
-        ensemble, notes = self._engine.ensemble, sorted((self.folder / NOTES).glob("outcome-*"))
+        notes = (self.folder / NOTES).glob("outcome-*")
         outcomes = [_Outcome.model_validate_json(path.read_bytes()) for path in notes]
-        return DatasetManifest(
-            **self._setup.model_dump(),
-            features=len(ensemble.features),
-            targets=len(ensemble.targets),
-            unstable=sum(outcome.unstable for outcome in outcomes),
-            shard_size=SHARD_SIZES[self._setup.engine],
-            madx_gaps=[gap for outcome in outcomes for gap in outcome.gaps],
-            beams=describe_beams(ensemble.rings),
-        )
+        unstable, gaps = sum(one.unstable for one in outcomes), [gap for one in outcomes for gap in one.gaps]
+        return self._setup.model_copy(update={"unstable": unstable, "madx_gaps": gaps})
 
     @cached_property
     def _engine(self) -> FastEngine:
         return stored_engine(self.folder / LATTICE, self._setup.error_model, self._setup.seed)
 
     @cached_property
-    def _setup(self) -> _Setup:
-        return _Setup.model_validate_json((self.folder / NOTES / "setup.json").read_bytes())
+    def _setup(self) -> DatasetManifest:
+        """The description, as far as it is known before any sample."""
+        return DatasetManifest.model_validate_json((self.folder / NOTES / "setup.json").read_bytes())
 
     def _seed(self, shard: int) -> int:
         return int(np.random.SeedSequence([self._setup.seed, shard]).generate_state(1, np.uint64)[0])

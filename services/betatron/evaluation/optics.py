@@ -3,13 +3,12 @@ from pathlib import Path
 
 from betatron.jobs.kind import SUMMARY, Step
 from betatron.jobs.kinds.optics_models import EvaluateOpticsParams, StudyMagnetsParams
+from betatron.optics.learning.evaluation import apply_to, unseen_rows
 from betatron.optics.learning.model import load_model
 from betatron.optics.learning.report import evaluation_report
-from betatron.optics.learning.training import apply_to, unseen_rows
 from betatron.optics.manifests import EvaluationSummary
 from betatron.optics.simulation.dataset import Dataset
 from betatron.optics.study.plan import dataset_path, model_path
-from betatron.optics.study.results import Outcome, write_study
 
 
 def evaluate(params: EvaluateOpticsParams, step: Step) -> None:
@@ -21,6 +20,10 @@ def evaluate(params: EvaluateOpticsParams, step: Step) -> None:
 
 
 def report_study(params: StudyMagnetsParams, step: Step) -> None:
+    # The study simulates machines, and `evaluate` is spared the import of the compiler.
+    from betatron.optics.study.outcome import Outcome
+    from betatron.optics.study.results import write_study
+
     job = step.earlier("")
 
     def folder(number: int, run: str) -> Path:

@@ -8,12 +8,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from betatron.optics.circuits import circuit_effects
-from betatron.optics.fit.unknowns import typical_strength
+from betatron.optics.arrays import Floats
+from betatron.optics.circuit_files import changes_as_script
+from betatron.optics.circuits import Circuits, single_magnets
+from betatron.optics.lhc import beam_number, is_shared, usual_correctors
+from betatron.optics.problem import Problem
 from betatron.optics.response import Quantity, Response, values
-from betatron.optics.ring import Floats, Indices, Ring
+from betatron.optics.ring import Ring
 from betatron.optics.tables import write_table
-from betatron.optics.twiss import Optics, nominal_optics, twiss
+from betatron.optics.twiss import Optics, nominal_optics, twiss_of_all
 
 # Each of these costs as much as 1% of rms beta-beating at the BPMs in one plane.
 _DISPERSION_COST = 0.01  # √m of rms normalised dispersion
@@ -24,41 +27,45 @@ _MAX_ITERATIONS, _RELEASES = 20, 8
 # A damping that only the tunes' cost overcomes.
 _ONLY_TUNES = 1e3
 MAX_CORRECTORS = 4000
+# Of the magnets that correct by default. The time grows as its square and cube.
+_MOST_SINGLE_MAGNETS = 600
 
 
 @dataclass(frozen=True)
 class Correction:
-    """`table` has each circuit's NAME, the DELTA to add to it in the machine, and its LIMIT."""
+    """The `changes` to add to the `circuits` in the machine, their `limits`, and the `optics` after them."""
 
-    table: pd.DataFrame
+    circuits: Circuits
+    changes: Floats
+    limits: Floats
     optics: list[Optics]
 
-    def write(self, folder: Path) -> None:
+    @property
+    def table(self) -> pd.DataFrame:
+        """Each circuit's NAME, the DELTA to add to it in the machine, and its LIMIT."""
+        return pd.DataFrame({"NAME": self.circuits.names, "DELTA": self.changes, "LIMIT": self.limits})
+
+    def write(self, folder: Path, problem: Problem) -> None:
         """As omc3 does: the file that makes the model match the machine, its negative, and the knob."""
         folder.mkdir(exist_ok=True)
+        beams = " and ".join(beam.name.lower() for beam in problem.beams)
         for suffix, sign, purpose in (("", -1, "match the model to"), ("_correct", 1, "correct")):
-            changes = zip(self.table["NAME"], sign * self.table["DELTA"], strict=True)
-            lines = [f"! Changes that {purpose} the measured machine."]
-            # Optics files define one triplet by its mirror image. This unties them before either changes.
-            lines += [
-                f"{name} = {name} +0;" for name in self.table["NAME"] if name.startswith(("kqx", "ktqx"))
-            ]
-            lines += [f"{name} = {name} {change:+.9e};" for name, change in changes]
+            lines = [f"! Changes that {purpose} the machine, as measured on {beams}."]
+            lines += changes_as_script(self.circuits, sign * self.changes, problem.rings)
             (folder / f"changeparameters_iter{suffix}.madx").write_text("\n".join(lines) + "\n")
-        write_table(folder / "changeparameters_iter.tfs", self.table, HINT="Add DELTA to the machine")
+        hint = "Add DELTA to the machine"
+        write_table(folder / "changeparameters_iter.tfs", self.table, HINT=hint, MEASURED=beams)
 
 
-@dataclass(frozen=True)
 class _Goal:
-    """One beam's weighted distance from where the correction should take it."""
+    """One beam's weighted distance from where the correction should take it.
 
-    quantities: Indices
-    nodes: Indices
-    weights: Floats
-    wanted: Floats
+    `effects` is (nodes, circuits): d(k1l) for a change by each circuit's limit.
+    """
 
-    @classmethod
-    def of(cls, ring: Ring, machine: Optics) -> "_Goal":
+    def __init__(self, ring: Ring, machine: Optics, effects: sparse.csr_array) -> None:
+        self.ring, self.machine, self.circuits = ring, machine, np.unique(effects.indices)
+        self.effects = effects[:, self.circuits]
         per_bpm, end = len(ring.bpms) ** -0.5, np.array([len(ring.s) - 1])
         parts = [(Quantity.NORMALISED_DISPERSION, ring.bpms, per_bpm / _DISPERSION_COST)]
         for plane in range(2):
@@ -68,73 +75,75 @@ class _Goal:
                 (Quantity(Quantity.TUNE_X + plane), end, 1 / _TUNE_COST),
             ]
         kinds, groups, weights = zip(*parts, strict=True)
-        counts, nodes = [len(group) for group in groups], np.concatenate(groups)
-        quantities = np.repeat(kinds, counts)
-        is_tune = np.isin(quantities, (Quantity.TUNE_X, Quantity.TUNE_Y))
-        wanted = np.where(
-            is_tune, *(values(one, quantities, nodes) for one in (machine, nominal_optics(ring)))
-        )
-        return cls(quantities, nodes, np.repeat(weights, counts), wanted)
+        counts = [len(group) for group in groups]
+        self._where = np.repeat(kinds, counts), np.concatenate(groups)
+        self._weights = np.repeat(weights, counts)
+        self._is_tune = np.isin(self._where[0], (Quantity.TUNE_X, Quantity.TUNE_Y))
+        measured, design = (values(optics, *self._where) for optics in (machine, nominal_optics(ring)))
+        self._wanted = np.where(self._is_tune, measured, design)
 
-    def miss(self, optics: Optics) -> Floats:
-        return self.weights * (values(optics, self.quantities, self.nodes) - self.wanted)
+    def strengths(self, change: Floats) -> Floats:
+        return self.machine.k1l + self.effects @ change[self.circuits]
 
-    def jacobian(self, ring: Ring, optics: Optics, effects: sparse.csc_array) -> Floats:
-        sources = np.unique(effects.indices)
-        matrix = Response.of(ring, optics, self.quantities, self.nodes).matrix(sources)
-        return self.weights[:, None] * (matrix @ effects[sources])
+    def cost(self, optics: Optics) -> float:
+        """But for the tunes: those are linear enough to follow by themselves."""
+        miss = self._miss(optics)[~self._is_tune]
+        return float(miss @ miss)
+
+    def add_derivatives(self, optics: Optics, normal: Floats, gradient: Floats) -> None:
+        jacobian = Response.of(self.ring, optics, *self._where).matrix(self.effects)
+        jacobian *= self._weights[:, None]
+        normal[np.ix_(self.circuits, self.circuits)] += jacobian.T @ jacobian
+        gradient[self.circuits] += self._miss(optics) @ jacobian
+
+    def _miss(self, optics: Optics) -> Floats:
+        return self._weights * (values(optics, *self._where) - self._wanted)
 
 
-def usual_correctors(wiring: pd.DataFrame, beams: int) -> pd.DataFrame:
-    """Each beam's matching and trim circuits. With both beams measured, also the trims that they share."""
-    shared = r"|ktqx\d\..*|kqx[123].*|kqt\d\.[lr]\d|kq\d\.lr\d" if beams == 2 else ""
-    return wiring[wiring["CIRCUIT"].astype(str).str.fullmatch(rf"kq.*b[12]{shared}")]
+def default_correctors(problem: Problem, machine: Sequence[Optics]) -> Circuits:
+    """The usual circuits of a ring with the LHC's names. In any other, each quadrupole by itself."""
+    if usual := usual_correctors(problem.circuits):
+        return usual
+    rings, magnets = problem.rings, single_magnets(problem.rings)
+    if len(rings) == 1 and beam_number(rings[0]):
+        magnets = magnets.only(name for name in magnets.names if not is_shared(name))
+    # Of very many, those whose own errors do the most harm.
+    harm = sum(
+        np.abs((optics.k1l - ring.k1l) * optics.beta.sum(axis=0)) @ abs(effects)
+        for ring, optics, effects in zip(rings, machine, magnets.effects, strict=True)
+    )
+    return magnets.only(magnets.names[one] for one in np.sort(np.argsort(-harm)[:_MOST_SINGLE_MAGNETS]))
 
 
 def correct(
-    rings: Sequence[Ring], machine: Sequence[Optics], wiring: pd.DataFrame, max_change: float
+    rings: Sequence[Ring], machine: Sequence[Optics], circuits: Circuits, max_change: float
 ) -> Correction:
     """Minimise the beating of all beams together, at the tunes that they have.
 
-    Without a LIMIT in the wiring, a circuit may change a magnet by `max_change` times its own strength or
-    a main quadrupole's, whichever is larger.
+    A circuit without a limit of its own may change a magnet by `max_change` times its `strength_scale`.
     """
-    names = list(wiring["CIRCUIT"].unique())
-    per_unit = [circuit_effects(wiring, ring, names) for ring in rings]
-    reach = np.zeros(len(names))
-    for ring, one in zip(rings, per_unit, strict=True):
-        strength = np.maximum(np.abs(ring.k1l), typical_strength(ring))
-        reach = np.maximum(reach, (np.abs(one.toarray()) / strength[:, None]).max(axis=0))
-    stated = wiring.groupby("CIRCUIT")["LIMIT"].min()[names].to_numpy(float)
-    limits = np.where(np.isnan(stated), max_change / np.where(reach, reach, np.inf), stated)
-    effects = [sparse.csc_array(one * limits) for one in per_unit]
-    goals = [_Goal.of(ring, optics) for ring, optics in zip(rings, machine, strict=True)]
-    penalty = len(rings) / (len(names) * _STRENGTH_COST**2)
+    count, reach = len(circuits), np.zeros(len(circuits))
+    for ring, per_unit in zip(rings, circuits.effects, strict=True):
+        wires = per_unit.tocoo()
+        np.maximum.at(reach, wires.col, np.abs(wires.data) / ring.strength_scale[wires.row])
+    limits = np.where(np.isnan(circuits.limits), max_change / np.where(reach, reach, np.inf), circuits.limits)
+    goals = list(map(_Goal, rings, machine, (sparse.csr_array(one * limits) for one in circuits.effects)))
+    penalty = len(rings) / (count * _STRENGTH_COST**2)
 
     def tried(change: Floats) -> tuple[list[Optics], float]:
-        """The optics and their cost, but for the tunes: those are linear enough to follow by themselves."""
-        found = [
-            twiss(ring, at.k1l + e @ change) for ring, at, e in zip(rings, machine, effects, strict=True)
-        ]
-        stable = [optics for optics in found if optics]
-        if len(stable) < len(found):
-            return stable, np.inf
-        misses = [
-            goal.miss(one)[goal.weights < 1 / _TUNE_COST] for goal, one in zip(goals, stable, strict=True)
-        ]
-        return stable, float(sum(miss @ miss for miss in misses) + penalty * change @ change)
+        if not (stable := twiss_of_all(rings, [goal.strengths(change) for goal in goals])):
+            return [], np.inf
+        return stable, sum(map(_Goal.cost, goals, stable)) + penalty * float(change @ change)
 
-    change, damping = np.zeros(len(names)), penalty
+    change, damping = np.zeros(count), penalty
     optics, cost = tried(change)
     for iteration in range(_MAX_ITERATIONS + 5):
-        normal, gradient = penalty * np.eye(len(names)), penalty * change
-        for ring, goal, at, one in zip(rings, goals, optics, effects, strict=True):
-            jacobian = goal.jacobian(ring, at, one)
-            normal += jacobian.T @ jacobian
-            gradient += jacobian.T @ goal.miss(at)
+        normal, gradient = penalty * np.eye(count), penalty * change
+        for goal, at in zip(goals, optics, strict=True):
+            goal.add_derivatives(at, normal, gradient)
         # Levenberg-Marquardt. Once it stops paying, steps are damped until they only restore the tunes.
         while True:
-            trial = _bounded_step(normal + damping * np.eye(len(names)), gradient, change)
+            trial = _bounded_step(normal + damping * np.eye(count), gradient, change)
             trial_optics, trial_cost = tried(trial)
             if trial_cost < cost or damping >= _ONLY_TUNES:
                 break
@@ -147,7 +156,7 @@ def correct(
         change, optics, cost = trial, trial_optics, trial_cost
         if finished:
             break
-    return Correction(pd.DataFrame({"NAME": names, "DELTA": change * limits, "LIMIT": limits}), optics)
+    return Correction(circuits, change * limits, limits, optics)
 
 
 def _bounded_step(normal: Floats, gradient: Floats, start: Floats) -> Floats:

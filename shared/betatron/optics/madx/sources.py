@@ -4,30 +4,33 @@ import hashlib
 import os
 import re
 import tomllib
-import uuid
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from betatron.errors import BetatronError, InputError
+from betatron.errors import InputError
 from betatron.manifest import MANIFEST_FILE
+from betatron.optics.content import Content, sha256_of
+from betatron.optics.madx.downloads import published_file
 from betatron.optics.manifests import LatticeManifest
 from betatron.optics.recipe import BUILT_IN, RECIPE_FILE, Recipe, read_recipe
 
-FILES_VARIABLE = "BETATRON_LATTICE_FILES"
 MADX_SUFFIXES = (".madx", ".mad", ".seq")
 # What registering adds to a lattice's folder.
 TABLES_FOLDER = "tables"
+STORED_TABLES = f"{TABLES_FOLDER}/beam?.parquet"
 # The LHC's files are 3 MB.
 MAX_LATTICE_BYTES = 200 << 20
 _NOT_FOR_MADX = re.compile(rf"\.|{TABLES_FOLDER}/|(\w+\.toml|summary\.json|report\.\w+)$")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Source:
     """A recipe, and the path of every file that MAD-X may read, by the name that MAD-X knows it under.
 
     `origin` is what the user named. A `trusted` source holds only betatron's own or hash-checked files.
+    Sources with the same recipe and files are equal, wherever they are.
     """
 
     origin: Path
@@ -41,8 +44,20 @@ class Source:
         if sum(file.stat().st_size for file in self.files.values()) > MAX_LATTICE_BYTES:
             raise InputError(f"{self.origin}: a lattice's files may take {MAX_LATTICE_BYTES >> 20} MB in all")
 
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Source) and self._identity == other._identity
+
+    @cached_property
+    def _identity(self) -> tuple[str, Content]:
+        # A registered lattice brings its own optics, which must not stand in for another folder's.
+        return self.digest, Content.of_folder(self.origin, [STORED_TABLES])
+
+    @cached_property
     def digest(self) -> str:
-        hashes = [f"{name}:{_sha256(path)}" for name, path in sorted(self.files.items())]
+        hashes = [f"{name}:{sha256_of(path)}" for name, path in sorted(self.files.items())]
         return hashlib.sha256(f"{self.recipe.model_dump_json()}{hashes}".encode()).hexdigest()
 
 
@@ -80,54 +95,8 @@ def folder_source(folder: Path, recipe: Recipe, named_folder: Path | None = None
     return Source(folder, recipe, files, trusted)
 
 
-def published_file(name: str, url: str, sha256: str, named_folder: Path | None = None) -> Path:
-    """A file with this hash: from the named folder if there is one, else from the cache or the address."""
-    if folder := named_folder or os.environ.get(FILES_VARIABLE):
-        path = Path(folder, name)
-        if not path.is_file():
-            raise InputError(f"{path}: no such file; it is published at {url}")
-        if _sha256(path) != sha256:
-            raise InputError(f"{path}: differs from the file published at {url}")
-        return path
-    path = cache_folder() / sha256
-    if not (path.is_file() and _sha256(path) == sha256):
-        write_whole(path, _download(url, sha256))
-    return path
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "betatron", "lattices")
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    """Write a file that other processes see complete or not at all."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4()}")
-    partial.write_bytes(content)
-    partial.replace(path)
-
-
 def _registered_as_tables(folder: Path) -> bool:
     """Then a recipe in the folder is left over from an earlier lattice."""
     with suppress(InputError):
         return not LatticeManifest.read(folder).has_madx
     return False
-
-
-def _download(url: str, sha256: str) -> bytes:
-    import httpx
-
-    advice = f"put a copy in a folder, and name that in {FILES_VARIABLE}"
-    try:
-        content = httpx.get(url, follow_redirects=True, timeout=30).raise_for_status().content
-    except httpx.HTTPError as error:
-        cause = str(error).partition("\n")[0]
-        raise BetatronError(f"can't download {url} ({cause}): {advice}") from error
-    if hashlib.sha256(content).hexdigest() != sha256:
-        raise BetatronError(f"the download of {url} has the wrong hash: {advice}")
-    return content
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from xml.sax.saxutils import escape
 
+from platformdirs import user_cache_path
 from playwright.sync_api import sync_playwright
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome")
@@ -36,7 +37,7 @@ def chromium():
 
 def _debians_build():
     """Debian's packages, unpacked into the user's cache: that needs no root, and brings the libraries too."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "betatron", "programs")
+    cache = user_cache_path("betatron") / "programs"
     prefix = cache / "chromium"
     if not prefix.exists():
         cache.mkdir(parents=True, exist_ok=True)

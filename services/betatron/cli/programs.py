@@ -2,10 +2,11 @@
 
 import asyncio
 import fcntl
-import os
 import shutil
 import sys
 from pathlib import Path
+
+from platformdirs import user_cache_path
 
 from betatron.errors import BetatronError
 
@@ -18,7 +19,7 @@ def find_program(name: str, package: str) -> Path:
 
 def installed(package: str) -> Path:
     """The prefix of a conda-forge package in the user's cache, installed on first use."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "betatron", "programs")
+    cache = user_cache_path("betatron") / "programs"
     cache.mkdir(parents=True, exist_ok=True)
     prefix, complete = cache / package, cache / f"{package}.complete"
     with (cache / f"{package}.lock").open("w") as lock:

@@ -65,9 +65,9 @@ def _tunes(job: JobRow, folder: Path, channel: dict[str, Any]) -> list[history.T
 
 
 def _magnets(path: Path, time: float) -> list[history.MagnetError]:
-    import tfs
+    from betatron.optics.tables import read_table
 
-    table = tfs.read(path)
+    table = read_table(path).rows
     columns = (table[name].tolist() for name in ("NAME", "FAMILY", "ERROR", "SIGMA"))
     return [
         (name.upper(), family, time, error, _finite(sigma))

@@ -1,12 +1,13 @@
 """Running a job in this process, through the same handlers as the workers."""
 
 import json
-import os
 import shutil
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from pydantic import BaseModel
@@ -43,14 +44,30 @@ def run_here(
 
     with filling(out, kind.name) as job:
         for stage in stages:
-            with ThreadPoolExecutor(usable_cores()) as pool:
-                list((pool.map if stage.threads else map)(partial(run_step, stage), range(stage.count)))
+            if stage.threads and stage.count > 1:
+                _on_threads(stage, partial(run_step, stage))
+            else:
+                for index in range(stage.count):
+                    run_step(stage, index)
         shutil.rmtree(job / WORK, ignore_errors=True)
     return json.loads((out / SUMMARY).read_text())
 
 
+def _on_threads(stage: Stage, run_step: Callable[[int], None]) -> None:
+    """The steps share the cores, so each gets only its part of BLAS's threads."""
+    from threadpoolctl import threadpool_limits
+
+    cores = usable_cores()
+    resolve_name(stage.handler)  # A limit reaches only the libraries that are loaded.
+    with threadpool_limits(max(1, cores // stage.count)), ThreadPoolExecutor(cores) as pool:
+        list(pool.map(run_step, range(stage.count)))
+
+
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Within this process's affinity, and its container's quota."""
+    from joblib import cpu_count
+
+    return cpu_count()
 
 
 def _existing(path: str) -> str:

@@ -5,6 +5,8 @@ import os
 import uuid
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
 from betatron.errors import BetatronError, InputError
 from betatron.optics.content import sha256_of
 
@@ -27,7 +29,7 @@ def published_file(name: str, url: str, sha256: str, named_folder: Path | None =
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "betatron", "lattices")
+    return user_cache_path("betatron") / "lattices"
 
 
 def write_whole(path: Path, content: bytes) -> None:

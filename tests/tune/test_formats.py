@@ -97,6 +97,13 @@ def write_columns(path):
     table.to_parquet(path) if path.suffix == ".parquet" else table.to_csv(path)
 
 
+def write_local_times(path, **options):
+    """Parquet's timestamps are local unless they say otherwise, but Spark's INT96 are UTC."""
+    times = pd.to_datetime(STAMPS + 7200 * (not options), unit="s")
+    table = pa.table({"time": times} | {plane: frames.tolist() for plane, frames in FRAMES.items()})
+    pq.write_table(table, path, **options)
+
+
 def write_timber(path, clock="UTC_TIME", separator=",", blank=True):
     def time(stamp):
         moment = datetime.fromtimestamp(stamp, UTC) + timedelta(hours=2 * (clock == "LOCAL_TIME"))
@@ -131,6 +138,8 @@ FILES = {
     "audio.wav": (write_wav, False),
     "nxcals.parquet": (write_nxcals, True),
     "columns.parquet": (write_columns, False),
+    "local.parquet": (write_local_times, True),
+    "spark.parquet": (lambda path: write_local_times(path, use_deprecated_int96_timestamps=True), True),
     "columns.csv": (write_columns, False),
     "timber.csv": (write_timber, True),
     "timber_local.tsv": (lambda path: write_timber(path, "LOCAL_TIME", "\t", blank=False), True),

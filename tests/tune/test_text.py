@@ -40,6 +40,8 @@ def lines(pattern, start=0):
         ",0\n" + lines("{n},{v}"),
         '"t","x"\n' + lines('"{n}e-4","{v}",'),
         "when,bpm,x\n" + lines("2024-09-29T01:37:09.{n:04}Z,BPM1,{v}"),
+        "x,bpm,state\n" + lines("{v},BPM1,checked"),
+        "turn,x\n" + lines('{n},"{v}"').replace(".", ","),
     ],
 )
 def test_a_column_reads_the_same_however_it_is_saved(tmp_path, text):
@@ -76,6 +78,32 @@ def test_rows_read_the_same_behind_a_time_or_an_index(tmp_path, header, first, s
 )
 def test_a_column_keeps_its_name(tmp_path, text):
     np.testing.assert_array_equal(read(tmp_path, text)["x"][0], VALUES)
+
+
+DATED = "when,bpm,x\n" + lines("2024-09-29T01:37:09.{n:04}Z,BPM1,{v}")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        DATED + "Total,,7.5\n",
+        DATED + "Moyenne,,0.1\n,,1.0\n",
+        "bpm,x\n" + lines("BPM1,{v}") + "Mean:,0.1\nStd,1.0\n",
+        "signal,x\n" + lines("sum,{v}"),
+        "turn;x\n" + lines("{n};{v}") + ";0.1\nExported by the logbook\n",
+        "x\n" + lines("{v}") + f"{VALUES.sum():.4f}\n",
+    ],
+)
+def test_totals_below_a_column_are_no_turns(tmp_path, text):
+    np.testing.assert_array_equal(read(tmp_path, text)["x"][0], VALUES)
+
+
+@pytest.mark.parametrize(("first", "label"), [("2024-09-29 03:37:0{n},", "Total,"), ("", "")])
+def test_totals_below_rows_are_no_frame(tmp_path, first, label):
+    rows = [first.format(n=n) + ",".join(map(str, row)) for n, row in enumerate(ROWS)]
+    text = "\n".join([*rows, label + ",".join(f"{total:.4f}" for total in ROWS.sum(axis=0))])
+    ((values, _),) = read(tmp_path, text).values()
+    np.testing.assert_array_equal(values, ROWS)
 
 
 def test_missing_values_and_skipped_turns_are_gaps(tmp_path):

@@ -4,32 +4,12 @@ import shutil
 import tempfile
 import zipfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from betatron.tune.formats.channel import MAX_CHANNELS, Channel, Source, named_channels
+from betatron.tune.formats.channel import MAX_CHANNELS, Channel, Source, StoredArray, named_channels
 
 MAX_UNPACKED_BYTES = 16 << 30
-
-
-class _Stored:
-    """An array in a .npy file, mapped anew for each read so that what was read doesn't stay in memory."""
-
-    def __init__(self, path: Path) -> None:
-        array = np.lib.format.open_memmap(path, "r")
-        self.shape, self.dtype, self.size = array.shape, array.dtype, array.size
-        self._layout = (
-            path,
-            array.dtype,
-            "r",
-            array.offset,
-            array.shape,
-            "F" if np.isfortran(array) else "C",
-        )
-
-    def __getitem__(self, index: Any) -> np.ndarray:
-        return np.array(np.memmap(*self._layout)[index])  # type: ignore[call-overload]
 
 
 def channels(source: Source) -> list[Channel]:
@@ -50,12 +30,13 @@ def channels(source: Source) -> list[Channel]:
     return named_channels(arrays)
 
 
-def _stored(path: Path) -> _Stored:
+def _stored(path: Path) -> StoredArray:
     try:
-        return _Stored(path)
+        array = np.lib.format.open_memmap(path, "r")
     except ValueError as error:
         if "mmap length" in str(error):
             raise ValueError("it is cut off") from error
         if "Python objects" in str(error):
             raise ValueError("it holds pickled objects; save an array of numbers") from error
         raise
+    return StoredArray(path, array.dtype, array.shape, array.offset, "F" if np.isfortran(array) else "C")

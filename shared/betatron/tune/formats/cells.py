@@ -1,6 +1,7 @@
 """Lines of delimited text, as numbers and times."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,8 @@ PIECE_CHARACTERS = 4 << 20
 MISSING = ("", "na", "n/a", "#n/a", "null", "none", "-")
 _PADDING = " \t\"'"
 _NUMBER = re.compile(r"[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
+_QUOTED_COMMA = re.compile(r'"([-+]?\d+),(\d+(?:[eE][-+]?\d+)?)"')
+_SPACED = re.compile(r"(\s*[-+]?\d+(,\d+)?([eE][-+]?\d+)?(\s+|$)){2,}")
 _TIME = re.compile(r"\d\d?:\d\d:\d\d([.,]\d+)?")
 _DATE = re.compile(r"(\d{1,4})([-/. ])(\d\d?|[A-Za-z]{3,9})[-/. ]\d{1,4}([ T].*)?")
 
@@ -31,8 +34,8 @@ class Lines(NamedTuple):
     def where(self, chosen: np.ndarray) -> "Lines":
         return self if chosen.all() else Lines(self.numbers[chosen], self.texts.filter(chosen))
 
-    def pairs(self, most: int | None = None) -> list[tuple[int, str]]:
-        return list(zip(self.numbers[:most].tolist(), self.texts[:most].to_pylist(), strict=True))
+    def pairs(self, part: slice = slice(None)) -> list[tuple[int, str]]:
+        return list(zip(self.numbers[part].tolist(), self.texts[part].to_pylist(), strict=True))
 
 
 def pieces_of(path: Path) -> Iterator[Lines]:
@@ -53,31 +56,48 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
 
 
+def number_of(cell: str) -> float:
+    return float(cell.replace(",", "."))
+
+
 def is_date(cell: str) -> bool:
     return bool(_DATE.fullmatch(cell) or _TIME.fullmatch(cell))
 
 
+def _separator(text: str) -> str | None:
+    has_decimal_commas = " " in text and _SPACED.fullmatch(text[:60].rsplit(" ", 1)[0] + " 0")
+    marks = ";\t|" if has_decimal_commas else ";\t|,"
+    unquoted = _QUOTED_COMMA.sub("", text)
+    return next((mark for mark in marks if mark in unquoted), None)
+
+
 @dataclass(frozen=True)
 class Dialect:
-    """`separator` is None for runs of blanks."""
+    """How lines are split.
+
+    Attributes:
+        separator: None for runs of blanks. Beside any other than a comma, a comma is the decimal mark.
+        quotes_commas: whether there are numbers such as "0,25", as between commas they must be written.
+    """
 
     separator: str | None
+    quotes_commas: bool = False
 
     @classmethod
-    def of(cls, text: str) -> Self:
-        """From a line of data. Beside any other separator, a comma is the decimal mark."""
-        spaced = re.fullmatch(
-            r"(\s*[-+]?\d+(,\d+)?([eE][-+]?\d+)?(\s+|$)){2,}", text[:60].rsplit(" ", 1)[0] + " 0"
-        )
-        marks = ";\t|" if spaced and " " in text else ";\t|,"
-        return cls(next((mark for mark in marks if mark in text), None))
+    def of(cls, texts: Sequence[str]) -> Self:
+        """From some lines, the last of which are data."""
+        separator = Counter(map(_separator, texts[::-1][:20])).most_common(1)[0][0]
+        return cls(separator, any(map(_QUOTED_COMMA.search, texts)))
 
-    def split(self, text: str) -> list[str]:
-        return [cell.strip(_PADDING) for cell in text.split(self.separator)]
+    def split(self, text: str, most: int = -1) -> list[str]:
+        text = _QUOTED_COMMA.sub(r"\1.\2", text) if self.quotes_commas else text
+        return [cell.strip(_PADDING) for cell in text.split(self.separator, most)]
 
     def table(self, lines: Lines, width: int) -> pa.Array:
         """The cells of lines that must each have `width`, row after row."""
         texts = lines.texts
+        if self.quotes_commas:
+            texts = pc.replace_substring_regex(texts, _QUOTED_COMMA.pattern, r"\1.\2")
         rows = pc.split_pattern(texts, self.separator) if self.separator else pc.ascii_split_whitespace(texts)
         counts = pc.list_value_length(rows).to_numpy()
         for index in np.flatnonzero(counts != width).tolist():
@@ -106,9 +126,9 @@ class Dialect:
 def seconds(cells: Sequence[str], timezone: str) -> np.ndarray:
     """Time stamps, given as numbers or dates, in seconds. A date without a zone is in `timezone`."""
     if is_number(cells[0]):
-        numbers = np.array([float(cell.replace(",", ".")) for cell in cells])
+        numbers = np.array([number_of(cell) for cell in cells])
         if _are_spreadsheet_days(numbers):
-            return _zoned_seconds(pd.to_datetime(numbers, unit="D", origin="1899-12-30"), timezone)
+            return zoned_seconds(pd.to_datetime(numbers, unit="D", origin="1899-12-30"), timezone)
         return since_1970(numbers)
     texts = pd.Series(cells).str.replace(",", ".")
     if _TIME.fullmatch(cells[0]):
@@ -121,7 +141,7 @@ def seconds(cells: Sequence[str], timezone: str) -> np.ndarray:
     zoned = bool(re.search(r":\d\d(\.\d+)? ?(Z|UTC|[-+]\d\d:?\d\d)$", cells[0]))
     day_first = first <= 31 and second <= 12
     times = pd.DatetimeIndex(pd.to_datetime(texts, format="mixed", dayfirst=day_first, utc=zoned))
-    return _zoned_seconds(times, timezone)
+    return zoned_seconds(times, timezone)
 
 
 def _are_spreadsheet_days(times: np.ndarray) -> bool:
@@ -131,7 +151,8 @@ def _are_spreadsheet_days(times: np.ndarray) -> bool:
     )
 
 
-def _zoned_seconds(times: pd.DatetimeIndex, timezone: str) -> np.ndarray:
+def zoned_seconds(times: pd.DatetimeIndex, timezone: str) -> np.ndarray:
+    """Since 1970. Times without a zone are in `timezone`."""
     if times.tz is None:
         try:
             times = times.tz_localize(timezone, ambiguous="infer")

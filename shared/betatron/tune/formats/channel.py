@@ -1,5 +1,6 @@
 """What every format's reader gives: named channels whose numbers are read a slice at a time."""
 
+import math
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
@@ -7,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import IO, Any, Literal
 
 import numpy as np
 
@@ -63,6 +64,24 @@ class Channel:
     def beam(self) -> int | None:
         match = re.search(r"(?<![a-z0-9])b(?:eam)?_?([12])(?![0-9])", self.name.lower())
         return int(match[1]) if match else None
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    """An array in a file, mapped anew for each read so that what was read doesn't stay in memory."""
+
+    file: Path | IO[bytes]
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    offset: int = 0
+    order: Literal["C", "F"] = "C"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        return np.array(np.memmap(self.file, self.dtype, "r", self.offset, self.shape, self.order)[index])
 
 
 def array_channels(
@@ -158,5 +177,4 @@ def spool(pieces: Iterable[np.ndarray], source: Source) -> Samples:
         file.write(np.ascontiguousarray(piece, float).data)
     file.flush()
     shape = (rows, *row_shape)
-    # Mapped anew for each read, or all that was ever read would count as this process's memory.
-    return Samples(shape, lambda part: np.array(np.memmap(file, float, "r", shape=shape)[part]))
+    return Samples(shape, StoredArray(file, np.dtype(float), shape).__getitem__)

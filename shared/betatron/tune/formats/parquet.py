@@ -5,10 +5,12 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.parquet import ParquetFile
 
+from betatron.tune.formats.cells import zoned_seconds
 from betatron.tune.formats.channel import MAX_SAMPLES, Channel, Samples, Source, since_1970, spool
 from betatron.tune.options import MIN_TURNS
 
@@ -41,9 +43,13 @@ def _is_number(kind: pa.DataType) -> bool:
     return pa.types.is_floating(kind) or pa.types.is_integer(kind)
 
 
-def _seconds(times: pa.Array | pa.ChunkedArray) -> np.ndarray | None:
+def _seconds(source: Source, file: ParquetFile, rows: pa.Table | pa.RecordBatch) -> np.ndarray | None:
+    """`rows` has only the column of times."""
+    times, clock = rows[0], rows.column_names[0]
     if pa.types.is_timestamp(times.type):
-        times = times.cast(pa.int64())
+        # A Parquet timestamp without a zone is local time, but for Spark's old INT96, which is UTC.
+        is_utc = any(column.path == clock and column.physical_type == "INT96" for column in file.schema)
+        return zoned_seconds(pd.DatetimeIndex(times.to_pandas()), "UTC" if is_utc else source.timezone)
     return since_1970(times.to_numpy(zero_copy_only=False)) if _is_number(times.type) else None
 
 
@@ -52,9 +58,8 @@ def _load_turns(source: Source, file: ParquetFile, column: str, clock: str | Non
         raise ValueError(f"it has more than {MAX_SAMPLES:,} rows")
     batches = file.iter_batches(1 << 20, columns=[column])
     samples = spool((batch[column].to_numpy(zero_copy_only=False) for batch in batches), source)
-    return replace(
-        samples, stamps=_seconds(next(file.iter_batches(1, columns=[clock]))[0]) if clock else None
-    )
+    start = _seconds(source, file, next(file.iter_batches(1, columns=[clock]))) if clock else None
+    return replace(samples, stamps=start)
 
 
 def _lists(file: ParquetFile, column: str) -> Iterator[pa.Array]:
@@ -82,8 +87,9 @@ def _frame_channels(source: Source, file: ParquetFile, column: str, clock: str |
     def load(variable: str) -> Samples:
         chosen = variables == variable
         samples = spool(_frames(file, column, chosen, widths[variable]), source)
-        stamps = _seconds(file.read([clock])[0]) if clock else None
-        return replace(samples, stamps=None if stamps is None else stamps[chosen])
+        return replace(
+            samples, stamps=_seconds(source, file, file.read([clock]).filter(chosen)) if clock else None
+        )
 
     return [
         Channel(variable, (int((variables == variable).sum()), width), partial(load, variable))

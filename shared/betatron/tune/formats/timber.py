@@ -26,7 +26,7 @@ def channels(source: Source) -> list[Channel]:
             raise ValueError(f"it has more than {MAX_CHANNELS:,} variables")
     found = []
     for variable, (text, timezone) in firsts.items():
-        dialect = Dialect.of(text)
+        dialect = Dialect.of([text])
         width = len(dialect.split(text.rstrip(",;\t"))) - 1
         if width >= MIN_TURNS:
             load = partial(_load, source, variable, dialect, width, timezone)

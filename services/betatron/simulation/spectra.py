@@ -1,26 +1,48 @@
+"""The stages of `simulate spectra` and `simulate beam`."""
+
+import numpy as np
+
 from betatron.jobs.kind import Step
 from betatron.jobs.kinds.tune_paper import BeamParams, SpectraParams
-from betatron.tune.paper.datasets import draw_spectra, fill_name, scale_of, write_fill
+from betatron.tune.options import LHC_WINDOW
+from betatron.tune.paper import second_order
+from betatron.tune.paper.datasets import Labelled
 from betatron.tune.paper.manifests import BeamManifest, SpectraManifest
 from betatron.tune.paper.options import SHARD_SAMPLES
-from betatron.tune.scenarios import WINDOW
+
+FILL_NAME = "fill{}.npy"
 
 
 def shard(params: SpectraParams, step: Step) -> None:
     count = min(SHARD_SAMPLES, params.samples - step.index * SHARD_SAMPLES)
-    draw_spectra(params, count, step.seed).save(step.out, step.index)
+    rng = np.random.default_rng(step.seed)
+    if params.simulator == "beam":
+        from betatron.tune.paper.fills import labelled_windows  # It loads numba.
+
+        spectra = labelled_windows(count, rng, params.harmonics)
+    else:
+        drawn = second_order.simulate(
+            count, rng, harmonics=params.harmonics, noise=params.noise, smooth_all=params.smooth_all
+        )
+        spectra = Labelled(drawn.levels, drawn.peaks)
+    spectra.save(step.out, step.index)
 
 
 def describe_spectra(params: SpectraParams, step: Step) -> None:
     SpectraManifest(
-        samples=params.samples, shards=params.shards, scale=scale_of(params), settings=params.model_dump()
+        samples=params.samples,
+        shards=params.shards,
+        scale="db" if params.simulator == "beam" else "linear",
+        settings=params.model_dump(),
     ).write(step.out)
 
 
 def fill(params: BeamParams, step: Step) -> None:
-    write_fill(params, step.out / fill_name(step.index), step.seed)
+    from betatron.tune.paper.fills import write_fill
+
+    write_fill(params, step.out / FILL_NAME.format(step.index), step.seed)
 
 
 def describe_fills(params: BeamParams, step: Step) -> None:
-    names = [fill_name(number) for number in range(params.fills)]
-    BeamManifest(recordings=names, window=WINDOW, settings=params.model_dump()).write(step.out)
+    names = [FILL_NAME.format(number) for number in range(params.fills)]
+    BeamManifest(recordings=names, window=LHC_WINDOW, settings=params.model_dump()).write(step.out)

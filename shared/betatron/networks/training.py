@@ -1,8 +1,11 @@
 """Training Keras networks quickly. Importing this takes seconds, and must come after any fork."""
 
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
@@ -15,8 +18,24 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
 
-import keras
-import tensorflow as tf
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """TensorFlow's C++ prints notices as it loads, before it reads its log level."""
+    sys.stderr.flush()
+    kept = os.dup(2)
+    try:
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)
+
+
+with _silenced():
+    import tensorflow as tf
+import keras  # noqa: E402
 
 __all__ = ["Losses", "export", "fit", "initialise", "keras", "tf"]
 
@@ -60,16 +79,19 @@ def fit(
     """
     optimizer.build(model.trainable_variables)
 
-    @tf.function(reduce_retracing=True)
+    # With a signature and without AutoGraph, this is traced once, and no source is parsed.
+    @tf.function(
+        input_signature=[tf.TensorSpec((None, batch_size, part.shape[1])) for part in data], autograph=False
+    )
     def run(inputs: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
-        squared = tf.constant(0.0)
-        for batch in tf.range(tf.shape(inputs)[0]):
+        def step(batch: tf.Tensor, squared: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             with tf.GradientTape() as tape:
                 outputs = model(inputs[batch], training=True)
                 value = tf.reduce_mean(loss(targets[batch], outputs))
             optimizer.apply(tape.gradient(value, model.trainable_variables))
-            squared += tf.reduce_mean(tf.square(targets[batch] - outputs))
-        return squared
+            return batch + 1, squared + tf.reduce_mean(tf.square(targets[batch] - outputs))
+
+        return tf.while_loop(lambda batch, _: batch < tf.shape(inputs)[0], step, (0, 0.0))[1]
 
     rng, order, losses = np.random.default_rng(seed), np.empty(0, int), Losses()
     calls = max(CURVE_POINTS, -(-batches // MOST_BATCHES_A_CALL))

@@ -4,16 +4,14 @@ They take levels, a row a frame, and return the peak's position in bins. The LHC
 the paper's simulator are linear.
 """
 
-from typing import Literal
+from itertools import pairwise
 
 import numpy as np
-from scipy import ndimage, signal
+from scipy import ndimage
 
+from betatron.tune.options import LevelScale
 from betatron.tune.spectra import Spectra
 
-Scale = Literal["db", "linear"]
-
-BASELINES = ("bq", "wma15", "wma30", "gp70")
 NOTCH_WIDTH = 12.0  # Hz, around each mains harmonic
 AVERAGING = 0.5  # The newest frame's weight in the LHC's exponential average.
 BQ_MARGIN = 10  # bins
@@ -29,7 +27,7 @@ def baseline_tunes(method: str, spectra: Spectra) -> np.ndarray:
 
 
 def baseline_peaks(
-    method: str, levels: np.ndarray, scale: Scale, usable: np.ndarray, bin_hertz: float
+    method: str, levels: np.ndarray, scale: LevelScale, usable: np.ndarray, bin_hertz: float
 ) -> np.ndarray:
     """`usable` marks the bins outside the notches."""
     if method == "bq":
@@ -41,23 +39,26 @@ def baseline_peaks(
     return wma(levels, usable, {"wma15": 15, "wma30": 30}[method])
 
 
-def averaged_levels(power: np.ndarray, scale: Scale) -> np.ndarray:
+def averaged_levels(power: np.ndarray, scale: LevelScale) -> np.ndarray:
     """Amplitudes or dB, after the per-bin exponential average over frames that the LHC applies first.
 
     A frame that is all zero or holds a NaN stays out of the average, and gives NaN.
     """
     top = power.max(axis=1, keepdims=True, initial=0).astype(float)
     live = np.isfinite(top[:, 0]) & (top[:, 0] > 0)
+    floored = np.maximum(power[live], DEEPEST * top[live])
+    levels = 10 * np.log10(floored) if scale == "db" else np.sqrt(floored)
+    levels[1:] *= AVERAGING
+    for previous, row in pairwise(
+        levels
+    ):  # Importing scipy.signal for this would take longer than most jobs.
+        row += (1 - AVERAGING) * previous
     averaged = np.full(power.shape, np.nan)
-    if live.any():
-        floored = np.maximum(power[live], DEEPEST * top[live])
-        levels = 10 * np.log10(floored) if scale == "db" else np.sqrt(floored)
-        keep = 1 - AVERAGING
-        averaged[live] = signal.lfilter([AVERAGING], [1, -keep], levels, axis=0, zi=keep * levels[:1])[0]
+    averaged[live] = levels
     return averaged
 
 
-def bq(levels: np.ndarray, scale: Scale) -> np.ndarray:
+def bq(levels: np.ndarray, scale: LevelScale) -> np.ndarray:
     """Median and mean filters find the peak; a Gaussian through three unsmoothed bins refines it."""
     frames, bins = levels.shape
     padded = np.pad(levels, ((0, 0), (5, 5)), "reflect")

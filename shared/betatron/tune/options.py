@@ -17,7 +17,11 @@ from betatron.errors import InputError, describe
 
 LHC_REVOLUTION_FREQUENCY = 11245.55  # Hz
 LHC_FIXED_LINES = (2000.0, 3190.0, 4000.0)  # Hz
-METHODS = ("tracker", "bq", "wma15", "wma30", "gp70")
+FRAME_TURNS, STEP_TURNS = 2048, 1800  # The LHC's frames, at 6.25 Hz.
+# 100 bins of such a frame, around the horizontal tune at injection.
+LHC_WINDOW = (0.2595, 0.3083)
+BASELINES = ("bq", "wma15", "wma30", "gp70")
+METHODS = ("tracker", *BASELINES)
 # Nearer to 0 or 0.5, the orbit's drift, vibrations and the pickup's own filter make peaks.
 WHOLE_RANGE = (0.08, 0.49)
 
@@ -25,7 +29,8 @@ MIN_TURNS = 64
 MAX_TURNS = 1 << 20
 
 Content = Literal["turns", "spectra"]
-Scale = Literal["amplitude", "power", "db"]
+Scale = Literal["amplitude", "power", "db"]  # Of the spectra in a file.
+LevelScale = Literal["db", "linear"]  # Of those that a baseline or a network is given.
 
 
 def _is_a_tune_range(window: tuple[float, float]) -> tuple[float, float]:
@@ -54,7 +59,7 @@ class TrackingOptions(BaseModel):
     scale: Scale | None = Field(None, description="The scale of spectra, where the data doesn't show it.")
     frev: float = Field(LHC_REVOLUTION_FREQUENCY, ge=1, le=1e10, description="Revolution frequency, in Hz.")
     mains: float = Field(50.0, ge=0, le=1e6, description="Mains frequency, in Hz; 0 for none.")
-    step_turns: int = Field(1800, ge=1, le=1 << 30, description="Turns from one frame to the next.")
+    step_turns: int = Field(STEP_TURNS, ge=1, le=1 << 30, description="Turns from one frame to the next.")
     ignore: list[Annotated[float, Field(ge=0, le=1e10)]] | None = Field(
         None,
         max_length=100,
@@ -97,7 +102,7 @@ class TuneOptions(TrackingOptions):
     second_window: Window | None = Field(None, description="The second channel's window, if it differs.")
     method: str = Field("tracker", description=f"One of {', '.join(METHODS)}, or a trained model.")
     smooth: bool = Field(False, description="Let each frame's tune use the later frames too.")
-    frame_turns: int = Field(2048, ge=MIN_TURNS, le=MAX_TURNS, description="Turns in a frame.")
+    frame_turns: int = Field(FRAME_TURNS, ge=MIN_TURNS, le=MAX_TURNS, description="Turns in a frame.")
     timezone: str = Field("Europe/Zurich", description="Of time stamps that the file gives in local time.")
 
     @field_validator("channel", mode="before")

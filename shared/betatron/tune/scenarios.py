@@ -3,8 +3,7 @@
 import numpy as np
 
 from betatron.tune.beam import Beam, Schedule
-from betatron.tune.options import LHC_REVOLUTION_FREQUENCY
-from betatron.tune.paper.options import LHC_WINDOW
+from betatron.tune.options import LHC_REVOLUTION_FREQUENCY, LHC_WINDOW
 
 WINDOW = LHC_WINDOW  # Every tune below stays at least 10 bins inside it.
 

@@ -38,13 +38,16 @@ class Spectra:
 
     def distance_to_comb(self) -> np.ndarray:
         """From each bin to the nearest mains harmonic, in Hz."""
-        if not self.mains:
-            return np.full(len(self.tunes), np.inf)
-        return np.abs((self.tunes * self.frev + self.mains / 2) % self.mains - self.mains / 2)
+        return distance_to_comb(self.tunes * self.frev, self.mains)
 
     def within(self, window: tuple[float, float]) -> "Spectra":
         inside = bins_within(self.tunes, window)
         return replace(self, power=self.power[:, inside], tunes=self.tunes[inside])
+
+
+def distance_to_comb(hertz: np.ndarray, mains: float) -> np.ndarray:
+    """From each frequency to the nearest harmonic of `mains`, all in Hz. Infinite if `mains` is 0."""
+    return np.abs((hertz + mains / 2) % mains - mains / 2) if mains else np.full(len(hertz), np.inf)
 
 
 def bins_within(tunes: np.ndarray, window: tuple[float, float]) -> slice:

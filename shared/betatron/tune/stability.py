@@ -1,9 +1,10 @@
 """The stability measures by which the LHC's tune feedback decides to switch off (the paper's Equation 7)."""
 
 from dataclasses import dataclass, field
+from itertools import accumulate
+from math import exp
 
 import numpy as np
-from scipy import signal
 
 TIME_CONSTANTS = (2.0, 10.0)  # s: fast, slow
 THRESHOLD = 0.005
@@ -32,15 +33,18 @@ class Stability:
         """
         tunes = np.append(self.last, tunes)
         held = tunes[np.maximum.accumulate(np.arange(len(tunes)) * np.isfinite(tunes))]
-        changes = np.nan_to_num(np.diff(held)) / self.unit
-        measures = np.empty((len(changes), 2))
-        if len(changes):
-            for column, seconds in enumerate(TIME_CONSTANTS):
-                keep = np.exp(-self.frame_seconds / seconds)
-                start = [keep * self.measures[column]]
-                measures[:, column] = signal.lfilter([1 - keep], [1, -keep], changes, zi=start)[0]
-            self.last, self.measures = float(held[-1]), measures[-1].tolist()
-        return measures
+        changes = (np.nan_to_num(np.diff(held)) / self.unit).tolist()
+        curves = [
+            _exponential_average(changes, exp(-self.frame_seconds / seconds), start)
+            for seconds, start in zip(TIME_CONSTANTS, self.measures, strict=True)
+        ]
+        self.last, self.measures = float(held[-1]), [curve[-1] for curve in curves]
+        return np.transpose(curves)[1:]
+
+
+def _exponential_average(values: list[float], keep: float, start: float) -> list[float]:
+    """Before the first value, and after each."""
+    return list(accumulate(values, lambda mean, value: keep * mean + (1 - keep) * value, initial=start))
 
 
 def switched_off(measures: np.ndarray) -> np.ndarray:

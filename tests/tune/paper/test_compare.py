@@ -3,7 +3,7 @@ import pytest
 
 import betatron
 from betatron.errors import InputError
-from betatron.tune.paper.recordings import read_truth
+from betatron.tune.paper.truth import read_truth
 
 TIMES = np.array([0.1, 0.3, 0.5])
 
@@ -50,6 +50,7 @@ def test_each_recording_needs_its_own_truth(fills):
     [
         "time,tune\n0.1,0.28\n0.5,0.30\n",
         "\ufeffTime;Tune\r\n\r\n0.5;0.30\r\n;\r\n0.1;0.28\r\n",
+        "Fill 9000\n\ntime;tune\ns;-\n0,1;0,28\n0,5;0,30\n",
         "frame\ttime\ttune\n0\t0.1\t0.28\n1\t0.5\t0.30\n",
     ],
 )

@@ -71,7 +71,7 @@ def test_a_killed_worker_redoes_no_finished_refiner_and_changes_no_result(refine
 def test_real_windows_hold_the_peak_at_every_position():
     beam = replace(SCENARIOS["steady"], damping=1e-3)
     spectra = read_recording(beam.simulate(200_000, 0), RecordingOptions())
-    first_tunes = random_windows(spectra, WINDOW, 2000, np.random.default_rng(0))[2]
+    first_tunes = random_windows(spectra, WINDOW, 2000, np.random.default_rng(0))[1]
     counts = np.histogram((0.2822 - first_tunes) * 2048, np.linspace(0, 99, 6))[0]
     assert counts.sum() > 1950
     assert counts.min() > 320

@@ -7,13 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from betatron.errors import InputError
-from betatron.tune.baselines import BASELINES, BQ_MARGIN, baseline_peaks, baseline_tunes
+from betatron.tune.baselines import BQ_MARGIN, baseline_peaks, baseline_tunes
+from betatron.tune.options import BASELINES
 from betatron.tune.paper import second_order
 from betatron.tune.paper.least_squares import fit_true_model
 from betatron.tune.paper.manifests import ComparisonSummary, MethodScore
 from betatron.tune.paper.model import TuneModel
 from betatron.tune.paper.options import ComparisonOptions
-from betatron.tune.paper.recordings import read_recording, read_truth
+from betatron.tune.paper.recordings import read_recording
+from betatron.tune.paper.truth import read_truth
 from betatron.tune.paper.windows import BIN_WIDTH, BINS
 from betatron.tune.spectra import Spectra
 from betatron.tune.stability import Stability, switched_off
@@ -47,9 +49,8 @@ def compare_on_simulator(models: Sequence[TuneModel], options: ComparisonOptions
             )
     simulated = second_order.simulate(options.samples, np.random.default_rng(options.seed), edge=BQ_MARGIN)
     peaks = {method.upper(): np.empty(options.samples) for method in BASELINES}
-    for first_bin in np.unique(simulated.first_bins):
-        rows, usable = simulated.first_bins == first_bin, second_order.outside_notches(first_bin[None])[0]
-        levels = simulated.levels[rows].astype(float)
+    for first_bin, rows in simulated.blocks():
+        levels, usable = simulated.levels[rows], second_order.outside_notches(first_bin)
         for method in BASELINES:
             peaks[method.upper()][rows] = baseline_peaks(
                 method, levels, "linear", usable, second_order.BIN_HERTZ

@@ -2,36 +2,38 @@
 
 import numpy as np
 
-from betatron.tune.paper.second_order import LOG_DAMPING, Simulated, harmonic_bins, resonance, smooth
+from betatron.tune.paper.second_order import LOG_DAMPING, Simulated, detuning, harmonic_bins, smooth
 from betatron.tune.paper.windows import BINS
 
 ITERATIONS = 8
-BLOCK = 1000
 
 
 def fit_true_model(simulated: Simulated) -> np.ndarray:
     """The peak of each spectrum, in bins. It starts at the true peak, so it is a yardstick, not a method."""
-    blocks = (slice(first, first + BLOCK) for first in range(0, len(simulated.peaks), BLOCK))
-    return np.concatenate(
-        [_fit(simulated.levels[rows], simulated.first_bins[rows], simulated.peaks[rows]) for rows in blocks]
-    )
+    peaks = np.empty_like(simulated.peaks)
+    for first_bin, rows in simulated.blocks():
+        peaks[rows] = _fit(simulated.levels[rows], first_bin, simulated.peaks[rows])
+    return peaks
 
 
-def _fit(levels: np.ndarray, first_bins: np.ndarray, peaks: np.ndarray) -> np.ndarray:
-    """Gauss-Newton in the peak and the damping. The height, the offset and each harmonic are linear."""
-    on_line = harmonic_bins(first_bins)
-    line_of_bin = on_line.cumsum(axis=1) * on_line
-    lines = smooth((line_of_bin[:, None] == np.arange(1, line_of_bin.max() + 1)[:, None]).astype(float))
-    fixed = np.concatenate([lines, np.ones((len(peaks), 1, BINS))], axis=1)
-    log_damping, small = np.full(len(peaks), np.mean(LOG_DAMPING)), 1e-4
+def _fit(levels: np.ndarray, first_bin: int, peaks: np.ndarray) -> np.ndarray:
+    """Gauss-Newton in the height, peak and damping, once the offset and the harmonics are projected out."""
+    fixed = np.vstack([smooth(np.eye(BINS)[harmonic_bins(first_bin)]), np.ones(BINS)])
+    fixed = np.linalg.qr(fixed.T).Q.astype(np.float32)
+    levels = levels - levels @ fixed @ fixed.T
+    frequencies = first_bin + np.arange(BINS, dtype=np.float32)
+    log_damping = np.full(len(peaks), np.mean(LOG_DAMPING))
     for _ in range(ITERATIONS):
-        shape = resonance(first_bins, peaks, 10**log_damping)
-        by_peak = (resonance(first_bins, peaks + small, 10**log_damping) - shape) / small
-        by_damping = (resonance(first_bins, peaks, 10 ** (log_damping + small)) - shape) / small
-        basis = np.concatenate([np.stack([shape, by_peak, by_damping], axis=1), fixed], axis=1)
-        # The ridge is for the windows that have one harmonic fewer than the rest.
-        normal = basis @ basis.mT + 1e-9 * np.eye(basis.shape[1])
-        height, peak_step, damping_step = np.linalg.solve(normal, basis @ levels[..., None])[:, :3, 0].T
-        peaks = peaks + np.clip(peak_step / height, -1, 1)
-        log_damping = np.clip(log_damping + damping_step / height, *LOG_DAMPING)
+        damping = 10**log_damping
+        away = detuning(first_bin, peaks, damping)
+        squared = 1 / (1 + away**2)
+        shape = np.sqrt(squared)
+        flank = away * shape * squared
+        # The last two are the shape's derivatives by the peak and the log damping, but for their factors.
+        basis = np.array([shape, flank * frequencies**2, flank * away])
+        shared = basis @ fixed
+        normal = np.vecdot(basis[:, None], basis) - np.vecdot(shared[:, None], shared)
+        height, by_peak, by_damping = np.linalg.solve(normal.T, np.vecdot(basis, levels).T[..., None]).T[0]
+        peaks = peaks + np.clip(by_peak / height * damping * (first_bin + peaks) ** 3, -1, 1)
+        log_damping = np.clip(log_damping + by_damping / height / np.log(10), *LOG_DAMPING)
     return peaks

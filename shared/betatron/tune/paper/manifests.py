@@ -5,13 +5,14 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from betatron.manifest import Manifest
+from betatron.tune.options import LevelScale
 
 
 class SpectraManifest(Manifest):
     format: Literal["spectra-dataset"] = "spectra-dataset"
     samples: int
     shards: int
-    scale: Literal["db", "linear"]
+    scale: LevelScale
     settings: dict[str, Any] = Field(description="The options of the job that made it.")
 
 
@@ -51,7 +52,7 @@ class ModelManifest(Manifest):
     label: str = Field(description="What tables and figures call it.")
     architecture: str
     parameters: int
-    scale: Literal["db", "linear"] = Field(description="The scale of the spectra that it was trained on.")
+    scale: LevelScale = Field(description="The scale of the spectra that it was trained on.")
     scores: dict[str, float] = Field(
         description="Rms, in bins: the error on held-out training data, and the distance from each baseline."
     )

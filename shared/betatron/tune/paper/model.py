@@ -1,12 +1,14 @@
 """A trained tune network, and its use on recordings. Nothing here needs TensorFlow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import lru_cache
+from hashlib import sha256
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
 from betatron.errors import InputError, reading
+from betatron.manifest import MANIFEST_FILE
 from betatron.networks import Network
 from betatron.tune.paper.manifests import ModelManifest
 from betatron.tune.paper.windows import BIN_WIDTH, BINS, operating_windows, to_bins
@@ -20,15 +22,15 @@ class TuneModel:
     manifest: ModelManifest
     network: Network
 
-    @classmethod
-    def load(cls, folder: str | Path) -> Self:
-        """Open the output folder of `betatron train network` or `betatron train refined`."""
-        folder = Path(folder)
-        model = cls(ModelManifest.read(folder), Network.load(folder / NETWORK_FILE))
-        with reading(folder / NETWORK_FILE, "a tune network"):
-            if model.network(np.zeros((1, BINS))).shape != (1, 1):
-                raise InputError(f"{folder}: the network doesn't give one tune for a spectrum")
-        return model
+    @staticmethod
+    def load(folder: str | Path) -> "TuneModel":
+        """Open what `betatron train network` or `train refined` wrote. The same files are parsed only once."""
+        files = (Path(folder, name) for name in (MANIFEST_FILE, NETWORK_FILE))
+        return _parse(
+            _Stored(
+                Path(folder), tuple(sha256(file.read_bytes()).digest() for file in files if file.is_file())
+            )
+        )
 
     def save(self, folder: Path) -> None:
         self.network.save(folder / NETWORK_FILE)
@@ -46,3 +48,21 @@ class TuneModel:
         windows, first_tunes = operating_windows(spectra, window, self.manifest.scale)
         tunes = first_tunes + BIN_WIDTH * self.peaks(windows)
         return np.where((tunes >= window[0]) & (tunes <= window[1]), tunes, np.nan)
+
+
+@dataclass(frozen=True)
+class _Stored:
+    """A model's files, known by their content: a worker gets them in a new folder for each job."""
+
+    folder: Path = field(compare=False)
+    digests: tuple[bytes, ...]
+
+
+@lru_cache(maxsize=32)
+def _parse(stored: _Stored) -> TuneModel:
+    folder = stored.folder
+    model = TuneModel(ModelManifest.read(folder), Network.load(folder / NETWORK_FILE))
+    with reading(folder / NETWORK_FILE, "a tune network"):
+        if model.network(np.zeros((1, BINS))).shape != (1, 1):
+            raise InputError(f"{folder}: the network doesn't give one tune for a spectrum")
+    return model

@@ -5,12 +5,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from betatron.tune.options import Content, Scale, TuneOptions, Window
+from betatron.tune.options import LHC_WINDOW, Content, Scale, TuneOptions, Window
 
 Architecture = Literal["ml0", "ml1", "ml2", "ml3", "ml4", "ml5", "ml6", "ml7"]
 
-# 100 bins of a 2048-turn frame, around the LHC's horizontal tune at injection.
-LHC_WINDOW = (0.2595, 0.3083)
 SHARD_SAMPLES = 40_000
 MAX_SAMPLES = 4_000_000
 

@@ -1,13 +1,12 @@
-"""Recordings as the networks use them: unlabelled windows for SimGAN, and true tunes for scoring."""
+"""Recordings as the networks use them: spectra around the window, and unlabelled windows for SimGAN."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from scipy import ndimage
 
-from betatron.errors import InputError, reading
+from betatron.errors import InputError
 from betatron.tune.baselines import averaged_levels
 from betatron.tune.paper.options import RecordingOptions
 from betatron.tune.paper.windows import BINS, cut, dominant_peak, on_network_grid, widened
@@ -27,10 +26,10 @@ def read_recording(source: str | Path | np.ndarray, options: RecordingOptions) -
 
 def random_windows(
     spectra: Spectra, window: tuple[float, float], count: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray]:
     """Windows in dB, each at a random position that holds its frame's dominant peak.
 
-    Returns the windows, the frame of each, and the tune of its first bin.
+    Returns the windows, and the tune of the first bin of each.
     """
     spectra = on_network_grid(spectra, window)
     levels = averaged_levels(spectra.power, "db")
@@ -40,7 +39,7 @@ def random_windows(
     peaks = dominant_peak(levels, spectra.tunes, window)
     frames = rng.choice(live, count)
     starts = np.clip(peaks[frames] - rng.integers(0, BINS, count), 0, len(spectra.tunes) - BINS)
-    return cut(levels, frames, starts), frames, spectra.tunes[starts]
+    return cut(levels, frames, starts), spectra.tunes[starts]
 
 
 def unlabelled_windows(
@@ -56,23 +55,6 @@ def unlabelled_windows(
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
     return shares
-
-
-def read_truth(path: Path, times: np.ndarray) -> np.ndarray:
-    """The tune at each of `times`, from a table with the columns `time` (s) and `tune`; NaN beyond it."""
-    with reading(path, "a table with the columns time and tune"):
-        table = pd.read_csv(path, sep=None, engine="python", encoding="utf-8-sig")
-        table = table.rename(columns=lambda name: name.strip().lower())
-        if missing := {"time", "tune"} - set(table):
-            raise InputError(f"{path}: its first line names no column {' or '.join(sorted(missing))}")
-        table = table[["time", "tune"]].dropna(subset="time").astype(float).sort_values("time")
-        slack = np.diff(times).min() / 2 if len(times) > 1 else np.inf
-        covered = (times >= table["time"].min() - slack) & (times <= table["time"].max() + slack)
-        if not covered.any():
-            raise InputError(f"{path}: none of its times is in the recording's {times[-1]:.4g} s")
-        if not table["tune"].dropna().between(0, 0.5).all():
-            raise InputError(f"{path}: the tunes must be fractional, from 0 to 0.5")
-        return np.where(covered, np.interp(times, table["time"], table["tune"]), np.nan)
 
 
 def _require_peak(spectra: Spectra, window: tuple[float, float]) -> None:

@@ -10,7 +10,8 @@ import numpy as np
 from betatron.errors import InputError
 from betatron.networks.training import Losses, export, fit, initialise, keras
 from betatron.reports import Figure, Report, Table, line
-from betatron.tune.baselines import Scale, baseline_tunes
+from betatron.tune.baselines import baseline_tunes
+from betatron.tune.options import LevelScale
 from betatron.tune.paper.architectures import tune_network
 from betatron.tune.paper.datasets import Labelled, digest, read_dataset
 from betatron.tune.paper.manifests import ModelManifest, Source
@@ -113,7 +114,9 @@ def _as_arrays(data: Labelled) -> tuple[np.ndarray, np.ndarray]:
     return data.windows, to_fraction(data.peaks)[:, None]
 
 
-def _labelled_by_baselines(recording: Path, scale: Scale, options: TrainingOptions) -> dict[str, Labelled]:
+def _labelled_by_baselines(
+    recording: Path, scale: LevelScale, options: TrainingOptions
+) -> dict[str, Labelled]:
     spectra = read_recording(recording, options)
     windows, first_tunes = operating_windows(spectra, options.window, scale)
     live = np.flatnonzero(np.isfinite(windows[:, 0]))

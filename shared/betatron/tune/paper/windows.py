@@ -6,18 +6,19 @@ import numpy as np
 from scipy import ndimage
 
 from betatron.errors import InputError
-from betatron.tune.baselines import Scale, averaged_levels
+from betatron.tune.baselines import averaged_levels
+from betatron.tune.options import FRAME_TURNS, LevelScale
 from betatron.tune.spectra import Spectra
 
 BINS = 100
-BIN_WIDTH = 1 / 2048  # tune units
+BIN_WIDTH = 1 / FRAME_TURNS  # tune units
 
 
 def normalise(levels: np.ndarray) -> np.ndarray:
     """Scale each row to run from 0 to 1."""
     lowest = levels.min(axis=1, keepdims=True)
     span = levels.max(axis=1, keepdims=True) - lowest
-    return ((levels - lowest) / np.where(span > 0, span, 1)).astype(np.float32)
+    return ((levels - lowest) / np.where(span > 0, span, 1)).astype(np.float32, copy=False)
 
 
 def to_fraction(bins: np.ndarray) -> np.ndarray:
@@ -55,7 +56,7 @@ def cut(levels: np.ndarray, rows: np.ndarray, starts: np.ndarray) -> np.ndarray:
 
 
 def operating_windows(
-    spectra: Spectra, window: tuple[float, float], scale: Scale
+    spectra: Spectra, window: tuple[float, float], scale: LevelScale
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each frame's input to a network (NaN for an empty frame), and the tune of that input's first bin.
 

@@ -51,11 +51,21 @@ def test_a_refiner_does_not_depend_on_what_the_worker_did_before(real, start):
     assert simgan.shared_simgan()._run.experimental_get_tracing_count() == 1
 
 
+def test_a_refiner_that_loses_the_peak_goes_back_to_its_last_sound_weights(real, start, monkeypatch):
+    gan, verdicts, weights = simgan.shared_simgan(), iter([(0.0, 0.0), (0.0, 0.5)]), []
+    monkeypatch.setattr(simgan, "STEPS_A_CALL", 1)
+    monkeypatch.setattr(simgan, "screen", lambda _: weights.append(gan.weights[0]) or next(verdicts))
+    gan.restart(start[0], symmetric=True)
+    gan.train(real, (np.full(2, 1e-4), np.ones(2)), OPTIONS, np.random.default_rng(0), lambda *_: None, True)
+    assert (weights[0] != weights[1]).any()
+    np.testing.assert_array_equal(gan.weights[0], weights[0])
+
+
 @pytest.mark.parametrize("symmetric", [True, False])
 def test_a_symmetric_refiner_stays_so_in_training(real, symmetric):
     gan, rng = simgan.shared_simgan(), np.random.default_rng(0)
     options = OPTIONS.model_copy(update={"symmetric": symmetric})
     gan.restart(rng, symmetric=True)
-    gan.train(real, (np.full(10, 1e-4), np.ones(10)), options, rng, lambda *_: None)
+    gan.train(real, (np.full(10, 1e-4), np.ones(10)), options, rng, lambda *_: None, guarded=False)
     windows = second_order.simulate(4, rng).levels
     assert (np.abs(gan.refine(windows[:, ::-1])[:, ::-1] - gan.refine(windows)).max() < 1e-3) == symmetric

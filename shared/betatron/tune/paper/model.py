@@ -24,7 +24,7 @@ class TuneModel:
 
     @staticmethod
     def load(folder: str | Path) -> "TuneModel":
-        """Open what `betatron train network` or `train refined` wrote. The same files are parsed only once."""
+        """Open what `betatron train network` or `train refined` wrote. The same files are parsed once."""
         files = (Path(folder, name) for name in (MANIFEST_FILE, NETWORK_FILE))
         return _parse(
             _Stored(

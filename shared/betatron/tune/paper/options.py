@@ -77,7 +77,9 @@ class RefiningOptions(TrainingOptions):
     start_steps: int = Field(1500, ge=1, le=1_000_000, description="Steps of a SimGAN from random weights.")
     steps: int = Field(50, ge=1, le=1_000_000, description="Further steps of each refiner, with its own λ.")
     samples: int = Field(200_000, ge=100, le=MAX_SAMPLES, description="Refined spectra, over all refiners.")
-    harmonics: bool = Field(False, description="Add harmonics before refining. The paper doesn't.")
+    harmonics: bool = Field(
+        True, description="Add harmonics before refining, so that refiners need not. The paper doesn't."
+    )
     symmetric: bool = Field(
         True, description="Keep refiners mirror-symmetric, so they can't push the peak. The paper doesn't."
     )

@@ -5,7 +5,7 @@ import numpy as np
 from betatron.reports import Figure, Table, line, points
 from betatron.tune.paper.manifests import Ensemble
 from betatron.tune.paper.options import RefiningOptions
-from betatron.tune.paper.refiners import MAX_SHIFT, MIN_CONTRAST, Refinement, probe_spectra
+from betatron.tune.paper.refiners import MAX_SHIFT, MOST_LOST, Refinement, probe_spectra
 from betatron.tune.paper.windows import BINS
 
 SHOWN = 4
@@ -48,17 +48,17 @@ def _screening(refinements: list[Refinement]) -> Figure:
     traces = []
     for fault in (None, "moved the peak", "collapsed"):
         if group := {n: each for n, each in enumerate(refinements) if each.fault == fault}:
-            shift, contrast = np.transpose([(each.shift, each.contrast) for each in group.values()])
-            traces.append(points(fault or "kept", shift, contrast, labels=[f"refiner {n}" for n in group]))
-    caption = f"A refiner is kept if its peak moved at most {MAX_SHIFT:g} bin and stands {MIN_CONTRAST} high."
-    return Figure("Screening", "Shift of the mean peak [bins]", "Its height", traces, caption=caption)
+            shift, lost = np.transpose([(each.shift, each.lost) for each in group.values()])
+            traces.append(points(fault or "kept", shift, lost, labels=[f"refiner {n}" for n in group]))
+    caption = f"A refiner may move the peaks by {MAX_SHIFT:g} bin, and lose {MOST_LOST:.0%} of them."
+    return Figure("Screening", "Mean shift [bins]", "Share of peaks lost", traces, caption=caption)
 
 
 def _table(refinements: list[Refinement], ensemble: Ensemble) -> Table:
     rows = [
-        [number, each.fault or "kept", each.weight, each.shift, each.contrast, *each.losses[-1, 1:]]
+        [number, each.fault or "kept", each.weight, each.shift, each.lost, *each.losses[-1, 1:]]
         for number, each in enumerate(refinements)
     ]
     rows.sort(key=lambda row: row[1] == "kept")
-    columns = ["Refiner", "Verdict", "λ", "Shift [bins]", "Height", *LOSSES]
+    columns = ["Refiner", "Verdict", "λ", "Shift [bins]", "Lost", *LOSSES]
     return Table("Refiners", columns, rows, f"{ensemble.kept} of {len(rows)} were kept.")

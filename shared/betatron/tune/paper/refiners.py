@@ -3,20 +3,23 @@
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import ClassVar, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 
 from betatron.errors import InputError
+from betatron.tune.baselines import wma
 from betatron.tune.paper import second_order
 from betatron.tune.paper.datasets import Labelled
 from betatron.tune.paper.manifests import Dropped, Ensemble
 from betatron.tune.paper.options import RefiningOptions
 from betatron.tune.paper.windows import BINS
 
-PROFILE_REACH = 25  # bins
-MAX_SHIFT = 1.0  # bins
-MIN_CONTRAST = 0.15  # Of the window's full range.
+SCREENED_SPECTRA = 400
+EDGE = 10  # Bins. A peak that is nearer to the window's end can't be placed by its envelope.
+LOST_BEYOND = 6.0  # Bins.
+MOST_LOST = 0.1  # Of a refiner's peaks.
+MAX_SHIFT = 1.0  # Bins.
 
 
 @dataclass(frozen=True)
@@ -26,25 +29,19 @@ class Refinement:
     Attributes:
         weight: its λ.
         losses: a row for every 50 steps: the step, then Equations 5, 6 and 4.
-        shift, contrast: see `peak_profile`.
+        shift, lost: see `screen`.
         probes: its output for `probe_spectra`, which every refiner gets.
     """
-
-    MIN_SAMPLES: ClassVar[int] = 400  # Enough to place the mean peak to about 0.1 bins.
 
     weight: float
     losses: np.ndarray
     shift: float
-    contrast: float
+    lost: float
     probes: np.ndarray
-
-    @classmethod
-    def judge(cls, weight: float, losses: np.ndarray, refined: Labelled, probes: np.ndarray) -> Self:
-        return cls(weight, losses, *peak_profile(refined[:10_000]), probes)
 
     @property
     def fault(self) -> Literal["collapsed", "moved the peak"] | None:
-        if not self.contrast >= MIN_CONTRAST:  # Also true for NaN.
+        if self.lost > MOST_LOST:
             return "collapsed"
         return "moved the peak" if abs(self.shift) > MAX_SHIFT else None
 
@@ -61,23 +58,16 @@ def probe_spectra(options: RefiningOptions) -> np.ndarray:
     return second_order.simulate(8, np.random.default_rng(0), harmonics=options.harmonics, edge=15).levels
 
 
-def peak_profile(spectra: Labelled) -> tuple[float, float]:
-    """Average the spectra around their labels. Returns where that peak is, in bins, and how high it stands.
+def screen(refined: Labelled) -> tuple[float, float]:
+    """How far the peaks lie from their labels on average, in bins, and what share of them is lost.
 
-    The artefacts average out, so a refiner that keeps the labels true leaves a tall peak at 0.
+    Each peak is placed by its envelope, as WMA15 does. A refiner can draw a tooth of the comb on the label
+    and the resonance somewhere else, and a network that learns from that is useless.
     """
-    offsets = np.arange(-PROFILE_REACH, PROFILE_REACH + 1)
-    central = spectra[(spectra.peaks > PROFILE_REACH) & (spectra.peaks < BINS - 1 - PROFILE_REACH)]
-    rows = zip(central.peaks, central.windows, strict=True)
-    profile = np.mean([np.interp(peak + offsets, np.arange(BINS), window) for peak, window in rows], axis=0)
-    contrast = float(profile.max() - max(profile[0], profile[-1]))
-    if not contrast > 0:
-        return np.nan, contrast
-    upper = np.maximum(profile - (profile.max() - contrast / 2), 0)
-    centre = float(upper @ offsets / upper.sum())
-    # A peak that was split in two has its centre in the right place, and its top elsewhere.
-    split = profile[PROFILE_REACH] < profile.max() - contrast / 5
-    return float(offsets[profile.argmax()]) if split else centre, contrast
+    central = refined[(refined.peaks >= EDGE) & (refined.peaks <= BINS - 1 - EDGE)]
+    errors = wma(np.nan_to_num(central.windows), np.ones(BINS, bool), 15) - central.peaks
+    found = np.abs(errors) <= LOST_BEYOND
+    return float(errors[found].mean()) if found.any() else np.nan, float(1 - found.mean())
 
 
 def start_of(refiner: int, options: RefiningOptions) -> int:

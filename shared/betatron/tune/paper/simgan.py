@@ -9,7 +9,14 @@ from betatron.networks.training import initialise, keras, tf
 from betatron.tune.paper import architectures, second_order
 from betatron.tune.paper.datasets import Labelled
 from betatron.tune.paper.options import RefiningOptions
-from betatron.tune.paper.refiners import Refinement, probe_spectra
+from betatron.tune.paper.refiners import (
+    MAX_SHIFT,
+    MOST_LOST,
+    SCREENED_SPECTRA,
+    Refinement,
+    probe_spectra,
+    screen,
+)
 from betatron.tune.paper.windows import BINS, normalise
 
 BATCH = 16
@@ -93,9 +100,13 @@ class SimGan:
         options: RefiningOptions,
         rng: np.random.Generator,
         progress: Progress,
+        guarded: bool,
     ) -> np.ndarray:
-        """A step for each entry of the schedule. Returns the losses of Equations 5, 6 and 4, a row a call."""
-        total, losses = len(schedule[0]), []
+        """A step for each entry of the schedule. Returns the losses of Equations 5, 6 and 4, a row a call.
+
+        If `guarded`, a refiner that begins to lose or move the peak goes back to its last sound weights.
+        """
+        total, losses, sound = len(schedule[0]), [], None
         for first in range(0, total, STEPS_A_CALL):
             lambdas, adversarial = (
                 part[first : first + STEPS_A_CALL].astype(np.float32) for part in schedule
@@ -107,10 +118,21 @@ class SimGan:
                 simulated.reshape(*shape, BINS), chosen, lambdas, adversarial, options.eta, options.symmetric
             )
             losses.append([first + len(lambdas), *mean.numpy()])
+            if guarded:
+                shift, lost = screen(self.draw(SCREENED_SPECTRA // 2, options, rng))
+                if lost <= MOST_LOST / 3 and abs(shift) <= MAX_SHIFT / 2:
+                    sound = self.refiner.get_weights()
+                elif sound:
+                    self.refiner.set_weights(sound)
             progress(
                 losses[-1][0] / total, f"SimGAN losses: refiner {mean[0]:.2f}, discriminator {mean[2]:.2f}"
             )
         return np.array(losses)
+
+    def draw(self, count: int, options: RefiningOptions, rng: np.random.Generator) -> Labelled:
+        """Fresh simulated spectra, refined."""
+        simulated = second_order.simulate(count, rng, harmonics=options.harmonics)
+        return Labelled(self.refine(simulated.levels), simulated.peaks)
 
     def refine(self, windows: np.ndarray) -> np.ndarray:
         blocks = (self._refine(windows[first : first + 64]).numpy() for first in range(0, len(windows), 64))
@@ -159,7 +181,7 @@ def train_start(
     simgan, rng = shared_simgan(), np.random.default_rng(seed)
     simgan.restart(rng, options.symmetric)
     schedule = lambda_schedule(options.start_steps, 10 ** rng.uniform(*LOG_LAMBDA))
-    losses = simgan.train(real, schedule, options, rng, progress)
+    losses = simgan.train(real, schedule, options, rng, progress, guarded=True)
     return simgan.weights, losses
 
 
@@ -178,8 +200,8 @@ def train_refiner(
         schedule = np.full(options.steps, final), np.ones(options.steps)
     else:
         schedule = lambda_schedule(options.start_steps + options.steps, final)
-    losses = simgan.train(real, schedule, options, rng, progress)
+    losses = simgan.train(real, schedule, options, rng, progress, guarded=not start)
     share = -(-options.samples // options.refiners)
-    simulated = second_order.simulate(max(share, Refinement.MIN_SAMPLES), rng, harmonics=options.harmonics)
-    refined = Labelled(simgan.refine(simulated.levels), simulated.peaks)
-    return Refinement.judge(final, losses, refined, simgan.refine(probe_spectra(options))), refined[:share]
+    refined = simgan.draw(max(share, SCREENED_SPECTRA), options, rng)
+    probes = simgan.refine(probe_spectra(options))
+    return Refinement(final, losses, *screen(refined[:10_000]), probes), refined[:share]

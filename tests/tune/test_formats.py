@@ -14,9 +14,10 @@ import soundfile
 
 from betatron import InputError, estimate_tune
 from betatron.tune.beam import Beam
+from betatron.tune.channels import list_channels
 from betatron.tune.content import form_of
 from betatron.tune.options import TuneOptions
-from betatron.tune.recording import list_channels, read_spectra
+from betatron.tune.recording import read_spectra
 from tests.support.recordings import amplitude_spectra, frames_of, length_of
 
 START = datetime(2024, 9, 29, 1, 37, 9, tzinfo=UTC)

@@ -43,6 +43,12 @@ def test_vibrations_and_humps_of_the_floor_are_no_tune(reference_data, bpm, sign
     assert result.summary.frames_ok <= 1
 
 
+@pytest.mark.parametrize("window", [(0.2, 0.4), (0.19, 0.24), (0.1, 0.16)])
+def test_the_humps_that_pulses_make_are_no_tune(reference_data, window):
+    record = reference_data / "tune/doros_2024-08-20.h5"
+    assert estimate_tune(record, channel="1R8.B2_DOROS/verOsc", window=window).summary.frames_ok == 0
+
+
 def test_the_damper_peak_moves(reference_data):
     result = estimate_tune(reference_data / "tune/damper_spectra_2012.csv")
     tunes = result.table["tune"]

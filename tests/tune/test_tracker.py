@@ -94,6 +94,13 @@ def test_finds_no_tune_in_coloured_noise():
         assert answered(estimate_tune(shaped + 0.05 * noise(100, 1)).table) < 0.02
 
 
+def test_finds_no_tune_in_pulses_whose_spectrum_is_a_weak_peak():
+    turn = np.arange(length_of(40))
+    pulses = 0.8 * np.exp(-(turn % 815) / 30) * np.cos(2 * np.pi * 0.283 * (turn % 815))
+    assert answered(estimate_tune(pulses + 0.04 * noise(40), window=WINDOW).table) > 0.8  # A kicked beam.
+    assert answered(estimate_tune(pulses + 0.3 * noise(40), window=WINDOW).table) == 0
+
+
 def test_rarely_finds_a_tune_in_one_frame_of_noise():
     assert sum(estimate_tune(noise(1, seed)).summary.frames_ok for seed in range(150)) <= 2
 
@@ -140,6 +147,13 @@ def test_remembers_a_fixed_line_after_the_beam_has_gone():
 @pytest.mark.parametrize("case", ["steady", "ramp"])
 def test_never_switches_the_feedback_off(case):
     table, _ = track(SCENARIOS[case], 300)
+    assert not switched_off(Stability(STEP / 11245.55, unit=100 * BIN).update(table["tune"].to_numpy())).any()
+
+
+def test_a_narrow_peak_does_not_stick_to_the_harmonics_that_it_passes():
+    fill = second_beam.simulate("ramp", seed=1009)
+    table = estimate_tune(fill.turns, window=fill.window).table
+    assert rms_bins(table, fill.truth) < 0.6
     assert not switched_off(Stability(STEP / 11245.55, unit=100 * BIN).update(table["tune"].to_numpy())).any()
 
 
@@ -224,6 +238,12 @@ def test_works_on_any_ring(ring, options):
     assert answered(table) > 0.9
     assert rms_bins(table, truth) < 1
     assert within_two_sigma(table, truth) > 0.8
+
+
+@pytest.mark.parametrize("tune", [0.1, 0.41, 0.46])
+def test_the_mirror_image_of_the_peak_does_not_pull_the_tune(tune):
+    table, truth = track(Beam(tune=tune), window=None)
+    assert abs((table["tune"] - truth)[100:].mean()) < 0.3 * BIN
 
 
 @pytest.mark.parametrize("averaging", [1, 0.5])

@@ -48,6 +48,16 @@ def form_of(sample: np.ndarray, name: str, options: TrackingOptions) -> Form:
         return _judge(rows, content == "spectra", sample.ndim == 1)
 
 
+def turns_behind(spectra: np.ndarray) -> int:
+    """The length of the frames that these logged spectra came from. They may have both halves of the FFT."""
+    bins, upward, downward = spectra.shape[1], spectra[:, 1:], spectra[:, :0:-1]
+    alike = np.isclose(upward, downward, rtol=1e-3, atol=0)
+    known = np.isfinite(upward) & np.isfinite(downward)
+    varies = ((upward[:, 1:] != upward[:, :-1]) & known[:, 1:] & known[:, :-1]).any(axis=1)
+    is_mirrored = (varies & (alike | ~known).all(axis=1)).any()
+    return bins if is_mirrored else 2 * (bins - bins % 2)
+
+
 def _judge(rows: np.ndarray, are_spectra: bool, is_column: bool) -> Form:
     stretches = rows[:, : rows.shape[1] // _STRETCH * _STRETCH].reshape(len(rows), -1, _STRETCH)
     levels, spreads = stretches.mean(axis=2), stretches.std(axis=2)

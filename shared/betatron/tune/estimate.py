@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from betatron.tune.methods import Method, choose_method
-from betatron.tune.options import WHOLE_RANGE, TuneOptions
+from betatron.tune.options import TuneOptions
 from betatron.tune.recording import Recording, RecordingSource, name_of, open_recordings
 from betatron.tune.result import TuneResult
 from betatron.tune.spectrogram import Spectrogram
@@ -33,7 +33,7 @@ def estimate_tune(
     tables, channels, spectrograms = [], [], []
     with open_recordings(file, chosen) as recordings:
         for number, recording in enumerate(recordings):
-            window = (number and chosen.second_window) or chosen.window or WHOLE_RANGE
+            window = (number and chosen.second_window) or chosen.tune_range
             method = make_method(
                 recording, chosen.model_copy(update={"window": window, "frev": recording.frev})
             )

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from betatron.errors import InputError
-from betatron.tune.content import Form, form_of
-from betatron.tune.options import MIN_TURNS, WHOLE_RANGE, StreamOptions
-from betatron.tune.spectra import Analyser, turns_behind
+from betatron.tune.analyser import Analyser
+from betatron.tune.content import Form, form_of, turns_behind
+from betatron.tune.options import MIN_TURNS, StreamOptions
 from betatron.tune.stability import Stability, switched_off
 from betatron.tune.tracking.tracker import Tracker, tunes_of
 
@@ -39,7 +39,7 @@ class LiveTracker:
     def __init__(self, **options: Any) -> None:
         self.options = StreamOptions.checked(options)
         self.interval = self.options.step_turns / self.options.frev
-        low, high = self.options.window or WHOLE_RANGE
+        low, high = self.options.tune_range
         self._stability = Stability(
             self.interval, high - low if self.options.stability_unit == "window" else 1.0
         )
@@ -70,11 +70,8 @@ class LiveTracker:
             analyser, tracker = self._stages
             tunes, sigmas, statuses = tunes_of(tracker.track(analyser.analyse(rows), steps), analyser.turns)
         else:
-            tunes, sigmas, statuses = (
-                np.full(len(rows), np.nan),
-                np.zeros(len(rows)),
-                np.full(len(rows), "gap"),
-            )
+            tunes = sigmas = np.full(len(rows), np.nan)
+            statuses = np.full(len(rows), "gap")
         measures = self._stability.update(tunes)
         columns = (tunes, sigmas, statuses, *measures.T, ~switched_off(measures))
         answers = map(LiveAnswer._make, zip(*(column.tolist() for column in columns), strict=True))

@@ -6,17 +6,21 @@ from pathlib import Path
 from typing import Protocol
 
 import numpy as np
+from numpy.lib.recfunctions import repack_fields
 
 from betatron.errors import InputError
-from betatron.tune.options import METHODS, WHOLE_RANGE, TuneOptions
+from betatron.tune.analyser import Block
+from betatron.tune.baselines import baseline_tunes
+from betatron.tune.options import METHODS, TuneOptions
 from betatron.tune.recording import Recording
-from betatron.tune.spectra import Block, Spectra, bins_within, power_of
+from betatron.tune.spectra import Spectra, bins_within, power_of
 from betatron.tune.tracking.smoother import smooth
 from betatron.tune.tracking.tracker import Tracker, tunes_of
 
 # After this many frames, the LHC's exponential average has forgotten a frame to within 1e-9.
 AVERAGED_FRAMES = 32
 BATCH_FRAMES = 1024
+BRIEF = ["tune", "sigma", "status", "width"]  # All that is kept of an answer, unless it will be smoothed.
 MODEL_MARGIN = 0.05  # A network sees this much of the spectrum at once, in tune units.
 
 Estimator = Callable[[Spectra, tuple[float, float]], np.ndarray]
@@ -36,8 +40,6 @@ def choose_method(name: str | Estimator) -> tuple[str, Callable[[Recording, Tune
     if name == "tracker":
         return name, _Tracked
     if name in METHODS:
-        from betatron.tune.baselines import baseline_tunes
-
         return name, partial(_Framewise, lambda spectra, window: baseline_tunes(name, spectra.within(window)))
     if not Path(name).is_dir():
         raise InputError(f"no method {name!r}; choose from {', '.join(METHODS)}, or give a model's folder")
@@ -58,8 +60,7 @@ class _Tracked:
 
     def take(self, run: slice, block: Block) -> None:
         answers = self.tracker.track(block, self.steps[run])
-        brief = np.dtype([("tune", float), ("sigma", float), ("status", np.int8), ("width", float)])
-        self.answers.append(answers if self.smooths else answers[list(brief.names or ())].astype(brief))
+        self.answers.append(answers if self.smooths else repack_fields(answers[BRIEF]))
 
     def finish(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         answers = np.concatenate(self.answers)
@@ -72,7 +73,7 @@ class _Framewise:
     """A baseline or a network. These answer whatever a frame holds, and have no sigma."""
 
     def __init__(self, estimator: Estimator, recording: Recording, options: TuneOptions) -> None:
-        self.estimator, self.recording, self.window = estimator, recording, options.window or WHOLE_RANGE
+        self.estimator, self.recording, self.window = estimator, recording, options.tune_range
         self.band = bins_within(
             recording.tunes, (self.window[0] - MODEL_MARGIN, self.window[1] + MODEL_MARGIN)
         )

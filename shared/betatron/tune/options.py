@@ -81,6 +81,10 @@ class TrackingOptions(BaseModel):
         return self
 
     @property
+    def tune_range(self) -> tuple[float, float]:
+        return self.window or WHOLE_RANGE
+
+    @property
     def ignored_lines(self) -> tuple[float, ...]:
         if self.ignore is not None:
             return tuple(self.ignore)

@@ -1,8 +1,8 @@
 """A file or an array, opened as frames whose spectra come a block at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,17 +10,17 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
 from betatron.errors import InputError, reading
-from betatron.tune.content import LONGEST_SPECTRUM, Form, form_of
+from betatron.tune.analyser import Analyser, Block
+from betatron.tune.channels import NO_CHANNEL, choose_channel
+from betatron.tune.content import LONGEST_SPECTRUM, Form, form_of, turns_behind
 from betatron.tune.formats import open_channels
 from betatron.tune.formats.channel import MAX_SAMPLES, Channel, Samples, array_channels
 from betatron.tune.options import LHC_REVOLUTION_FREQUENCY, MAX_TURNS, MIN_TURNS, TuneOptions
-from betatron.tune.spectra import Analyser, Block, Spectra, bins_within, power_of, turns_behind
+from betatron.tune.spectra import Spectra, bins_within, power_of
 
 MAX_FRAMES = 1 << 21
 BLOCK_SAMPLES = 1 << 18  # Small enough to stay in the processor's cache.
-LISTED_CHANNELS = 40
 _AUDIO_RATES = (8000, 11025, 16000, 22050, 32000, 44100, 48000, 88200, 96000, 192000)
-_NO_CHANNEL = f"it has no channel: {MIN_TURNS} or more real numbers in a column, or in each row"
 
 RecordingSource = str | Path | ArrayLike
 
@@ -43,26 +43,13 @@ class Recording:
         with guard():
             self._samples = samples = channel.load()
             self.frev = _revolution_frequency(samples, options)
-            length, self._is_column = samples.shape[0], len(samples.shape) == 1
-            if (
-                np.prod(samples.shape, dtype=float) > MAX_SAMPLES
-                or max(samples.shape[1:], default=0) > MAX_TURNS
-            ):
-                raise _UnusableError(f"a channel may have {MAX_SAMPLES:,} numbers, and a frame {MAX_TURNS:,}")
-            if samples.shape[-1] < MIN_TURNS:
-                raise _UnusableError(_NO_CHANNEL)
+            _check_size(samples.shape)
+            self._is_column = len(samples.shape) == 1
             self.form, self.turns = self._inspect(options)
             self._is_cut = self._is_column and self.form == "turns"
-            frames = (
-                (length - self.turns) // self._step + 1 if self._is_cut else 1 if self._is_column else length
-            )
-            if frames > MAX_FRAMES or frames * self.turns > MAX_SAMPLES:
-                raise _UnusableError(
-                    f"{frames:,} frames are too many; split the record, or raise --step-turns"
-                )
             self._order: np.ndarray | None = None
             self.start_time: float | None = None
-            self.times = self._starts(frames) + self.turns / 2 / self.frev
+            self.times = self._starts(self._count_frames()) + self.turns / 2 / self.frev
 
     @property
     def tunes(self) -> np.ndarray:
@@ -98,44 +85,47 @@ class Recording:
 
     def _inspect(self, options: TuneOptions) -> tuple[Form, int]:
         samples, length = self._samples, self._samples.shape[0]
-        if (
-            self._is_column
-            and length > LONGEST_SPECTRUM
-            and options.content != "spectra"
-            and not options.scale
-        ):
+        said_to_be_spectra = options.content == "spectra" or options.scale
+        if self._is_column and length > LONGEST_SPECTRUM and not said_to_be_spectra:
             return "turns", min(options.frame_turns, length)
         if self._is_column and length > MAX_TURNS:
-            raise _UnusableError(f"a spectrum may have {MAX_TURNS:,} bins")
+            raise InputError(f"a spectrum may have {MAX_TURNS:,} bins")
         rows = min(length, 32, max(4, (1 << 16) // samples.shape[-1]))
         spread = np.linspace(0, length - 1, rows).astype(int)
         sample = samples.read(slice(0, length) if self._is_column else spread)
-        try:
-            form = form_of(sample, self.channel.name, options)
-        except InputError as error:
-            raise _UnusableError(str(error)) from None
+        form = form_of(sample, self.channel.name, options)
         if form != "turns":
             return form, turns_behind(np.atleast_2d(sample))
         return form, min(options.frame_turns, length) if self._is_column else samples.shape[1]
+
+    def _count_frames(self) -> int:
+        length = self._samples.shape[0]
+        frames = (length - self.turns) // self._step + 1 if self._is_cut else 1 if self._is_column else length
+        if frames > MAX_FRAMES or frames * self.turns > MAX_SAMPLES:
+            raise InputError(f"{frames:,} frames are too many; split the record, or raise --step-turns")
+        return frames
 
     def _starts(self, frames: int) -> np.ndarray:
         """When each frame begins. Rows are put in the order of their time stamps."""
         stamps = self._samples.stamps
         if stamps is not None and not np.isfinite(stamps).all():
-            raise _UnusableError("some of its time stamps are missing")
+            raise InputError("some of its time stamps are missing")
         if stamps is not None and stamps.min() > 1e8:
             self.start_time = float(stamps.min())
         if stamps is None or self._is_column or len(stamps) == 1:
             return np.arange(frames) * (self._step / self.frev)
         if len(stamps) != frames:
-            raise _UnusableError(f"{self.channel.name} has {frames} frames but {len(stamps)} time stamps")
+            raise InputError(f"{self.channel.name} has {frames} frames but {len(stamps)} time stamps")
         if (np.diff(stamps) < 0).any():
             self._order = np.argsort(stamps, kind="stable")
         return np.sort(stamps) - stamps.min()
 
 
-class _UnusableError(Exception):
-    """Something wrong with a recording, to be reported with its name."""
+def _check_size(shape: tuple[int, ...]) -> None:
+    if math.prod(shape) > MAX_SAMPLES or max(shape[1:], default=0) > MAX_TURNS:
+        raise InputError(f"a channel may have {MAX_SAMPLES:,} numbers, and a frame {MAX_TURNS:,}")
+    if shape[-1] < MIN_TURNS:
+        raise InputError(NO_CHANNEL)
 
 
 def _revolution_frequency(samples: Samples, options: TuneOptions) -> float:
@@ -145,7 +135,7 @@ def _revolution_frequency(samples: Samples, options: TuneOptions) -> float:
         return options.frev
     if options.frev == LHC_REVOLUTION_FREQUENCY and rate not in _AUDIO_RATES:
         return rate
-    raise _UnusableError(
+    raise InputError(
         f"it has {rate:g} samples a second, and the ring {options.frev:g} turns; "
         f"resample it to one sample a turn, or give --frev {rate:g}"
     )
@@ -155,17 +145,10 @@ def name_of(source: RecordingSource) -> str:
     return Path(source).name if isinstance(source, str | Path) else "the array"
 
 
-def list_channels(path: str | Path) -> list[Channel]:
-    """The `name` and `shape` of each channel in a file."""
-    with open_channels(Path(path)) as (channels, _):
-        if not channels:
-            raise InputError(f"{path}: {_NO_CHANNEL}")
-        return channels
-
-
 @contextmanager
 def open_recordings(source: RecordingSource, options: TuneOptions) -> Iterator[list[Recording]]:
     """The channels that the options choose, from a file or an array."""
+    wanted: list[str | None] = [*options.channel] if options.channel else [None]
     is_file = isinstance(source, str | Path)
     label = str(source) if is_file else name_of(source)
     opened = open_channels(Path(label), options.timezone) if is_file else nullcontext((_array(source), ""))
@@ -176,11 +159,11 @@ def open_recordings(source: RecordingSource, options: TuneOptions) -> Iterator[l
             with reading(Path(label), what) if is_file else nullcontext():
                 try:
                     yield
-                except _UnusableError as error:
+                except InputError as error:
                     raise InputError(f"{label}: {error}") from None
 
         with guard():
-            chosen = list(map(partial(_choose, channels), options.channel or [None]))  # type: ignore[list-item]
+            chosen = [choose_channel(channels, name) for name in wanted]
         yield [Recording(channel, options, guard) for channel in chosen]
 
 
@@ -190,30 +173,6 @@ def _array(source: RecordingSource) -> list[Channel]:
     except ValueError:
         raise InputError("the array: its rows differ in length") from None
     return array_channels("", values.shape, values.dtype, values.__getitem__)
-
-
-def _choose(channels: Sequence[Channel], wanted: str | None) -> Channel:
-    if not channels:
-        raise _UnusableError(_NO_CHANNEL)
-    matches, problem = list(channels), "choose a channel with --channel"
-    if wanted is not None:
-        text = wanted.strip("/ ").removesuffix("!values").lower()
-        plane = {"h": "H", "x": "H", "v": "V", "y": "V"}.get(text)
-        matches = (
-            [channel for channel in channels if channel.name == wanted]
-            or [channel for channel in channels if channel.name.lower() == text]
-            or [
-                channel
-                for channel in channels
-                if (channel.plane == plane if plane else text in channel.name.lower())
-            ]
-        )
-        problem = f"{len(matches) or 'no'} channels match {wanted!r}"
-    if len(matches) == 1:
-        return matches[0]
-    names = [channel.name for channel in matches or channels]
-    more = f", and {len(names) - LISTED_CHANNELS} more" if len(names) > LISTED_CHANNELS else ""
-    raise _UnusableError(f"{problem}; it has: {', '.join(names[:LISTED_CHANNELS])}{more}")
 
 
 def read_spectra(source: RecordingSource, options: TuneOptions) -> Spectra:

@@ -84,7 +84,7 @@ class Table:
         return self.dialect.numbers(cells, lines)
 
     def _is_footer(self, text: str) -> bool:
-        """Whether a last line has a label such as "Total", or lacks the time or count that the others have."""
+        """Whether a last line has a label such as "Total", or lacks the others' time or count."""
         for column, cell in enumerate(self.dialect.split(text)[: min(self.width, MIN_TURNS)]):
             first = self.first_rows[0][column]
             if _SUMMARY.match(cell) and not _SUMMARY.match(first):

@@ -23,6 +23,7 @@ from betatron.tune.paper.windows import BIN_WIDTH, operating_windows, to_bins, t
 VALIDATION_SAMPLES = 1000
 # Errors beyond one bin count linearly, so the few ambiguous spectra don't drown the gradient of the rest.
 HUBER_DELTA = 0.01
+FARTHEST_FROM_WMA = 5.0  # Bins rms. A sound model stays within about two.
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,9 @@ class Trained:
             facts["From WMA30 on the recording"] = f"{manifest.scores['wma30_rms']:.2f} bins rms"
         if ensemble := manifest.ensemble:
             facts["Refiners"] = f"{ensemble.kept} kept, {len(ensemble.dropped)} dropped"
-        return Report(manifest.label, facts, [figure, *more])
+        astray = manifest.scores.get("wma30_rms", 0) > FARTHEST_FROM_WMA
+        warning = "On the recording this model is far from WMA30. Don't use it on such data."
+        return Report(manifest.label, facts, [figure, *more], [warning] * astray)
 
 
 def train_network(
@@ -72,17 +75,7 @@ def train_network(
         validation |= _labelled_by_baselines(recording, scale, options)
     model = tune_network(options.architecture)
     initialise(model, rng)
-    if options.recipe == "paper":
-        size, optimizer, loss = 32, keras.optimizers.SGD(0.01), keras.losses.mean_squared_error
-    else:
-        batches, size = options.batches, 128
-        rate = keras.optimizers.schedules.CosineDecay(
-            0.0, batches - batches // 20, warmup_target=3e-3, warmup_steps=batches // 20
-        )
-        optimizer, loss = (
-            keras.optimizers.Adam(rate, epsilon=1e-9),
-            partial(keras.losses.huber, delta=HUBER_DELTA),
-        )
+    size, optimizer, loss = _recipe(options)
     losses = fit(
         model,
         optimizer,
@@ -108,6 +101,17 @@ def train_network(
         settings=options.model_dump(mode="json", exclude={"dataset", "recording"}),
     )
     return Trained(TuneModel(manifest, network), losses)
+
+
+def _recipe(options: TrainingOptions) -> tuple[int, keras.Optimizer, Callable]:
+    """The batch size, the optimiser and the loss."""
+    if options.recipe == "paper":
+        return 32, keras.optimizers.SGD(0.01), keras.losses.mean_squared_error
+    warmup = options.batches // 20
+    rate = keras.optimizers.schedules.CosineDecay(
+        0.0, options.batches - warmup, warmup_target=3e-3, warmup_steps=warmup
+    )
+    return 128, keras.optimizers.Adam(rate, epsilon=1e-9), partial(keras.losses.huber, delta=HUBER_DELTA)
 
 
 def _as_arrays(data: Labelled) -> tuple[np.ndarray, np.ndarray]:

@@ -10,17 +10,38 @@ from typing import Any
 
 import numpy as np
 
-from betatron.tune.tracking.state import TINY, Setup, clip, highest, kernel, line_offset
+from betatron.tune.tracking.state import ONE, TINY, Setup, clip, kernel, line_offset, squared
 
 MAINS_TOLERANCE = 2e-3  # Relative: 0.1 Hz in 50.
 MAINS_WANDER = 6e-5  # Relative, from one frame to the next.
 MEMORY_LOOKS = 10
-REACH = 12  # Bins on each side of a harmonic from which it is subtracted: down to -75 dB.
+REACH = 12  # The most bins on each side of a harmonic from which it is subtracted: down to -75 dB.
+NEGLIGIBLE = 0.01  # Of the background's power. A harmonic's skirts are subtracted down to this.
+FITTED = 2  # Bins on each side of a harmonic that hold all but 0.1% of its power.
+OFFSETS = 64  # Steps in a bin, of the table below.
+
+
+def _noise_left() -> np.ndarray:
+    """The share of the noise power that stays in each `FITTED` bin once a sinusoid is fitted and subtracted.
+
+    There is a row for each offset of the sinusoid from the middle bin, from -0.5 to 0.5.
+    """
+    taps = np.arange(-FITTED, FITTED + 1)
+    distance = taps - np.linspace(-0.5, 0.5, OFFSETS + 1)[:, None]
+    shape = np.sinc(distance) + (np.sinc(distance - 1) + np.sinc(distance + 1)) / 2
+    shape /= np.linalg.norm(shape, axis=1, keepdims=True)
+    remainder = np.eye(len(taps)) - shape[:, :, None] * shape[:, None]
+    correlation = np.array([1, 2 / 3, 1 / 6, 0, 0])[np.abs(taps - taps[:, None])]  # Of noise in Hann bins.
+    return np.einsum("oij,jk,oik->oi", remainder, correlation, remainder).astype(np.float32)
+
+
+NOISE_LEFT = _noise_left()
 
 
 @kernel
 def remove_comb(
     spectrum: np.ndarray,
+    band: tuple[int, int],
     setup: Setup,
     comb: Any,
     harmonics: np.ndarray,
@@ -28,77 +49,94 @@ def remove_comb(
     power: np.ndarray,
     weight: np.ndarray,
 ) -> None:
-    """Fill `power` and `weight`. `spectrum` is overwritten.
+    """Fill `power` and `weight` in the bins of `band`. `spectrum` is overwritten.
 
     With `keep_lines`, a narrow line that isn't in step with the comb stays, even on top of a harmonic.
     """
-    _square(spectrum, setup, power)
-    weight[setup.first : setup.stop] = 1
+    total = _square(spectrum, band, power)
+    weight[band[0] : band[1]] = 1
+    harmonics = _near(band, setup, harmonics)
     if len(harmonics) == 0:
         return
     comb.looks += 1
     for harmonic in harmonics[: len(harmonics) * (comb.looks == 1)]:
-        harmonic.sides[0] = harmonic.sides[1] = harmonic.power = harmonic.leftover = harmonic.background = 0
+        harmonic.below = harmonic.above = harmonic.power = harmonic.leftover = harmonic.background = 0
         harmonic.surprise, harmonic.phasor = 0, 0
     gain = 1 / min(comb.looks, MEMORY_LOOKS)
     _follow_mains(spectrum, setup, comb, harmonics, power)
-    rounding = 1e-9 * power[highest(power, setup.first, setup.stop)]
-    comb.present = _is_present(comb, harmonics, power, gain, rounding, comb.present or not keep_lines)
-    shapes = np.zeros((len(harmonics), 2 * REACH + 1))
+    comb.present = _is_present(comb, harmonics, power, gain, 1e-9 * total, comb.present or not keep_lines)
     if setup.phased:
-        _fit_sinusoids(spectrum, comb, harmonics, shapes)
+        _fit_sinusoids(spectrum, harmonics)
         if comb.present:
-            for index in range(len(harmonics)):
-                _subtract(spectrum, harmonics[index].position, shapes[index], harmonics[index].amplitude)
-            _square(spectrum, setup, power)
-    side = min(3.5, comb.spacing / 2)
-    for harmonic in harmonics:
-        centre = harmonic.position
-        sides = harmonic.sides
-        sides[0] += gain * (_between(power, centre - side) - sides[0])
-        sides[1] += gain * (_between(power, centre + side) - sides[1])
-        # Another line may stand on one side.
-        harmonic.background = min((sides[0] + sides[1]) / 2, (2 + 8 * gain) * min(sides[0], sides[1])) + TINY
-        near = (_between(power, centre - 1.1) + _between(power, centre + 1.1)) / (2 * 0.62)
-        harmonic.leftover += gain * (near - harmonic.leftover)
-        top = abs(harmonic.amplitude) ** 2 if setup.phased else _between(power, centre)
-        harmonic.power += gain * (top - harmonic.power)
+            _subtract(spectrum, harmonics, 1.0)
+            _square(spectrum, band, power)
+    _update_levels(setup, comb, harmonics, power, gain)
     if not comb.present:
         return
 
     looks = min(comb.looks, 2 * MEMORY_LOOKS)
     unsteadiness = _predict(harmonics, gain) if setup.phased and keep_lines else 1.0
     restores = comb.looks >= 3 and unsteadiness < 0.02
+    most_leftover = 1.5 + 6 / looks**0.75 if setup.patient or not keep_lines else 1e30
     for index in range(len(harmonics)):
         harmonic = harmonics[index]
         centre, background = harmonic.position, harmonic.background
-        harmonic.phasor *= keep_lines  # It would go stale.
+        if not keep_lines:
+            harmonic.phasor = 0  # It would go stale.
         if not setup.phased:
             if harmonic.power > (1.2 if looks > 4 else 0.0) * background:
                 _mask(power, weight, centre, _radius(harmonic.power / background, comb.spacing), background)
         elif restores and harmonic.surprise > 5 * background + (1e-6 + 8 * unsteadiness) * harmonic.power:
-            _subtract(spectrum, centre, shapes[index], -harmonic.amplitude)
+            _subtract(spectrum, harmonics[index : index + 1], -1.0)
             for at in range(int(centre + 0.5) - REACH, int(centre + 0.5) + REACH + 1):
-                power[at] = spectrum[at].real ** 2 + spectrum[at].imag ** 2 + TINY
-        elif (setup.patient or not keep_lines) and harmonic.leftover > (1.5 + 6 / looks**0.75) * background:
+                power[at] = squared(spectrum[at]) + TINY
+        elif harmonic.leftover > most_leftover * background:
             _mask(
                 power, weight, centre, _radius(10 * harmonic.leftover / background, comb.spacing), background
             )
         else:
-            _restore_level(power, weight, centre, shapes[index], background)
+            _restore_level(power, weight, centre, background)
 
 
 @kernel
-def _square(spectrum: np.ndarray, setup: Setup, power: np.ndarray) -> None:
-    band = slice(max(setup.first - 2 * REACH, 0), setup.stop + 2 * REACH)
-    source, target = spectrum[band], power[band]
+def _near(band: tuple[int, int], setup: Setup, harmonics: np.ndarray) -> np.ndarray:
+    if len(harmonics) == 0:
+        return harmonics
+    first = int((band[0] - REACH / 2) / setup.spacing + 1 - harmonics[0].number)
+    stop = int((band[1] + REACH / 2) / setup.spacing + 1 - harmonics[0].number)
+    return harmonics[max(first, 0) : max(stop, 0)]
+
+
+@kernel
+def _square(spectrum: np.ndarray, band: tuple[int, int], power: np.ndarray) -> float:
+    """Fill `power` in and around the band, and return its sum."""
+    around = slice(max(band[0] - 2 * REACH, 0), band[1] + 2 * REACH)
+    source, target, total = spectrum[around], power[around], TINY
     for at in range(len(source)):
-        target[at] = source[at].real * source[at].real + source[at].imag * source[at].imag + TINY
+        target[at] = squared(source[at]) + TINY
+        total += target[at]
+    return float(total)
+
+
+@kernel
+def _update_levels(setup: Setup, comb: Any, harmonics: np.ndarray, power: np.ndarray, gain: float) -> None:
+    """The running means of the power in and around each harmonic."""
+    side = min(3.5, comb.spacing / 2)
+    for harmonic in harmonics:
+        centre = harmonic.position
+        below = harmonic.below = harmonic.below + gain * (_between(power, centre - side) - harmonic.below)
+        above = harmonic.above = harmonic.above + gain * (_between(power, centre + side) - harmonic.above)
+        # Another line may stand on one side.
+        harmonic.background = min((below + above) / 2, (2 + 8 * gain) * min(below, above)) + TINY
+        near = (_between(power, centre - 1.1) + _between(power, centre + 1.1)) / (2 * 0.62)
+        harmonic.leftover += gain * (near - harmonic.leftover)
+        top = squared(harmonic.amplitude) if setup.phased else _between(power, centre)
+        harmonic.power += gain * (top - harmonic.power)
 
 
 @kernel
 def _between(power: np.ndarray, position: float) -> float:
-    below = int(position)
+    below = max(int(position), 0)
     return power[below] + (position - below) * (power[below + 1] - power[below])
 
 
@@ -107,28 +145,29 @@ def _follow_mains(
     spectrum: np.ndarray, setup: Setup, comb: Any, harmonics: np.ndarray, power: np.ndarray
 ) -> None:
     """Update the spacing from where the strong harmonics lie. A line that disagrees gets little say."""
+    prior = spacing = comb.spacing
     for harmonic in harmonics:
-        top = int(harmonic.number * comb.spacing + 0.5)
-        if max(power[top - 1], power[top + 1]) > power[top]:
-            top += 1 if power[top + 1] > power[top - 1] else -1
+        top = max(int(harmonic.number * spacing + 0.5), REACH)
+        left, right = power[top - 1], power[top + 1]
+        top += (max(left, right) > power[top]) * (2 * (right > left) - 1)
         noise = max((power[top - 3] + power[top + 3]) / 2, harmonic.background / 2) / power[top]
         harmonic.position = top + line_offset(spectrum[top - 1], spectrum[top], spectrum[top + 1])
         harmonic.position_variance = 0.8 * noise + 1e-6 if noise < 0.25 else 1e6
-    prior = comb.spacing
     variance = min(comb.variance + (MAINS_WANDER * prior) ** 2, (MAINS_TOLERANCE * prior / 2) ** 2)
-    precision = 1 / variance
+    limit = MAINS_TOLERANCE * setup.spacing
     for _ in range(4):
-        precision, total = 1 / variance, prior / variance
+        before, precision, total = spacing, 1 / variance, prior / variance
         for harmonic in harmonics:
-            miss = harmonic.position - harmonic.number * comb.spacing
+            miss = harmonic.position - harmonic.number * spacing
             say = harmonic.number / (harmonic.position_variance + miss**2 / 4)
             precision += say * harmonic.number
             total += say * harmonic.position
-        limit = MAINS_TOLERANCE * setup.spacing
-        comb.spacing = clip(total / precision, setup.spacing - limit, setup.spacing + limit)
-    comb.variance = 1 / precision
+        spacing = clip(total / precision, setup.spacing - limit, setup.spacing + limit)
+        comb.spacing, comb.variance = spacing, 1 / precision
+        if (spacing - before) ** 2 < comb.variance:
+            break
     for harmonic in harmonics:
-        harmonic.position = harmonic.number * comb.spacing
+        harmonic.position = harmonic.number * spacing
 
 
 @kernel
@@ -137,47 +176,69 @@ def _is_present(
 ) -> bool:
     """Whether the harmonics stand out, all a little or three clearly. One line alone may be the tune."""
     looks, side = min(comb.looks, 2 * MEMORY_LOOKS), int(min(3.0, comb.spacing / 2) + 0.5)
-    total, most, clear = 0.0, 0.0, 0
+    total, most, clear, clearly = 0.0, 0.0, 0, min(0.95, 0.55 + 0.65 / np.sqrt(looks))
     for harmonic in harmonics:
-        top = int(harmonic.position + 0.5)
+        top = max(int(harmonic.position + 0.5), REACH)
         # Beside a pure tone, rounding errors make lines that are no comb.
         middle = power[top] + rounding
-        share = middle / (middle + power[top - side] + rounding) + middle / (
-            middle + power[top + side] + rounding
-        )
-        harmonic.prominence += gain * (share / 2 - harmonic.prominence)
+        below, above = middle + power[top - side] + rounding, middle + power[top + side] + rounding
+        harmonic.prominence += gain * (middle * (below + above) / (2 * below * above) - harmonic.prominence)
         total += harmonic.prominence - 0.5
         most = max(most, harmonic.prominence - 0.5)
-        clear += harmonic.prominence > min(0.95, 0.55 + 0.65 / np.sqrt(looks))
+        clear += harmonic.prominence > clearly
     needed = (1.0 if readily else 3.2) * 0.25 * np.sqrt(len(harmonics) / looks)
     return clear >= 3 or total - most > needed + 0.03 * len(harmonics)
 
 
 @kernel
-def _fit_sinusoids(spectrum: np.ndarray, comb: Any, harmonics: np.ndarray, shapes: np.ndarray) -> None:
-    """Each harmonic's line shape under the Hann window, and its least-squares amplitude."""
-    for index in range(len(harmonics)):
-        harmonic = harmonics[index]
-        top = int(harmonic.position + 0.5)
-        offset = harmonic.position - top
-        offset = offset if abs(offset) > 1e-6 else 1e-6
-        sine = -np.sin(np.pi * offset) / np.pi * (-1) ** REACH
-        norm, overlap = 0.0, 0j
-        for tap in range(2 * REACH + 1):
-            distance = tap - REACH - offset
-            shape = sine / (distance * (1 - distance * distance))
-            shapes[index, tap] = shape
-            norm += shape * shape
-            overlap += shape * spectrum[top - REACH + tap]
-            sine = -sine
-        harmonic.amplitude = overlap * (1 / norm)
+def _nearest_bin(position: float) -> tuple[int, np.float32, np.float32]:
+    """That bin; the offset from it, which is never quite 0; and sin(π offset) / π, to 1e-4 of itself."""
+    top = max(int(position + 0.5), REACH)
+    offset = position - top if abs(position - top) > 1e-6 else 1e-6
+    square = offset * offset
+    sine = offset * (1 + square * (-1.644934 + square * (0.8115 - square * 0.1837)))
+    return top, np.float32(offset), np.float32(sine)
 
 
 @kernel
-def _subtract(spectrum: np.ndarray, centre: float, shape: np.ndarray, amplitude: complex) -> None:
-    span = spectrum[int(centre + 0.5) - REACH :]
-    for tap in range(len(shape)):
-        span[tap] -= amplitude * shape[tap]
+def _line_shape(tap: np.float32, offset: np.float32, sine: np.float32) -> np.float32:
+    """A sinusoid's amplitude under the Hann window, `tap` bins from its nearest. `sine` alternates."""
+    # Expanded about the tap, or float32 would lose a small offset.
+    return sine / ((offset - tap) * (tap * tap - ONE + offset * (offset - tap - tap)))
+
+
+@kernel
+def _fit_sinusoids(spectrum: np.ndarray, harmonics: np.ndarray) -> None:
+    """Each harmonic's least-squares amplitude."""
+    for harmonic in harmonics:
+        top, offset, sine = _nearest_bin(harmonic.position)
+        norm = real = imag = np.float32(0)
+        for tap in range(-FITTED, FITTED + 1):
+            shape = _line_shape(np.float32(tap), offset, sine if tap & 1 else -sine)
+            norm += shape * shape
+            real += shape * spectrum[top + tap].real
+            imag += shape * spectrum[top + tap].imag
+        harmonic.amplitude = complex(real / norm, imag / norm)
+
+
+@kernel
+def _subtract(spectrum: np.ndarray, harmonics: np.ndarray, sign: float) -> None:
+    for harmonic in harmonics:
+        top, offset, sine = _nearest_bin(harmonic.position)
+        real, imag = np.float32(sign * harmonic.amplitude.real), np.float32(sign * harmonic.amplitude.imag)
+        least = np.float32(NEGLIGIBLE * harmonic.background / (squared(harmonic.amplitude) + 1e-30))
+        shape = _line_shape(np.float32(0), offset, -sine)
+        spectrum[top] -= complex(real * shape, imag * shape)
+        for tap in range(1, REACH + 1):
+            below, above = (
+                _line_shape(np.float32(-tap), offset, sine),
+                _line_shape(np.float32(tap), offset, sine),
+            )
+            spectrum[top - tap] -= complex(real * below, imag * below)
+            spectrum[top + tap] -= complex(real * above, imag * above)
+            if tap > FITTED and above * above < least:
+                break
+            sine = -sine
 
 
 @kernel
@@ -205,7 +266,7 @@ def _predict(harmonics: np.ndarray, gain: float) -> float:
             second += turned[index] * phase * (index * index)
             phase *= rotation
         # A Newton step for the slope, about the harmonics' centre of weight.
-        size = abs(total)
+        size = np.sqrt(squared(total))
         start = total * (1 / size)
         first, second = first * start.conjugate(), second * start.conjugate()
         change = clip(first.imag / max(second.real - first.real**2 / size, 1e-30), -0.1, 0.1)
@@ -221,7 +282,7 @@ def _predict(harmonics: np.ndarray, gain: float) -> float:
             harmonic.phasor = harmonic.amplitude * phase.conjugate()
         else:
             harmonic.phasor += gain * harmonic.amplitude * phase.conjugate()
-            news = harmonic.amplitude.real**2 + harmonic.amplitude.imag**2
+            news = squared(harmonic.amplitude)
             harmonic.surprise += min(2 * gain, 1.0) * (news - harmonic.surprise)
         extra = max(harmonic.surprise - 2.5 * harmonic.background, 0.0)
         power, unpredicted = power + harmonic.power, unpredicted + extra
@@ -243,25 +304,11 @@ def _mask(power: np.ndarray, weight: np.ndarray, centre: float, radius: float, b
 
 
 @kernel
-def _restore_level(
-    power: np.ndarray, weight: np.ndarray, centre: float, shape: np.ndarray, background: float
-) -> None:
+def _restore_level(power: np.ndarray, weight: np.ndarray, centre: float, background: float) -> None:
     """A fitted sinusoid takes some of the beam's noise with it: scale that back, and weigh it less."""
-    top, norm, spread = int(centre + 0.5), 0.0, 0.0
-    for tap in range(REACH - 2, REACH + 3):
-        norm += shape[tap] ** 2
-        spread += shape[tap] * _correlated(shape, tap)
-    for tap in range(REACH - 2, REACH + 3):
-        share, at = shape[tap] / norm, top - REACH + tap
-        left = 1 - 2 * share * _correlated(shape, tap) + share**2 * spread
-        if left > 0.3:
-            power[at] /= left
-            weight[at] = min(left, 1.0)
-        else:
-            power[at], weight[at] = background, 0
-
-
-@kernel
-def _correlated(shape: np.ndarray, tap: int) -> float:
-    """`shape` times the correlation matrix of noise in Hann bins."""
-    return shape[tap] + (shape[tap - 1] + shape[tap + 1]) * 2 / 3 + (shape[tap - 2] + shape[tap + 2]) / 6
+    top = max(int(centre + 0.5), REACH)
+    row = max(int((centre - top + 0.5) * OFFSETS + 0.5), 0)
+    for tap in range(2 * FITTED + 1):
+        at, left = top - FITTED + tap, NOISE_LEFT[row, tap]
+        power[at] = power[at] / left if left > 0.3 else np.float32(background)
+        weight[at] = min(left, ONE) if left > 0.3 else np.float32(0)

@@ -18,11 +18,13 @@ from betatron.tune.tracking.state import (
     NO_PEAK,
     NOTHING,
     OK,
+    ONE,
     OVERALL,
     PEAK,
     POWER,
     RECENT,
     RECENT_WEIGHT,
+    SLIMMEST,
     UNCERTAIN,
     USABLE,
     WEIGHT,
@@ -30,7 +32,9 @@ from betatron.tune.tracking.state import (
     State,
     clip,
     entry,
+    inlined,
     kernel,
+    squared,
 )
 
 # What is found out about each frame. All that follows `status` is for the smoother.
@@ -50,7 +54,7 @@ ANSWER = np.dtype(
     ]
 )
 
-SEARCH_EVERY = 16  # Frames, while a resonance is followed.
+SEARCH_EVERY = 16.0  # Frames, while a resonance is followed.
 # The filters keep ready for changes that seldom come, which overstates the sigma of a tune at rest by this.
 WARINESS = 0.3
 # What the look between two frames adds to a frame's weight. It overlaps both.
@@ -72,7 +76,7 @@ def follow(
     for frame in range(len(spectra)):
         answer = answers[frame]
         for _ in range(answer.steps * (memory.following != NOTHING)):
-            motion.predict(state.belief, setup.turns / 2048)
+            motion.predict(state.belief, setup.unit)
         bins[BOTH_WEIGHT, setup.first : setup.stop] = 0
         looks, burst, loaded = 0, False, False
         for is_frame in range(0 if len(between) and memory.frames else 1, 2):
@@ -80,15 +84,7 @@ def follow(
             burst = loaded and is_burst(spectrum, setup, memory, is_frame == 1)
             if loaded and not burst:
                 looks += 1
-                if is_frame:
-                    state.comb[0].looks *= memory.frames > 0
-                    memory.frames += 1
-                    _average(spectrum, bins[OVERALL], 1 / min(memory.frames, lines.MEMORY_FRAMES))
-                broad = memory.following == PEAK and state.shape[WIDTH] > np.log(NARROW)
-                remove_comb(
-                    spectrum, setup, state.comb[0], state.harmonics, not broad, bins[POWER], bins[WEIGHT]
-                )
-                _add_look(bins, setup, np.float32(1) if is_frame else BETWEEN_WORTH)
+                _clean(spectrum, setup, state, is_frame == 1)
         if not loaded:
             answer.status = GAP
             continue
@@ -96,84 +92,66 @@ def follow(
             lines.watch(bins, setup, memory.frames)
             gauge(bins, setup, memory)
             _observe(setup, ignored, state, answer)
+            memory.in_pulses = memory.following == PEAK and resonance.comes_in_pulses(spectrum, setup, state)
         # Two looks together are about a moment that is a quarter of a frame ago.
-        _conclude(setup, state, answer, burst, 0.22 * (looks == 2 and memory.following == PEAK))
+        _conclude(setup, state, answer, 0.22 * (looks == 2 and memory.following == PEAK))
+
+
+@inlined
+def _clean(spectrum: np.ndarray, setup: Setup, state: State, is_frame: bool) -> None:
+    """Take the comb out of a frame, or of the look before it, and add what is left to the `BOTH` rows."""
+    memory, comb, bins = state.memory[0], state.comb[0], state.bins
+    if is_frame:
+        comb.looks *= memory.frames > 0
+        memory.frames += 1
+        _average(spectrum, bins[OVERALL], 1 / min(memory.frames, lines.MEMORY_FRAMES))
+    # A harmonic changes as a resonance passes it, which must not be taken for a line under it.
+    broad = memory.following == PEAK and state.shape[WIDTH] > np.log(SLIMMEST)
+    # The look between frames only helps to place the peak, so it can leave out the far bins.
+    centre, reach = state.shape[CENTRE], peak.farthest(setup) if broad and not is_frame else 1e9
+    band = int(max(centre - reach, setup.first)), int(min(centre + reach, setup.stop))
+    remove_comb(spectrum, band, setup, comb, state.harmonics, not broad, bins[POWER], bins[WEIGHT])
+    _add_look(bins, slice(band[0], band[1]), ONE if is_frame else BETWEEN_WORTH)
 
 
 @kernel
 def _average(spectrum: np.ndarray, mean: np.ndarray, gain: float) -> None:
     for at in range(len(mean)):
-        power = spectrum[at].real * spectrum[at].real + spectrum[at].imag * spectrum[at].imag
-        mean[at] = np.float32(1 - gain) * mean[at] + np.float32(gain) * power
+        mean[at] = np.float32(1 - gain) * mean[at] + np.float32(gain) * squared(spectrum[at])
 
 
 @kernel
-def _add_look(bins: np.ndarray, setup: Setup, worth: np.float32) -> None:
-    band = slice(setup.first, setup.stop)
-    power, weight, both, total = (
-        bins[POWER, band],
-        bins[WEIGHT, band],
-        bins[BOTH_POWER, band],
-        bins[BOTH_WEIGHT, band],
-    )
+def _add_look(bins: np.ndarray, band: slice, worth: np.float32) -> None:
+    power, weight = bins[POWER, band], bins[WEIGHT, band]
+    both, total = bins[BOTH_POWER, band], bins[BOTH_WEIGHT, band]
     for at in range(len(power)):
         new = worth * weight[at] + np.float32(1e-9)
         both[at] = (total[at] * both[at] + new * power[at]) / (total[at] + new)
         total[at] += worth * weight[at]
 
 
-@kernel
+@inlined
 def _observe(setup: Setup, ignored: np.ndarray, state: State, answer: Any) -> None:
     """Look for what was followed where it should be, and elsewhere if it is gone or a search is due."""
-    memory, bins, band = state.memory[0], state.bins, slice(setup.first, setup.stop)
-    sums, counts, fresh = bins[RECENT, band], bins[RECENT_WEIGHT, band], memory.frames == 1
+    memory, bins = state.memory[0], state.bins
+    afresh = memory.frames == 1
     if memory.following == PEAK:
         resonance.observe(setup, state, samples_per_bin(setup, memory), answer)
-        doubted = memory.followed < 8 or memory.since_search == 0
-        if (
-            memory.presence < 0
-            or state.shape[HEIGHT] < state.shape[FLOOR] - 1
-            or memory.sharp_frames > 1
-            or (doubted and is_interference(state.shape, bins, setup, ignored, memory.frames))
-        ):
-            memory.following, memory.since_search, fresh = NOTHING, SEARCH_EVERY, True
+        if _is_gone(setup, ignored, state):
+            memory.following, memory.since_search, afresh = NOTHING, SEARCH_EVERY, True
     if memory.following != PEAK:
-        lines.mask(bins, setup, memory.frames, -9.0, False)
-
-    # A line that moves would leave a trail like a resonance.
-    weight = bins[USABLE if memory.following == LINE else BOTH_WEIGHT, band]
-    young = memory.following == PEAK and _may_be_a_ripple(state, SEARCH_EVERY)
-    fresh |= memory.following == PEAK and memory.since_search == 0 and not young
-    power, keep = bins[BOTH_POWER, band], np.float32(0 if fresh else 1 - 1 / SEARCH_EVERY)
-    for at in range(len(sums)):
-        sums[at] = keep * sums[at] + weight[at] * power[at]
-        counts[at] = keep * counts[at] + weight[at]
+        lines.mask(bins, setup, memory.frames, lines.NOWHERE, 0.0)
+    settled = memory.following == PEAK and not _may_be_a_ripple(state, SEARCH_EVERY)
+    _add_to_recent(setup, state, afresh or (settled and memory.since_search == 0))
 
     memory.since_search += 1
     hint = 0.0
-    pause = SEARCH_EVERY if memory.following == PEAK and not young else 1 if memory.frames < 24 else 3
-    if memory.since_search >= pause:
+    if memory.since_search >= (SEARCH_EVERY if settled else 1 if memory.frames < 24 else 3):
         memory.since_search = 0
         found, samples = np.zeros(PARAMETERS), samples_per_bin(setup, memory)
-        held = state.shape if memory.following == PEAK and not young else np.zeros(PARAMETERS)
+        held = state.shape if settled else np.zeros(PARAMETERS)
         hint = search(bins, setup, ignored, samples, memory.frames, held, found)
-        # A burst of a few turns has a smooth spectrum, whose swells aren't resonances.
-        swell = setup.phased and memory.roughness < 0.24 and found[HEIGHT] - found[FLOOR] < 4.5
-        wins = found[CENTRE] > 0 and not swell
-        if memory.following == LINE and found[WIDTH] < np.log(NARROW):
-            wins = wins and abs(motion.summarise(state.belief)[2]) < 0.03  # Or it is the line's trail.
-        elif young:
-            first, stop = peak.span(found, setup)
-            mean, seen = mean_of(bins, RECENT, setup)[first:stop], bins[RECENT_WEIGHT, first:stop]
-            wins = wins and found[WIDTH] > state.shape[WIDTH] + 0.6
-            wins = wins and advantage(found, state.shape, mean, seen, first) > 0
-        elif memory.following == PEAK:
-            elsewhere = abs(found[CENTRE] - held[CENTRE]) > np.exp(found[WIDTH])
-            memory.rival_wins = (memory.rival_wins + 1) * (
-                wins and elsewhere and merit(found) > merit(held) + 0.3
-            )
-            wins = memory.rival_wins >= 2
-        if wins:
+        if _takes_over(found, setup, state, settled):
             resonance.lock(found, setup, state, samples)
             resonance.observe(setup, state, samples, answer)
             answer.restarted = True
@@ -181,6 +159,50 @@ def _observe(setup: Setup, ignored: np.ndarray, state: State, answer: Any) -> No
     waiting = setup.patient and memory.frames < 6 and (state.comb[0].present or hint > 3.5)
     if memory.following == LINE or (memory.following == NOTHING and not waiting):
         lines.observe(setup, ignored, state, answer)
+
+
+@inlined
+def _is_gone(setup: Setup, ignored: np.ndarray, state: State) -> bool:
+    """Whether the resonance has faded, has turned out to be a line, or was never the beam's."""
+    memory, shape = state.memory[0], state.shape
+    if memory.presence < 0 or shape[HEIGHT] < shape[FLOOR] - 1 or memory.sharp_frames > 1:
+        return True
+    doubted = memory.followed < 8 or memory.since_search == 0
+    return doubted and is_interference(shape, state.bins, setup, ignored, memory.frames)
+
+
+@kernel
+def _add_to_recent(setup: Setup, state: State, afresh: bool) -> None:
+    bins, band = state.bins, slice(setup.first, setup.stop)
+    sums, counts, power = bins[RECENT, band], bins[RECENT_WEIGHT, band], bins[BOTH_POWER, band]
+    # A line that moves would leave a trail like a resonance.
+    weight = bins[USABLE if state.memory[0].following == LINE else BOTH_WEIGHT, band]
+    keep = np.float32(0 if afresh else 1 - 1 / SEARCH_EVERY)
+    for at in range(len(sums)):
+        sums[at] = keep * sums[at] + weight[at] * power[at]
+        counts[at] = keep * counts[at] + weight[at]
+
+
+@kernel
+def _takes_over(found: np.ndarray, setup: Setup, state: State, settled: bool) -> bool:
+    """Whether to follow what the search found. A `settled` resonance yields only to one that wins twice."""
+    memory, held = state.memory[0], state.shape
+    # A burst of a few turns has a smooth spectrum, whose swells aren't resonances.
+    swell = setup.phased and memory.roughness < 0.24 and found[HEIGHT] - found[FLOOR] < 4.5
+    real = found[CENTRE] > 0 and not swell
+    if settled:
+        elsewhere = abs(found[CENTRE] - held[CENTRE]) > np.exp(found[WIDTH])
+        wins = real and elsewhere and merit(found) > merit(held) + 0.3
+        memory.rival_wins = (memory.rival_wins + 1) * wins
+        return memory.rival_wins >= 2
+    if real and memory.following == LINE and found[WIDTH] < np.log(NARROW):
+        return abs(motion.summarise(state.belief)[2]) < 0.03  # Or it is the line's trail.
+    if real and memory.following == PEAK:
+        first, stop = peak.span(found, setup)
+        seen = state.bins[RECENT_WEIGHT, first:stop]
+        mean = mean_of(state.bins[RECENT, first:stop], seen)
+        return found[WIDTH] > held[WIDTH] + 0.6 and advantage(found, held, mean, seen, first) > 0
+    return real
 
 
 @kernel
@@ -191,9 +213,10 @@ def _may_be_a_ripple(state: State, frames: float) -> bool:
 
 
 @kernel
-def _conclude(setup: Setup, state: State, answer: Any, burst: bool, delay: float) -> None:
+def _conclude(setup: Setup, state: State, answer: Any, delay: float) -> None:
+    """Put the belief into the answer, as of `delay` frames later, and decide whether it is sure enough."""
     memory = state.memory[0]
-    if memory.following == NOTHING:
+    if memory.following == NOTHING or memory.in_pulses:
         answer.status, answer.step = NO_PEAK, 0
         return
     tune, answer.sigma, rate = motion.summarise(state.belief)
@@ -201,7 +224,7 @@ def _conclude(setup: Setup, state: State, answer: Any, burst: bool, delay: float
     for mode in range(motion.MODES):
         for column in range(motion.TUNE_VARIANCE + 1):
             answer.belief[mode, column] = state.belief[mode, column]
-    if burst:
+    if memory.bursts:
         answer.width = np.exp(state.shape[WIDTH]) if memory.following == PEAK else peak.NARROWEST
         answer.status = OK if memory.bursts <= LONGEST_BURST / 2 else UNCERTAIN
     if answer.restarted:

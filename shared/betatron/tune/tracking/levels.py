@@ -16,6 +16,7 @@ from betatron.tune.tracking.state import (
     clip,
     fast_log,
     kernel,
+    squared,
 )
 
 LONGEST_BURST = 6  # Frames. After that, it is the new level.
@@ -49,7 +50,7 @@ def is_burst(spectrum: np.ndarray, setup: Setup, memory: Any, is_frame: bool) ->
     for quarter in range(4):
         part, total = spectrum[setup.first + quarter * size :], np.float32(0)
         for at in range(size):
-            total += fast_log(part[at].real * part[at].real + part[at].imag * part[at].imag + TINY)
+            total += fast_log(squared(part[at]) + TINY)
         rises[quarter] = total / size - memory.levels[quarter]
         least, most, mean = min(least, rises[quarter]), max(most, rises[quarter]), mean + rises[quarter] / 4
     risen = memory.frames > 0 and least > 0.2 and mean > 0.3 + 3 / np.sqrt(size)

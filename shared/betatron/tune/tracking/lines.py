@@ -32,13 +32,20 @@ MEMORY_FRAMES = 12
 FIXED_AFTER = 8  # Frames beside a resonance, after which a line counts as interference for good.
 EDGE = 4  # Bins at each end of the band that lack neighbours.
 ON_GRID = 0.1  # A line this close to a harmonic is that harmonic.
+NOWHERE = -9.0  # A position that no bin is near.
 SHARP = 150  # A peak this many times its neighbours is a line.
 
 
 @kernel
 def sides(power: np.ndarray, at: int) -> float:
     """The power just beyond the reach of a line at this bin, on the side where it is higher."""
-    return max(power[at - 4] + power[at - 3], power[at + 3] + power[at + 4]) / 2
+    return _around(power, at - EDGE)
+
+
+@kernel
+def _around(power: np.ndarray, start: int) -> np.float32:
+    """`sides` of the bin `EDGE` above `start`. Only a loop whose indices can't be negative is vectorised."""
+    return np.float32(0.5) * max(power[start] + power[start + 1], power[start + 7] + power[start + 8])
 
 
 @kernel
@@ -47,8 +54,7 @@ def watch(bins: np.ndarray, setup: Setup, frames: float) -> None:
     power, contrast = bins[POWER, setup.first : setup.stop], bins[CONTRAST, setup.first : setup.stop]
     gain = np.float32(1 / min(frames, MEMORY_FRAMES))
     for at in range(len(power) - 2 * EDGE):
-        around = np.float32(0.5) * max(power[at] + power[at + 1], power[at + 7] + power[at + 8])
-        level = min(max(fast_log(power[at + EDGE] / around), np.float32(-2)), np.float32(4.5))
+        level = min(max(fast_log(power[at + EDGE] / _around(power, at)), np.float32(-2)), np.float32(4.5))
         contrast[at + EDGE] += gain * (level - contrast[at + EDGE])
 
 
@@ -66,19 +72,23 @@ def note(bins: np.ndarray, top: int, frames: float) -> None:
 
 
 @kernel
-def mask(bins: np.ndarray, setup: Setup, frames: float, spare: float, beside_peak: bool) -> None:
-    """Fill the `USABLE` row. A line within two bins of `spare` stays in."""
+def mask(bins: np.ndarray, setup: Setup, frames: float, spare: float, beside_peak: float) -> None:
+    """Fill the `USABLE` row. A line within two bins of `spare` stays in.
+
+    `beside_peak` is 1 if the frame counts towards `FIXED`, and otherwise 0.
+    """
     band = slice(setup.first, setup.stop)
     power, weight, usable = bins[POWER, band], bins[BOTH_WEIGHT, band], bins[USABLE, band]
     contrast, fixed, threshold = bins[CONTRAST, band], bins[FIXED, band], _stands_out(frames, 1.8)
     for at in range(len(power)):
         usable[at] = weight[at]
         fixed[at] *= np.float32(contrast[at] > 0)
-    for start in range(len(power) - 2 * EDGE):
-        at = start + EDGE
-        standing = contrast[at] > threshold
-        sudden = power[at] > 10 * max(power[start] + power[start + 1], power[start + 7] + power[start + 8])
-        if (standing or sudden) and abs(setup.first + at - spare) > 2:
+    is_line = np.zeros(len(power), np.bool_)
+    for at in range(len(power) - 2 * EDGE):
+        sudden = power[at + EDGE] > np.float32(20) * _around(power, at)
+        is_line[at + EDGE] = sudden | (contrast[at + EDGE] > threshold)
+    for at in range(len(power)):
+        if is_line[at] and abs(setup.first + at - spare) > 2:
             ratio = power[at] / sides(power, at)
             radius = 1 if ratio < 30 else 2 if ratio < 1000 else 4
             below, above = at - radius, at + radius
@@ -88,7 +98,7 @@ def mask(bins: np.ndarray, setup: Setup, frames: float, spare: float, beside_pea
             while radius == 4 and above < len(power) - 1 and power[above + 1] < power[above]:
                 above += 1
             usable[below : above + 1] = 0
-            fixed[at] += beside_peak and standing
+            fixed[at] += beside_peak * (contrast[at] > threshold)
 
 
 @kernel
@@ -227,7 +237,7 @@ def observe(setup: Setup, ignored: np.ndarray, state: State, answer: Any) -> Non
             memory.following, memory.followed, memory.line_level = LINE, 0, level
             memory.line_scatter, memory.line_misses = 0, 0
             top, answer.restarted = best, True
-            motion.start(state.belief, float(top), 4.0, setup.turns / 2048)
+            motion.start(state.belief, float(top), 4.0, setup.unit)
     if top and _is_one_of_many(state.bins, setup, top, memory.frames):
         top = 0
     answer.status, answer.width, answer.step, answer.lag = (OK if top else NO_PEAK), peak.NARROWEST, 0, 0

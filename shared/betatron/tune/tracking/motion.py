@@ -11,8 +11,8 @@ from betatron.tune.tracking.state import clip, highest, kernel
 CHANCE, TUNE, RATE, TUNE_VARIANCE, COVARIANCE, RATE_VARIANCE = range(6)
 COLUMNS = 6
 
-# For each mode: whether it has a rate; the rms change of the tune and of the rate in a frame, in 1/2048 of
-# a turn; its chance at the start; and the chance a frame of moving on to another mode. A change passes
+# For each mode: whether it has a rate; the rms change of the tune and of the rate in a frame, in 1/2048 in
+# tune; its chance at the start; and the chance a frame of moving on to another mode. A change passes
 # through young modes before it joins an old one, which would drown it before the evidence is in.
 _CHANGES = {"jump": 2e-3, "nudge": 1e-3, "kink": 2e-3, "swerve": 2e-4}
 _MODES: dict[str, tuple[bool, float, float, float, dict[str, float]]] = {
@@ -44,7 +44,7 @@ GLITCH = 2e-3
 
 @kernel
 def start(belief: np.ndarray, tune: float, variance: float, unit: float) -> None:
-    """`unit` is 1/2048 of a turn, in bins."""
+    """`unit` is the `Setup`'s."""
     belief[:] = 0
     for mode in range(MODES):
         belief[mode, CHANCE], belief[mode, TUNE] = FIRST_CHANCE[mode], tune
@@ -91,7 +91,7 @@ def update(belief: np.ndarray, curve: np.ndarray, middle: float, step: float) ->
 
     Returns the frame's log likelihood under the belief as it was.
     """
-    best, anywhere = highest(curve, 0, NODES), 0.0
+    best, anywhere = highest(curve, 0, len(curve)), 0.0
     top = curve[best]
     for node in range(NODES):
         anywhere += np.exp(curve[node] - top) / NODES if curve[node] > top - 12 else 0.0

@@ -3,7 +3,9 @@
 With x the distance from the centre and u = 1 / (1 + (x / width)²), a peak's profile is
 tails · u + (1 − tails) · u³. `tails` is 1 for a Lorentzian, and near 0 for a Gaussian. The expected power is
 
-    height · profile(x) · exp(tilt · x)  +  floor · exp(slope · x)  +  companions.
+    height · profile(x) / (1 − tilt · x / 2)²  +  floor · exp(slope · x)  +  companions.
+
+A pickup sees a resonance twice, at the tune and at 1 − tune, and each peak is tilted by the other's tail.
 
 The companions are two more such peaks, `apart` above and below the centre. They stand for the other plane's
 tune or for synchrotron sidebands, and are absent while `apart` is 0.
@@ -11,7 +13,7 @@ tune or for synchrotron sidebands, and are absent while `apart` is 0.
 
 import numpy as np
 
-from betatron.tune.tracking.state import Setup, clip, fast_log, kernel
+from betatron.tune.tracking.state import ONE, Setup, clip, fast_log, kernel
 
 # A shape is an array of these. Widths, heights, the floor and the tails are logarithms.
 CENTRE, WIDTH, HEIGHT, FLOOR, SLOPE, TILT, TAILS, APART, ABOVE, BELOW = range(10)
@@ -20,14 +22,19 @@ PARAMETERS = 10
 NODES = 33  # Of a likelihood curve.
 NODES_PER_WIDTH = 2.5
 NARROWEST = 1.0  # The window's own width.
-ONE = np.float32(1)
+
+
+@kernel
+def farthest(setup: Setup) -> float:
+    """No peak's span reaches further from its centre."""
+    return max(32.0, setup.turns / 16)
 
 
 @kernel
 def span(shape: np.ndarray, setup: Setup) -> tuple[int, int]:
     """The bins that say something about this peak."""
     width = np.exp(shape[WIDTH])
-    reach = clip(max(10 * width, shape[APART] + 4 * width), 32, max(32, setup.turns / 16))
+    reach = clip(max(10 * width, shape[APART] + 4 * width), 32.0, farthest(setup))
     return max(setup.first, int(shape[CENTRE] - reach)), min(setup.stop, int(shape[CENTRE] + reach) + 2)
 
 
@@ -36,6 +43,13 @@ def _growth(rate: np.float32, distance: np.float32) -> np.float32:
     """Close to exp(rate × distance), and much cheaper."""
     root = max(ONE + np.float32(0.25) * rate * distance, np.float32(0.1))
     return (root * root) * (root * root)
+
+
+@kernel
+def _tilted(tilt: np.float32, distance: np.float32) -> np.float32:
+    """The tail of a peak 2 / `tilt` away, relative to what it is here."""
+    root = max(ONE - np.float32(0.5) * tilt * distance, np.float32(0.4))
+    return ONE / (root * root)
 
 
 @kernel
@@ -66,14 +80,14 @@ def evaluate(shape: np.ndarray, first: int, size: int) -> np.ndarray:
         tilt = np.float32(shape[TILT])
         for at in range(size):
             distance = offset + np.float32(at)
-            top = height * _growth(tilt, distance)
+            top = height * _tilted(tilt, distance)
             profile, flank, heavier = _profile(distance * inverse, tails)
             peak[at] = top * profile
             by_centre[at] += top * flank * inverse
             by_tails[at] += top * heavier
         for at in range(size):
             distance = offset + np.float32(at)
-            moved = height * _growth(tilt, distance) * _profile(distance * inverse, tails)[1] * inverse
+            moved = height * _tilted(tilt, distance) * _profile(distance * inverse, tails)[1] * inverse
             by_width[at] += moved * distance
             by_apart[at] += moved * sign
         for at in range(size):
@@ -93,7 +107,7 @@ def log_likelihood(expected: np.ndarray, power: np.ndarray, weight: np.ndarray) 
 
 
 @kernel
-def _priors(shape: np.ndarray, means: np.ndarray, sigmas: np.ndarray) -> float:
+def _priors(shape: np.ndarray, means: np.ndarray, sigmas: np.ndarray, turns: float) -> float:
     """Fill in a Gaussian prior for each parameter, and return their log density. Steep ones act as bounds."""
     for index in range(PARAMETERS):
         means[index], sigmas[index] = shape[index], 1e3
@@ -101,7 +115,8 @@ def _priors(shape: np.ndarray, means: np.ndarray, sigmas: np.ndarray) -> float:
         means[WIDTH], sigmas[WIDTH] = np.log(NARROWEST), 0.03
     means[FLOOR], sigmas[FLOOR] = shape[HEIGHT] - 4, 4.0
     means[SLOPE], sigmas[SLOPE] = 0.0, 0.004
-    means[TILT], sigmas[TILT] = 0.0, min(0.004 * np.exp(-shape[WIDTH]), 0.001)
+    mirror = clip(-1 / np.tan(2 * np.pi * shape[CENTRE] / turns), -16.0, 16.0) * 2 * np.pi / turns
+    means[TILT], sigmas[TILT] = mirror, min(0.004 * np.exp(-shape[WIDTH]), 0.001)
     means[TAILS], sigmas[TAILS] = 0.0, 0.02 if shape[TAILS] > 0 else 0.8
     total = 0.0
     for index in range(PARAMETERS):
@@ -110,7 +125,9 @@ def _priors(shape: np.ndarray, means: np.ndarray, sigmas: np.ndarray) -> float:
 
 
 @kernel
-def fit(shape: np.ndarray, power: np.ndarray, weight: np.ndarray, first: int, samples: float) -> float:
+def fit(
+    shape: np.ndarray, power: np.ndarray, weight: np.ndarray, first: int, samples: float, turns: float
+) -> float:
     """Move `shape` to the most probable one by Fisher scoring, and return its log posterior.
 
     `samples` is how many independent exponential samples a unit of weight is worth.
@@ -122,7 +139,7 @@ def fit(shape: np.ndarray, power: np.ndarray, weight: np.ndarray, first: int, sa
     for iteration in range(25):
         rows = evaluate(shape, first, size)
         expected = rows[PARAMETERS]
-        posterior = samples * log_likelihood(expected, power, weight) + _priors(shape, means, sigmas)
+        posterior = samples * log_likelihood(expected, power, weight) + _priors(shape, means, sigmas, turns)
         if posterior < best:
             halvings += 1
             giving_up = halvings > 2 or iteration == 24
@@ -194,20 +211,22 @@ def likelihood_curve(
     start, inverse = np.float32(first - shape[CENTRE]), np.float32(np.exp(-shape[WIDTH]))
     height, tails = np.float32(np.exp(shape[HEIGHT])), np.float32(np.exp(shape[TAILS]))
     size, tilt = len(power), np.float32(shape[TILT])
-    top, level = np.zeros(size, np.float32), np.zeros(size, np.float32)
+    # Padded to whole vectors, as a loop's last few bins would cost as much as all the others.
+    padded = np.zeros((3, (size + 31) // 32 * 32), np.float32)
+    top, level, counted = padded[0], padded[1], padded[2]
     total, bare = np.float32(1e-9), np.float32(1e-30)
     for at in range(size):
         ground = rows[FLOOR, at] + rows[ABOVE, at] + rows[BELOW, at]
-        top[at] = height * _growth(tilt, start + np.float32(at)) / ground
-        level[at] = weight[at] * power[at] / ground
+        top[at] = height * _tilted(tilt, start + np.float32(at)) / ground
+        level[at], counted[at] = weight[at] * power[at] / ground, weight[at]
         total += weight[at]
         bare += level[at]
     for node in range(NODES):
         shift = start * inverse - np.float32((node - NODES // 2) / NODES_PER_WIDTH)
         ratios, logs = np.float32(1e-30), np.float32(0)
-        for at in range(size):
-            expected = ONE + top[at] * _profile(shift + np.float32(at) * inverse, tails)[0]
+        for at in range(len(top)):
+            expected = ONE + top[at] * _profile(shift + np.float32(np.int32(at)) * inverse, tails)[0]
             ratios += level[at] / expected
-            logs += weight[at] * fast_log(expected)
+            logs += counted[at] * fast_log(expected)
         curve[node] = -samples * (total * np.log(ratios / bare) + logs)
     return np.exp(shape[WIDTH]) / NODES_PER_WIDTH

@@ -10,11 +10,13 @@ from betatron.tune.tracking.search import mean_of
 from betatron.tune.tracking.state import (
     ALIGNED,
     ALIGNED_WEIGHT,
+    BINS_PER_SAMPLE,
     BOTH_POWER,
     BOTH_WEIGHT,
     EXCESS,
     NARROW,
     OK,
+    ONE,
     PEAK,
     POWER,
     RECENT,
@@ -25,26 +27,33 @@ from betatron.tune.tracking.state import (
     State,
     clip,
     highest,
+    inlined,
     kernel,
+    squared,
 )
 
 CERTAIN = 20.0  # The most that `presence` can be.
 DOUBT = 0.2  # What it loses a frame, so that a peak too faint to be refuted is dropped too.
 SHAPE_MEMORY = 40  # Frames.
 EXCESS_MEMORY = 32
+PULSE_MEMORY = 16
 COMPANION_EVIDENCE = 9.0
+HIGHEST_PULSES = (
+    12.0  # A peak that is higher than this over its floor, and comes in pulses, is a kicked beam.
+)
 
 
-@kernel
+@inlined
 def lock(found: np.ndarray, setup: Setup, state: State, samples: float) -> None:
     """Start from a shape that was found in the recent frames."""
     memory, bins, shape = state.memory[0], state.bins, state.shape
     for index in range(PARAMETERS):
         shape[index] = found[index]
     memory.following, memory.presence, memory.anchor = PEAK, CERTAIN / 2, shape[CENTRE]
-    memory.age = memory.followed = memory.rival_wins = memory.sharp_frames = memory.misfit = 0
-    spare = shape[CENTRE] if shape[WIDTH] < np.log(NARROW) else -9.0
-    lines.mask(bins, setup, memory.frames, spare, False)
+    memory.age = memory.followed = memory.rival_wins = memory.sharp_frames = 0
+    memory.misfit = memory.pulsing = 0
+    spare = shape[CENTRE] if shape[WIDTH] < np.log(NARROW) else lines.NOWHERE
+    lines.mask(bins, setup, memory.frames, spare, 0.0)
     frames = max(bins[RECENT_WEIGHT, highest(bins[RECENT_WEIGHT], setup.first, setup.stop)], 1.0)
     # The frames of the search may have caught the peak as it moved or grew, so they count for little.
     share = min(1.0, 2 / frames)
@@ -52,12 +61,12 @@ def lock(found: np.ndarray, setup: Setup, state: State, samples: float) -> None:
         kept = share * (bins[USABLE, at] > 0)
         bins[ALIGNED, at], bins[ALIGNED_WEIGHT, at] = kept * bins[RECENT, at], kept * bins[RECENT_WEIGHT, at]
         bins[EXCESS, at] = 1
-    _refit(setup, state, samples / share, True)
+    _refit(setup, state, samples / share, setup.patient)
     motion.start(
         state.belief,
         shape[CENTRE],
         np.exp(2 * shape[WIDTH]) * 3 / frames**1.5 / trust(shape, 0.0) ** 2,
-        setup.turns / 2048,
+        setup.unit,
     )
 
 
@@ -72,8 +81,8 @@ def observe(setup: Setup, state: State, samples: float, answer: Any) -> None:
     memory, shape, bins = state.memory[0], state.shape, state.bins
     shape[CENTRE] = clip(motion.summarise(state.belief)[0], setup.low, setup.high)
     width = np.exp(shape[WIDTH])
-    spare = shape[CENTRE] if width < NARROW else -9.0
-    lines.mask(bins, setup, memory.frames, spare, width > NARROW)
+    spare = shape[CENTRE] if width < NARROW else lines.NOWHERE
+    lines.mask(bins, setup, memory.frames, spare, 1.0 if width > NARROW else 0.0)
     first, stop = peak.span(shape, setup)
     rows = peak.evaluate(shape, first, stop - first)
     _mask_excess(bins, first, stop, spare, memory.followed)
@@ -94,7 +103,7 @@ def observe(setup: Setup, state: State, samples: float, answer: Any) -> None:
     memory.age += 1
     tune, sigma, _ = motion.summarise(state.belief)
     # A frame that puts the peak far from where the belief has it would smear the mean.
-    best = highest(answer.curve, 0, peak.NODES)
+    best = highest(answer.curve, 0, len(answer.curve))
     here = int(clip((tune - answer.middle) / answer.step + peak.NODES // 2 + 0.5, 0.0, peak.NODES - 1.0))
     agrees = abs(best - here) <= 2 or answer.curve[best] < answer.curve[here] + 5
     if sigma < width and evidence > -4 and agrees:
@@ -105,10 +114,38 @@ def observe(setup: Setup, state: State, samples: float, answer: Any) -> None:
         _align(bins, setup, memory, shape[CENTRE])
         count = int(memory.followed)
         if count <= 8 or count % (4 if count < 32 else 8) == 0:
-            moved = _refit(setup, state, samples, count % 32 == 0 or count & (count - 1) == 0)
+            # One frame can't tell a companion from a ripple.
+            thorough = setup.patient and (count % 32 == 0 or count & (count - 1) == 0)
+            moved = _refit(setup, state, samples, thorough)
             if abs(moved) > 1:
-                motion.start(state.belief, shape[CENTRE], np.exp(2 * shape[WIDTH]) / 9, setup.turns / 2048)
+                motion.start(state.belief, shape[CENTRE], np.exp(2 * shape[WIDTH]) / 9, setup.unit)
                 answer.restarted, answer.step = True, 0
+
+
+@kernel
+def comes_in_pulses(spectrum: np.ndarray, setup: Setup, state: State) -> bool:
+    """Whether a low peak is the spectrum of short pulses of interference, and not of a beam that rings on.
+
+    A pulse ties together the phases of bins that the window leaves independent.
+    """
+    memory, shape = state.memory[0], state.shape
+    if not (setup.phased and setup.patient) or shape[HEIGHT] - shape[FLOOR] > np.log(HIGHEST_PULSES):
+        return False
+    reach = 2 * np.exp(shape[WIDTH]) + 6
+    near = slice(max(int(shape[CENTRE] - reach), setup.first), min(int(shape[CENTRE] + reach), setup.stop))
+    amplitudes, usable = spectrum[near], state.bins[USABLE, near]
+    tied, by_chance = 0.0, 1e-30
+    for lag in range(3, 8):
+        total = 0j
+        for at in range(len(amplitudes) - lag):
+            if usable[at] > 0 and usable[at + lag] > 0:
+                product = complex(amplitudes[at]) * amplitudes[at + lag].conjugate()
+                total += product
+                by_chance += BINS_PER_SAMPLE * squared(product)
+        tied += squared(total)
+    frames = min(memory.age, PULSE_MEMORY)
+    memory.pulsing += (min(tied / by_chance, 4.0) - memory.pulsing) / frames
+    return memory.pulsing > 1.5 + 1 / np.sqrt(frames)  # A beam gives 0.8.
 
 
 @kernel
@@ -120,15 +157,11 @@ def _compare(bins: np.ndarray, first: int, expected: np.ndarray, memory: Any) ->
     for at in range(len(expected)):
         level += usable[at] * min(power[at] / expected[at], np.float32(1e3))
         total += usable[at]
-    gain, squares, count = (
-        np.float32(1 / min(memory.followed + 1, EXCESS_MEMORY)),
-        np.float32(0),
-        np.float32(1),
-    )
+    gain, squares, count = np.float32(1 / min(memory.followed + 1, EXCESS_MEMORY)), np.float32(0), ONE
     for at in range(len(expected)):
         ratio = min(power[at] / expected[at] * (total / level), np.float32(8))
-        excess[at] += gain * (peak.ONE + min(weight[at], peak.ONE) * (ratio - peak.ONE) - excess[at])
-        squares += usable[at] * (ratio - np.float32(1)) * (ratio - np.float32(1))
+        excess[at] += gain * (ONE + min(weight[at], ONE) * (ratio - ONE) - excess[at])
+        squares += usable[at] * (ratio - ONE) * (ratio - ONE)
         count += np.float32(usable[at] > 0)
     memory.misfit += (squares / count - memory.misfit) / min(memory.followed, 16)
 
@@ -171,24 +204,24 @@ def _refit(setup: Setup, state: State, samples: float, thorough: bool) -> float:
     Returns how far that moved the centre, which it does only if companions come, go or take over.
     """
     memory, shape, tune = state.memory[0], state.shape, state.shape[CENTRE]
-    mean = mean_of(state.bins, ALIGNED, setup)
     shape[CENTRE] = memory.anchor
     first, stop = peak.span(shape, setup)
-    power, weight = mean[first:stop], state.bins[ALIGNED_WEIGHT, first:stop]
-    posterior, moved = peak.fit(shape, power, weight, first, samples), 0.0
+    weight = state.bins[ALIGNED_WEIGHT, first:stop]
+    power = mean_of(state.bins[ALIGNED, first:stop], weight)
+    posterior, moved = peak.fit(shape, power, weight, first, samples, setup.turns), 0.0
     if shape[APART] and not companions.are_distinct(shape):
         shape[APART] = 0
-        posterior = peak.fit(shape, power, weight, first, samples)
-    # One frame can't tell a companion from a ripple.
-    if thorough and setup.patient:
+        posterior = peak.fit(shape, power, weight, first, samples, setup.turns)
+    if thorough:
         other = np.zeros(PARAMETERS)
         for index in range(APART):
             other[index] = shape[index]
         if not shape[APART]:
             companions.propose(other, power, weight, first, samples)
         if other[APART] or shape[APART]:
-            gain = peak.fit(other, power, weight, first, samples) - posterior
-            needed = COMPANION_EVIDENCE * max(1.0, memory.misfit * samples * 2)
+            gain = peak.fit(other, power, weight, first, samples, setup.turns) - posterior
+            # In the first frames the comb is poorly known, and what is left of it can pass for a companion.
+            needed = COMPANION_EVIDENCE * max(1 + 3 / memory.frames, memory.misfit * samples * 2)
             if (gain > -needed / 2) if shape[APART] else (gain > needed and companions.are_distinct(other)):
                 moved = other[CENTRE] - shape[CENTRE]
                 for index in range(PARAMETERS):

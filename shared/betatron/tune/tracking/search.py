@@ -19,6 +19,7 @@ from betatron.tune.tracking.state import (
     clip,
     fast_log,
     highest,
+    inlined,
     kernel,
 )
 
@@ -34,11 +35,10 @@ CLEARANCE = 0.5  # The log of how far a low peak must rise above the floor anywh
 
 
 @kernel
-def mean_of(bins: np.ndarray, row: int, setup: Setup) -> np.ndarray:
-    """From a row of weighted sums, and the row of weights after it."""
-    mean = np.zeros(bins.shape[1], np.float32)
-    for at in range(setup.first, setup.stop):
-        mean[at] = bins[row, at] / (bins[row + 1, at] + np.float32(1e-6)) + TINY
+def mean_of(sums: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    mean = np.zeros(len(sums), np.float32)
+    for at in range(len(sums)):
+        mean[at] = sums[at] / (weights[at] + np.float32(1e-6)) + TINY
     return mean
 
 
@@ -56,7 +56,7 @@ def search(
 
     The peak `held` is passed over. Returns how far the best broad bump that failed stands out.
     """
-    mean, size = mean_of(bins, RECENT, setup), bins.shape[1]
+    mean, size = mean_of(bins[RECENT], bins[RECENT_WEIGHT]), bins.shape[1]
     weight, bumps = np.zeros(size, np.float32), np.zeros((4, size), np.float32)
     power = bins[POWER]
     line = lines.top_near(power, setup, (setup.first + setup.stop) / 2, (setup.stop - setup.first) / 2)
@@ -68,7 +68,7 @@ def search(
     _find_bumps(mean, weight, setup, samples, bumps)
     hint, shape = 0.0, np.zeros(PARAMETERS)
     _pass_over(bumps[0], held)
-    slim = 0
+    slim = np.int64(0)
     for _ in range(TRIES):
         at = highest(bumps[0], setup.first, setup.stop)
         if bumps[0, at] < WORTH_FITTING:
@@ -138,7 +138,7 @@ def is_interference(
     shape: np.ndarray, bins: np.ndarray, setup: Setup, ignored: np.ndarray, frames: float
 ) -> bool:
     """Whether a peak is a hump of the floor, or the skirts of a line that isn't the beam's."""
-    if _is_a_hump(shape, bins, setup):
+    if _is_too_wide(shape, setup) or _is_a_hump(shape, bins, setup):
         return True
     width = np.exp(shape[WIDTH])
     listed = width < NARROW and lines.is_listed(shape[CENTRE], ignored)
@@ -153,7 +153,7 @@ def _is_a_hump(shape: np.ndarray, bins: np.ndarray, setup: Setup) -> bool:
         return False
     if prominence < USUAL_HUMP:
         return True
-    mean, stretch = mean_of(bins, RECENT, setup), max(int(2 * WIDEST * setup.turns), 8)
+    mean, stretch = mean_of(bins[RECENT], bins[RECENT_WEIGHT]), max(int(2 * WIDEST * setup.turns), 8)
     for first in range(max(int(setup.low), setup.first), min(int(setup.high), setup.stop) - stretch, stretch):
         total, count = 0.0, 0.0
         for at in range(first, first + stretch):
@@ -201,7 +201,7 @@ def _find_bumps(
         half *= 2
 
 
-@kernel
+@inlined
 def _confirm(
     shape: np.ndarray, mean: np.ndarray, weight: np.ndarray, bins: np.ndarray, setup: Setup, samples: float
 ) -> bool:
@@ -209,7 +209,7 @@ def _confirm(
     first, stop, posterior = setup.first, setup.stop, 0.0
     for _ in range(2):
         first, stop = peak.span(shape, setup)
-        posterior = peak.fit(shape, mean[first:stop], weight[first:stop], first, samples)
+        posterior = peak.fit(shape, mean[first:stop], weight[first:stop], first, samples, setup.turns)
         if not is_plausible(shape, setup):
             return False
     power, usable = mean[first:stop], weight[first:stop]
@@ -220,7 +220,7 @@ def _confirm(
         count += usable[at]
     other[CENTRE], other[WIDTH] = shape[CENTRE], 12.0
     other[FLOOR] = other[HEIGHT] = np.log(total / count / 2)
-    evidence = posterior - peak.fit(other, power, usable, first, samples)
+    evidence = posterior - peak.fit(other, power, usable, first, samples, setup.turns)
     # In averaged spectra, the floor's own ripple is significant too.
     if evidence < EVIDENCE * clip(samples * BINS_PER_SAMPLE, 1.0, 3.0):
         return False
@@ -244,7 +244,7 @@ def _confirm(
         if with_sidebands:
             other[CENTRE], other[WIDTH] = top, np.log(2.0)
             companions.propose(other, power, unmasked, first, samples)
-        peak.fit(other, power, unmasked, first, samples)
+        peak.fit(other, power, unmasked, first, samples, setup.turns)
         paired = companions.are_distinct(other) and abs(other[ABOVE] - other[BELOW]) < 1.5
         fits = samples * advantage(shape, other, power, usable, first) < 3 + 0.03 * evidence
         if fits and (paired or not with_sidebands) and is_plausible(other, setup):
@@ -275,5 +275,9 @@ def _falls_on_both_sides(shape: np.ndarray, power: np.ndarray, weight: np.ndarra
 @kernel
 def is_plausible(shape: np.ndarray, setup: Setup) -> bool:
     inside = setup.low <= shape[CENTRE] <= setup.high
-    narrow_enough = shape[WIDTH] < np.log(max(WIDEST * setup.turns, 4.0))
-    return inside and narrow_enough and shape[HEIGHT] - shape[FLOOR] > np.log(LOWEST)
+    return inside and not _is_too_wide(shape, setup) and shape[HEIGHT] - shape[FLOOR] > np.log(LOWEST)
+
+
+@kernel
+def _is_too_wide(shape: np.ndarray, setup: Setup) -> bool:
+    return shape[WIDTH] >= np.log(max(WIDEST * setup.turns, 4.0))

@@ -10,7 +10,7 @@ from betatron.tune.tracking.state import GAP, NO_PEAK, OK, UNCERTAIN, Setup, ent
 @entry
 def smooth(answers: np.ndarray, setup: Setup) -> None:
     """Replace the tune, sigma and status in what the tracker answered for a whole record."""
-    belief, unit, running = np.zeros((motion.MODES, motion.COLUMNS)), setup.turns / 2048, False
+    belief, running = np.zeros((motion.MODES, motion.COLUMNS)), False
     for frame in range(len(answers) - 1, -1, -1):
         answer = answers[frame]
         if answer.status not in (NO_PEAK, GAP):
@@ -22,12 +22,13 @@ def smooth(answers: np.ndarray, setup: Setup) -> None:
                     OK if sure else answer.status if answer.sigma < 0.7 * answer.width else UNCERTAIN
                 )
             else:
-                motion.start(belief, answer.tune, 4 * answer.width**2, unit)
+                motion.start(belief, answer.tune, 4 * answer.width**2, setup.unit)
             if answer.step:
                 motion.update(belief, answer.curve, answer.middle, answer.step)
-            running = not answer.restarted
+            running = True
+        running &= not answer.restarted
         for _ in range(answer.steps * running):
-            motion.predict(belief, unit)
+            motion.predict(belief, setup.unit)
 
 
 @kernel

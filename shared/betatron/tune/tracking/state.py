@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
-from numba.extending import register_jitable
 
 _OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 
-kernel = register_jitable(**_OPTIONS)
+kernel = njit(no_cpython_wrapper=True, **_OPTIONS)  # Only other kernels and entries can call these.
+# Numba optimises a kernel's code again in each kernel above it. One with a single caller can skip its turn.
+inlined = njit(inline="always", **_OPTIONS)
 
 
 def entry(function: Callable[..., None]) -> Callable[..., None]:
@@ -32,6 +33,7 @@ OK, NO_PEAK, UNCERTAIN, GAP = range(4)
 BINS_PER_SAMPLE = 1.94
 NARROW = 2.5  # A peak of less than this half-width could be taken for a line.
 SLIMMEST = 1.2  # And this narrow, it is one unless it has wings.
+ONE = np.float32(1)  # Beside a plain 1, float32 would become float64.
 TINY = np.float32(1e-12)  # Power, far below float32's rounding in a spectrum that peaks at 1e6.
 
 
@@ -43,6 +45,7 @@ class Setup(NamedTuple):
         first, stop: the bins that are analysed: the window and a margin.
         spacing: from one mains harmonic to the next; 0 if there are none, or too close to tell apart.
         turns: in a frame.
+        unit: 1/2048 in tune, in which `motion` gives its steps.
         phased: whether the spectra are complex, or only magnitudes.
         patient: whether more frames will follow, so that a doubtful answer can wait for them.
     """
@@ -53,6 +56,7 @@ class Setup(NamedTuple):
     stop: int
     spacing: float
     turns: float
+    unit: float
     phased: bool
     patient: bool
 
@@ -65,7 +69,8 @@ HARMONIC = np.dtype(
         # Running means.
         ("prominence", float),  # Its share of itself and its neighbours: 0.5 in noise.
         ("power", float),
-        ("sides", float, 2),  # The power below and above it.
+        ("below", float),  # The power beside it.
+        ("above", float),
         ("background", float),
         ("leftover", float),  # The power that subtracting a sinusoid leaves.
         ("surprise", float),  # The power that the earlier frames didn't predict.
@@ -96,6 +101,8 @@ MEMORY = np.dtype(
         ("misfit", float),
         ("rival_wins", float),
         ("sharp_frames", float),
+        ("pulsing", float),  # The running mean of how far the phases around it are tied together.
+        ("in_pulses", float),  # Whether that shows it to be interference.
         # Of a line.
         ("line_level", float),
         ("line_positions", float, 2),
@@ -135,10 +142,16 @@ def fast_log(value: np.float32) -> np.float32:
     bits = np.float32(value).view(np.int32)
     exponent = np.int32(bits - np.int32(0x3F3504F3)) >> np.int32(23)
     mantissa = np.int32(bits - (exponent << np.int32(23))).view(np.float32)
-    ratio = (mantissa - np.float32(1)) / (mantissa + np.float32(1))
+    ratio = (mantissa - ONE) / (mantissa + ONE)
     square = ratio * ratio
     series = np.float32(2) + square * (np.float32(2 / 3) + square * np.float32(0.41))
     return np.float32(np.int32(exponent)) * np.float32(0.6931472) + ratio * series
+
+
+@kernel
+def squared(amplitude: Any) -> Any:
+    """In the amplitude's own precision."""
+    return amplitude.real * amplitude.real + amplitude.imag * amplitude.imag
 
 
 @kernel
@@ -159,7 +172,5 @@ def highest(values: np.ndarray, first: int, stop: int) -> int:
 @kernel
 def line_offset(left: complex, middle: complex, right: complex) -> float:
     """How far a sinusoid lies from the middle of three Hann bins. Exact where there is no noise."""
-    total = left + 2 * middle + right
-    return clip(
-        (2 * (right - left) * total.conjugate()).real / (total.real**2 + total.imag**2 + 1e-60), -1.0, 1.0
-    )
+    total = left + middle + middle + right
+    return clip(2 * ((right - left) * total.conjugate()).real / (squared(total) + 1e-60), -1.0, 1.0)

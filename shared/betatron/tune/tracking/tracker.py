@@ -4,15 +4,15 @@ from typing import Self
 
 import numpy as np
 
-from betatron.tune.options import WHOLE_RANGE, TrackingOptions
-from betatron.tune.spectra import Block
+from betatron.tune.analyser import Block
+from betatron.tune.options import FRAME_TURNS, TrackingOptions
 from betatron.tune.tracking import motion
 from betatron.tune.tracking.comb import MAINS_TOLERANCE, REACH
 from betatron.tune.tracking.follow import ANSWER, follow
 from betatron.tune.tracking.peak import NARROWEST, PARAMETERS
 from betatron.tune.tracking.state import BIN_ROWS, COMB, HARMONIC, MEMORY, OK, OVERALL, STATUSES, Setup, State
 
-STATE_VERSION = b"betatron tracker 1\n"
+STATE_VERSION = b"betatron tracker 2\n"
 
 MARGIN = 20  # Bins beside the window, which show the peak's tails and the floor.
 FEWEST_BINS = 96
@@ -32,12 +32,14 @@ class Tracker:
 
     def __init__(self, turns: int, options: TrackingOptions, phased: bool, patient: bool = True) -> None:
         size = turns // 2 + 1
-        low, high = (tune * turns for tune in options.window or WHOLE_RANGE)
+        low, high = (tune * turns for tune in options.tune_range)
         margin = max(MARGIN, (FEWEST_BINS - (high - low)) / 2)
         first, stop = max(round(low - margin), 2), min(round(high + margin) + 1, size - 1)
         spacing = options.mains / options.frev * turns
         spacing = spacing if spacing >= CLOSEST_HARMONICS else 0.0
-        self.setup = Setup(low, high, first, stop, spacing, float(turns), phased, patient)
+        self.setup = Setup(
+            low, high, first, stop, spacing, float(turns), turns / FRAME_TURNS, phased, patient
+        )
         self.ignored = np.array(options.ignored_lines, float) / options.frev * turns
 
         positions = np.arange(spacing, size, spacing) if spacing else np.empty(0)

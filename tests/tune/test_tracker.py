@@ -229,6 +229,7 @@ def test_reports_nothing_from_outside_the_window():
             {"frev": 1e6, "comb": 0, "tune": 0.22, "damping": 6e-3},
             {"mains": 0, "frame_turns": 255, "step_turns": 255},
         ),
+        ({"comb": 0, "damping": 6e-3}, {"frame_turns": 256, "step_turns": 256}),  # On a listed line.
         ({}, {"frame_turns": 4096, "step_turns": 512}),
     ],
 )

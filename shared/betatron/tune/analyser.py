@@ -39,59 +39,55 @@ class Analyser:
         if self.form != "turns":
             amplitudes = _amplitudes_of(rows, self.form, self.turns)
             return Block(amplitudes, amplitudes[:0])
-        amplitudes, is_first = _transform(rows), not len(self.previous)
-        if is_first and amplitudes[0].any():
-            amplitudes[0] = _transform(_centre_kick(rows[0].astype(float))[None])[0]
-        between = np.zeros(rows.shape, _precision(rows))
-        joined = not is_first and self._join(self.previous[None], rows[:1], between[:1])
-        joined |= self._join(rows[:-1], rows[1:], between[1:])
-        self.previous = rows[-1].copy()
-        return Block(amplitudes, _transform(between) if joined else amplitudes[:0])
+        # Counts may have an offset that float32 can't hold.
+        rows = np.require(rows, np.float32 if rows.dtype == np.float32 else np.float64, ["ALIGNED"])
+        previous, self.previous = self.previous.astype(rows.dtype)[None], rows[-1].copy()
+        tapered, steps = np.empty(rows.shape, np.float32), np.zeros(len(rows), np.int64)
+        _taper(rows, rows, steps, tapered)
+        if not previous.size and tapered[0].any():
+            first = _centre_kick(rows[0].astype(float))[None]
+            _taper(first, first, steps[:1], tapered[:1])
+        amplitudes = fft.rfft(tapered)
 
-    def _join(self, earlier: np.ndarray, later: np.ndarray, between: np.ndarray) -> bool:
-        """Fill `between` where a row of `later` carries on from `earlier`'s. Returns whether any does."""
+        pairs = [(rows[:-1], rows[1:], slice(1, None))] + [(previous, rows[:1], slice(1))] * bool(
+            previous.size
+        )
+        for earlier, later, run in pairs:
+            steps[run] = self._steps(earlier, later)
+            if steps[run].any():
+                _taper(earlier, later, steps[run], tapered[run])
+        tapered[steps == 0] = 0
+        return Block(amplitudes, fft.rfft(tapered) if steps.any() else amplitudes[:0])
+
+    def _steps(self, earlier: np.ndarray, later: np.ndarray) -> np.ndarray | int:
+        """The turns from each row of `earlier` to that of `later`, or 0 if no frame fits between them."""
         turns, shortest = self.turns, int(SHORTEST_STEP * self.turns)
-        pairs: list[tuple[int, slice | np.ndarray]] = []
-        if self.step is None:
-            ends = earlier[:, shortest:]
-            matches = np.ones((len(later), turns - shortest - MATCHED_TURNS + 1), bool)
-            for turn in range(MATCHED_TURNS):
-                matches &= ends[:, turn : turn + matches.shape[1]] == later[:, turn, None]
-            steps = np.where(matches.any(axis=1), shortest + matches.argmax(axis=1), 0)
-            pairs = [(step, steps == step) for step in set(steps.tolist()) - {0}]
-        elif shortest <= self.step <= turns:
-            pairs = [(self.step, slice(None))]
-        for step, chosen in pairs:
-            half = step // 2
-            between[chosen, :half] = earlier[chosen, step - half : step]
-            between[chosen, half:] = later[chosen, : turns - half]
-        return bool(pairs)
+        if self.step is not None:
+            return self.step if shortest <= self.step <= turns else 0
+        ends = earlier[:, shortest:]
+        matches = np.ones((len(later), turns - shortest - MATCHED_TURNS + 1), bool)
+        for turn in range(MATCHED_TURNS):
+            matches &= ends[:, turn : turn + matches.shape[1]] == later[:, turn, None]
+        return np.where(matches.any(axis=1), shortest + matches.argmax(axis=1), 0)
 
 
-def _transform(frames: np.ndarray) -> np.ndarray:
-    """The Hann spectrum of each row of turns. A row that is constant or mostly missing gives 0."""
+def _taper(earlier: np.ndarray, later: np.ndarray, steps: np.ndarray, tapered: np.ndarray) -> None:
+    """`taper`, with missing turns put at the mean. A frame that is constant or mostly missing gives 0."""
     from betatron.tune.taper import taper  # It loads numba, which jobs on simulated spectra do without.
 
-    # Any other layout, or a read-only array, would be compiled once more.
-    frames = np.require(frames, _precision(frames), ["C_CONTIGUOUS", "WRITEABLE", "ALIGNED"])
-    hann = _hann(frames.shape[1])
-    tapered, odd = np.empty(frames.shape, np.float32), np.empty(len(frames), bool)
-    taper(frames, hann, tapered, odd)
+    turns = later.shape[1]
+    hann, odd = _hann(turns), np.empty(len(later), bool)
+    taper(earlier, later, steps, hann, tapered, odd)
     for row in np.flatnonzero(odd):
+        step, half = steps[row], steps[row] // 2
+        frame = np.concatenate([earlier[row, step - half : step], later[row, : turns - half]], dtype=float)
         with np.errstate(all="ignore"):
-            frame = frames[row].astype(float)
             known = np.isfinite(frame)
             others = frame[known & (frame != 0)]
             if len(others) and abs(others.mean()) > 4 * others.std():
                 known &= frame != 0  # So far from the rest, a zero is a dropout.
             usable = known.mean() >= 1 - MOST_MISSING and np.ptp(frame[known]) > 0
             tapered[row] = np.where(known, frame - frame[known].mean(), 0) * hann if usable else 0
-    return fft.rfft(tapered, overwrite_x=True)
-
-
-def _precision(turns: np.ndarray) -> type:
-    """Counts may have an offset that float32 can't hold."""
-    return np.float32 if turns.dtype == np.float32 else np.float64
 
 
 @cache
@@ -113,7 +109,7 @@ def _centre_kick(frame: np.ndarray) -> np.ndarray:
 
 
 def _amplitudes_of(spectra: np.ndarray, scale: Form, turns: int) -> np.ndarray:
-    """Logged spectra in the form that `_transform` gives, but without phases."""
+    """Logged spectra as amplitudes from 0 to 0.5 in tune, with phases of 0."""
     with np.errstate(all="ignore"):
         values = spectra[:, : turns // 2 + 1].astype(np.float32)
         if scale == "db":

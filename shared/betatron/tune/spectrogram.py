@@ -70,7 +70,7 @@ class Spectrogram:
         ):
             excess = curve - base
             tops = (curve == ndimage.maximum_filter1d(curve, reach)) & (excess > least) & allowed & inside
-            for top in np.flatnonzero(tops):
+            for top in np.flatnonzero(tops).tolist():
                 if any(abs(self.tunes[top] - peak.tune) < 2 * width for peak in found):
                     continue
                 top_part = _around(curve, top, min(3, excess[top] / 2))

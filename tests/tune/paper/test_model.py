@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 
@@ -56,6 +57,21 @@ def test_no_tune_is_given_for_an_empty_frame_or_outside_the_window(ml1):
     spectra.power[1], spectra.power[2] = 0, np.nan
     assert np.isnan(model.tunes(spectra, (0.26, 0.30))).tolist() == [False, True, True, False]
     assert np.isnan(model.tunes(spectra, (0.285, 0.295))).all()
+
+
+def test_a_model_is_parsed_again_only_if_its_files_differ(ml1, tmp_path):
+    model = TuneModel.load(ml1)
+    assert TuneModel.load(shutil.copytree(ml1, tmp_path / "copy")) is model
+    model.manifest.model_copy(update={"label": "Other"}).write(tmp_path / "copy")
+    assert TuneModel.load(tmp_path / "copy").manifest.label == "Other"
+
+
+def test_the_report_warns_of_a_model_that_is_useless_on_its_recording(ml1, spectra, fills):
+    untrained = betatron.run(
+        "train.network", dataset=spectra, batches=1, recording=fills.folder / "fill0.npy"
+    )
+    assert "far from WMA30" in untrained.report.warnings[0]
+    assert not ml1.report.warnings
 
 
 def test_a_folder_that_is_no_model_is_refused(spectra):

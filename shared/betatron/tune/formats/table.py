@@ -51,7 +51,8 @@ class Table:
     @classmethod
     def find(cls, path: Path) -> Self:
         table = cls(path, *_layout(head_of(path)))
-        length, foot, stop = 0, [], np.inf
+        length, stop = 0, np.inf
+        foot: list[tuple[int, str]] = []
         for lines in table.pieces():
             length += len(lines.numbers)
             foot = (foot + lines.pairs(slice(-FOOT_LINES, None)))[-FOOT_LINES:]

@@ -39,7 +39,7 @@ SHARP = 150  # A peak this many times its neighbours is a line.
 @kernel
 def sides(power: np.ndarray, at: int) -> float:
     """The power just beyond the reach of a line at this bin, on the side where it is higher."""
-    return _around(power, at - EDGE)
+    return float(_around(power, at - EDGE))
 
 
 @kernel

@@ -68,7 +68,7 @@ def search(
     _find_bumps(mean, weight, setup, samples, bumps)
     hint, shape = 0.0, np.zeros(PARAMETERS)
     _pass_over(bumps[0], held)
-    slim = np.int64(0)
+    slim = 0
     for _ in range(TRIES):
         at = highest(bumps[0], setup.first, setup.stop)
         if bumps[0, at] < WORTH_FITTING:
@@ -141,7 +141,8 @@ def is_interference(
     if _is_too_wide(shape, setup) or _is_a_hump(shape, bins, setup):
         return True
     width = np.exp(shape[WIDTH])
-    listed = width < NARROW and lines.is_listed(shape[CENTRE], ignored)
+    # In a short frame, whose bins are wide, a whole resonance is as narrow as a wandering line.
+    listed = width < max(SLIMMEST, NARROW * min(setup.unit, 1.0)) and lines.is_listed(shape[CENTRE], ignored)
     return listed or lines.in_a_series(shape[CENTRE], 1.5 + width / 2, bins[OVERALL], setup, frames)
 
 

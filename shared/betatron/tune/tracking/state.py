@@ -11,7 +11,8 @@ from numba import njit
 _OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 
-kernel = njit(no_cpython_wrapper=True, **_OPTIONS)  # Only other kernels and entries can call these.
+_UNWRAPPED: dict[str, Any] = {"no_cpython_wrapper": True}
+kernel = njit(**_OPTIONS, **_UNWRAPPED)  # Python must not call these.
 # Numba optimises a kernel's code again in each kernel above it. One with a single caller can skip its turn.
 inlined = njit(inline="always", **_OPTIONS)
 

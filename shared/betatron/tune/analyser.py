@@ -41,23 +41,25 @@ class Analyser:
             return Block(amplitudes, amplitudes[:0])
         # Counts may have an offset that float32 can't hold.
         rows = np.require(rows, np.float32 if rows.dtype == np.float32 else np.float64, ["ALIGNED"])
-        previous, self.previous = self.previous.astype(rows.dtype)[None], rows[-1].copy()
         tapered, steps = np.empty(rows.shape, np.float32), np.zeros(len(rows), np.int64)
         _taper(rows, rows, steps, tapered)
-        if not previous.size and tapered[0].any():
+        if not len(self.previous) and tapered[0].any():
             first = _centre_kick(rows[0].astype(float))[None]
             _taper(first, first, steps[:1], tapered[:1])
         amplitudes = fft.rfft(tapered)
 
-        pairs = [(rows[:-1], rows[1:], slice(1, None))] + [(previous, rows[:1], slice(1))] * bool(
-            previous.size
-        )
-        for earlier, later, run in pairs:
-            steps[run] = self._steps(earlier, later)
-            if steps[run].any():
-                _taper(earlier, later, steps[run], tapered[run])
+        if len(self.previous):
+            self._join(self.previous.astype(rows.dtype)[None], rows[:1], steps[:1], tapered[:1])
+        self._join(rows[:-1], rows[1:], steps[1:], tapered[1:])
+        self.previous = rows[-1].copy()
         tapered[steps == 0] = 0
         return Block(amplitudes, fft.rfft(tapered) if steps.any() else amplitudes[:0])
+
+    def _join(self, earlier: np.ndarray, later: np.ndarray, steps: np.ndarray, tapered: np.ndarray) -> None:
+        """Fill in the steps between these rows, and the frames halfway along those that aren't 0."""
+        steps[:] = self._steps(earlier, later)
+        if steps.any():
+            _taper(earlier, later, steps, tapered)
 
     def _steps(self, earlier: np.ndarray, later: np.ndarray) -> np.ndarray | int:
         """The turns from each row of `earlier` to that of `later`, or 0 if no frame fits between them."""

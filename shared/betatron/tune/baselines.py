@@ -89,10 +89,10 @@ def wma(levels: np.ndarray, usable: np.ndarray, half_width: int) -> np.ndarray:
     return refine_peak(smooth, smooth.argmax(axis=1))
 
 
-def gp(levels: np.ndarray, usable: np.ndarray, length: float, noise: float = 1.0) -> np.ndarray:
+def gp(levels: np.ndarray, usable: np.ndarray, length: float) -> np.ndarray:
     """The maximum of a Gaussian process's mean through the `usable` bins.
 
-    `length` is the RBF kernel's scale in bins; `noise` is a variance, relative to the spectrum's.
+    `length` is the RBF kernel's scale in bins. The noise is taken to vary as much as the spectrum.
     """
     bins = np.arange(levels.shape[1])
     # The mean is smooth on this scale, so a grid of that spacing spans it, however many bins there are.
@@ -100,7 +100,7 @@ def gp(levels: np.ndarray, usable: np.ndarray, length: float, noise: float = 1.0
     basis = np.exp(-(((bins[:, None] - grid) / length) ** 2))
     basis /= np.linalg.norm(basis[len(bins) // 2])
     known, seen = levels[:, usable], basis[usable]
-    projector = np.linalg.solve(seen.T @ seen + noise * np.eye(len(grid)), seen.T)
+    projector = np.linalg.solve(seen.T @ seen + np.eye(len(grid)), seen.T)
     smooth = (known - known.mean(axis=1, keepdims=True)) @ projector.T @ basis.T
     return refine_peak(smooth, smooth.argmax(axis=1))
 

@@ -32,20 +32,12 @@ def form_of(sample: np.ndarray, name: str, options: TrackingOptions) -> Form:
         content = "turns"
     if content == "turns":
         return "turns"
-    rows = np.atleast_2d(sample).astype(float)
-    if sample.ndim == 1:
-        rows = rows[:, np.isfinite(sample)]
-    rows = rows[(np.isfinite(rows).mean(axis=1) > 0.9)] if rows.size else rows
     with np.errstate(all="ignore"):
-        rows = (
-            np.where(np.isfinite(rows), rows, np.nanmedian(rows, axis=1, keepdims=True))
-            if rows.size
-            else rows
-        )
-        rows = rows[np.ptp(rows, axis=1) > 0] if rows.shape[1] >= 2 * _STRETCH else rows[:0]
+        rows = _telling_rows(sample)
         if not len(rows):
             return "amplitude" if content else "turns"
-        return _judge(rows, content == "spectra", sample.ndim == 1)
+        looks = _Looks(rows)
+        return "turns" if not content and looks.like_turns(sample.ndim == 1) else looks.scale()
 
 
 def turns_behind(spectra: np.ndarray) -> int:
@@ -58,63 +50,82 @@ def turns_behind(spectra: np.ndarray) -> int:
     return bins if is_mirrored else 2 * (bins - bins % 2)
 
 
-def _judge(rows: np.ndarray, are_spectra: bool, is_column: bool) -> Form:
-    stretches = rows[:, : rows.shape[1] // _STRETCH * _STRETCH].reshape(len(rows), -1, _STRETCH)
-    levels, spreads = stretches.mean(axis=2), stretches.std(axis=2)
-    # Noise gives about 1.1 as power, 0.4 as amplitude, -0.7 in dB, and 0 as turns. A comb raises it.
-    skew = np.mean(((stretches - levels[..., None]) / np.maximum(spreads[..., None], 1e-300)) ** 3)
-    lopsided = abs(skew) > 0.05 + 6 / np.sqrt(rows.size)
-    shape = (levels - levels.mean(axis=1, keepdims=True)).mean(axis=0)
-    recurs = shape.var() > 0.2 * rows.var(axis=1).mean() or (
-        len(rows) > 3 and shape.var() > (0.6 + 2 / len(rows)) * levels.var(axis=1).mean()
-    )
-    lowest, middle, high, spread = rows.min(), np.median(rows), np.percentile(rows, 99), np.median(spreads)
-    # Linear spectra reach down to near zero, unlike an orbit. Noise in dB has one size at any level.
-    could_be_linear = -0.2 * high < lowest < 0.3 * high and np.mean(rows < 0) < 0.45
-    could_be_decibels = 0.3 < spread < 15 and np.ptp(rows) < _MOST_DECIBELS
-    like_decibels = could_be_decibels and lopsided and skew < 0
-    like_linear = could_be_linear and lopsided and skew > 0.25 and 0 <= lowest < 0.15 * middle
+def _telling_rows(sample: np.ndarray) -> np.ndarray:
+    """The rows that are nearly whole and not constant, with what is missing put at their medians."""
+    rows = np.atleast_2d(sample[np.isfinite(sample)] if sample.ndim == 1 else sample).astype(float)
+    if rows.shape[1] < 2 * _STRETCH:
+        return rows[:0]
+    rows = rows[np.isfinite(rows).mean(axis=1) > 0.9]
+    if len(rows):
+        rows = np.where(np.isfinite(rows), rows, np.nanmedian(rows, axis=1, keepdims=True))
+    return rows[np.ptp(rows, axis=1) > 0]
 
-    if not are_spectra:
-        peaked = recurs and _has_a_peak(shape, spread / np.sqrt(len(rows)))
-        if is_column:
-            if like_linear or (like_decibels and (peaked or skew < -0.5)):
-                raise InputError(_ASK_CONTENT)
-            return "turns"
-        if len(rows) < 4 and not (like_linear or like_decibels):
-            # In so few rows, an orbit's drift looks like a shape too. Only a spectrum's is mostly smooth.
-            smooth = peaked and shape.var() > 0.7 * rows.var(axis=1).mean()
-            if smooth and (could_be_linear or could_be_decibels):
-                raise InputError(_ASK_CONTENT)
-            return "turns"
+
+class _Looks:
+    """What some rows look like, stretch by stretch."""
+
+    def __init__(self, rows: np.ndarray) -> None:
+        self.rows, self.span = rows, np.ptp(rows)
+        self.stretches = rows[:, : rows.shape[1] // _STRETCH * _STRETCH].reshape(len(rows), -1, _STRETCH)
+        self.levels, self.spreads = self.stretches.mean(axis=2), self.stretches.std(axis=2)
+        self.shape = (self.levels - self.levels.mean(axis=1, keepdims=True)).mean(axis=0)
+        self.lowest, self.middle, self.high = rows.min(), np.median(rows), np.percentile(rows, 99)
+        self.spread = np.median(self.spreads)
+        # Noise gives about 1.1 as power, 0.4 as amplitude, -0.7 in dB, and 0 as turns. A comb raises it.
+        noise = (self.stretches - self.levels[..., None]) / np.maximum(self.spreads[..., None], 1e-300)
+        self.skew = np.mean(noise**3)
+        lopsided = abs(self.skew) > 0.05 + 6 / np.sqrt(rows.size)
+        # Linear spectra reach down to near zero, unlike an orbit. Noise in dB has one size at any level.
+        self.may_be_linear = -0.2 * self.high < self.lowest < 0.3 * self.high and np.mean(rows < 0) < 0.45
+        self.may_be_db = 0.3 < self.spread < 15 and self.span < _MOST_DECIBELS
+        self.like_db = self.may_be_db and lopsided and self.skew < 0
+        near_zero = 0 <= self.lowest < 0.15 * self.middle
+        self.like_linear = self.may_be_linear and lopsided and self.skew > 0.25 and near_zero
+
+    def like_turns(self, is_column: bool) -> bool:
+        """Or like spectra. If they could be either, the user is asked."""
+        rows, shaped = self.rows, self.shape.var() / self.rows.var(axis=1).mean()
+        recurs = shaped > 0.2 or (
+            len(rows) > 3 and self.shape.var() > (0.6 + 2 / len(rows)) * self.levels.var(axis=1).mean()
+        )
+        peaked = recurs and _has_a_peak(self.shape, self.spread / np.sqrt(len(rows)))
+        may_be_spectra = self.may_be_linear or self.may_be_db
         # Turns that clip on one side are lopsided too, but lie around zero or are whole counts.
-        clipped = abs(middle) < spread or (rows % 1 == 0).all()
-        if not (peaked or like_linear or (like_decibels and not clipped)):
-            if recurs and could_be_linear and lowest >= 0:
-                raise InputError(_ASK_CONTENT)
-            return "turns"
-        if not (could_be_linear or could_be_decibels):
-            if np.ptp(rows) < 0.3 * abs(middle) and not 3 < np.ptp(rows) < _MOST_DECIBELS:
-                return "turns"
+        clipped = abs(self.middle) < self.spread or (rows % 1 == 0).all()
+        if is_column:
+            in_doubt = self.like_linear or (self.like_db and (peaked or self.skew < -0.5))
+        elif len(rows) < 4 and not (self.like_linear or self.like_db):
+            # In so few rows, an orbit's drift looks like a shape too. Only a spectrum's is mostly smooth.
+            in_doubt = peaked and shaped > 0.7 and may_be_spectra
+        elif not (peaked or self.like_linear or (self.like_db and not clipped)):
+            in_doubt = recurs and self.may_be_linear and self.lowest >= 0
+        elif not may_be_spectra:
+            in_doubt = self.span >= 0.3 * abs(self.middle) or 3 < self.span < _MOST_DECIBELS
+        else:
+            return False
+        if in_doubt:
             raise InputError(_ASK_CONTENT)
+        return True
 
-    if like_decibels or (could_be_decibels and np.mean(rows < 0) > 0.01) or high < 0:
-        return "db"
-    # Linear noise grows with the level under it.
-    growth = np.corrcoef(levels.ravel(), spreads.ravel())[0, 1]
-    in_proportion = could_be_linear and growth > 0.7
-    if could_be_decibels and not like_linear and growth < 0.65 and np.ptp(shape) > 2 * spread > 3:
-        return "db"
-    if (
-        like_linear
-        or in_proportion
-        or np.ptp(rows) > _MOST_DECIBELS
-        or (could_be_linear and np.ptp(rows) < 5)
-    ):
+    def scale(self) -> Scale:
+        """Of rows that are spectra."""
+        if self.like_db or (self.may_be_db and np.mean(self.rows < 0) > 0.01) or self.high < 0:
+            return "db"
+        # Linear noise grows with the level under it.
+        growth = np.corrcoef(self.levels.ravel(), self.spreads.ravel())[0, 1]
+        if (
+            self.may_be_db
+            and not self.like_linear
+            and growth < 0.65
+            and np.ptp(self.shape) > 2 * self.spread > 3
+        ):
+            return "db"
+        in_proportion = self.may_be_linear and (growth > 0.7 or self.span < 5)
+        if not (self.like_linear or in_proportion or self.span > _MOST_DECIBELS):
+            raise InputError(_ASK_SCALE)
         # Lines don't touch the low tail: a tenth of all powers are this low, but under 2% of amplitudes.
-        low = np.mean(stretches < 0.15 * np.median(stretches, axis=2, keepdims=True))
-        return "power" if lowest >= 0 and low > 0.05 else "amplitude"
-    raise InputError(_ASK_SCALE)
+        low = np.mean(self.stretches < 0.15 * np.median(self.stretches, axis=2, keepdims=True))
+        return "power" if self.lowest >= 0 and low > 0.05 else "amplitude"
 
 
 def _has_a_peak(shape: np.ndarray, noise: float) -> bool:

@@ -73,27 +73,48 @@ def remove_comb(
     _update_levels(setup, comb, harmonics, power, gain)
     if not comb.present:
         return
+    if setup.phased and keep_lines:
+        _put_lines_back(spectrum, comb, harmonics, power, gain)
+    _weigh(setup, comb, harmonics, keep_lines, power, weight)
 
-    looks = min(comb.looks, 2 * MEMORY_LOOKS)
-    unsteadiness = _predict(harmonics, gain) if setup.phased and keep_lines else 1.0
-    restores = comb.looks >= 3 and unsteadiness < 0.02
-    most_leftover = 1.5 + 6 / looks**0.75 if setup.patient or not keep_lines else 1e30
+
+@kernel
+def _put_lines_back(
+    spectrum: np.ndarray, comb: Any, harmonics: np.ndarray, power: np.ndarray, gain: float
+) -> None:
+    """Where much of a fitted sinusoid is out of step with a steady comb, that part is the beam's."""
+    unsteadiness = _predict(harmonics, gain)
+    steady = comb.looks >= 3 and unsteadiness < 0.02
     for index in range(len(harmonics)):
         harmonic = harmonics[index]
+        usual = 5 * harmonic.background + (1e-6 + 8 * unsteadiness) * harmonic.power
+        harmonic.hides_a_line = steady and harmonic.surprise > usual
+        if harmonic.hides_a_line:
+            _subtract(spectrum, harmonics[index : index + 1], -1.0)
+            top = int(harmonic.position + 0.5)
+            for at in range(top - REACH, top + REACH + 1):
+                power[at] = squared(spectrum[at]) + TINY
+
+
+@kernel
+def _weigh(
+    setup: Setup, comb: Any, harmonics: np.ndarray, keep_lines: bool, power: np.ndarray, weight: np.ndarray
+) -> None:
+    """Mask the harmonics that couldn't be subtracted, and weigh less the bins from which one was."""
+    looks = min(comb.looks, 2 * MEMORY_LOOKS)
+    most_leftover = 1.5 + 6 / looks**0.75 if setup.patient or not keep_lines else 1e30
+    for harmonic in harmonics:
         centre, background = harmonic.position, harmonic.background
         if not keep_lines:
-            harmonic.phasor = 0  # It would go stale.
+            harmonic.phasor, harmonic.hides_a_line = 0, 0  # They would go stale.
         if not setup.phased:
             if harmonic.power > (1.2 if looks > 4 else 0.0) * background:
                 _mask(power, weight, centre, _radius(harmonic.power / background, comb.spacing), background)
-        elif restores and harmonic.surprise > 5 * background + (1e-6 + 8 * unsteadiness) * harmonic.power:
-            _subtract(spectrum, harmonics[index : index + 1], -1.0)
-            for at in range(int(centre + 0.5) - REACH, int(centre + 0.5) + REACH + 1):
-                power[at] = squared(spectrum[at]) + TINY
+        elif harmonic.hides_a_line:
+            continue
         elif harmonic.leftover > most_leftover * background:
-            _mask(
-                power, weight, centre, _radius(10 * harmonic.leftover / background, comb.spacing), background
-            )
+            contrast = 10 * harmonic.leftover / background
+            _mask(power, weight, centre, _radius(contrast, comb.spacing), background)
         else:
             _restore_level(power, weight, centre, background)
 

@@ -99,21 +99,21 @@ def update(belief: np.ndarray, curve: np.ndarray, middle: float, step: float) ->
     anywhere *= np.sqrt(2 * np.pi / max(-_interpolate(curve, float(best))[2], 2 * np.pi))
     total = 0.0
     for mode in range(MODES):
-        row = belief[mode]
-        mean, variance = (row[TUNE] - middle) / step + NODES // 2, row[TUNE_VARIANCE] / step**2
+        mean = (belief[mode, TUNE] - middle) / step + NODES // 2
+        variance = belief[mode, TUNE_VARIANCE] / step**2
         found, narrowed, evidence = _posterior(curve, mean, variance)
         evidence = np.exp(min(evidence - top, 600.0))
         real = evidence / (evidence + GLITCH * anywhere)
         shift = real * (found - mean) * step
         kept = (real * narrowed + real * (1 - real) * (found - mean) ** 2) / variance + 1 - real
-        lever = row[COVARIANCE] / row[TUNE_VARIANCE]
-        row[TUNE] += shift
-        row[RATE] += lever * shift
-        row[RATE_VARIANCE] -= lever * row[COVARIANCE] * (1 - kept)
-        row[COVARIANCE] *= kept
-        row[TUNE_VARIANCE] *= kept
-        row[CHANCE] *= evidence + GLITCH * anywhere
-        total += row[CHANCE]
+        lever = belief[mode, COVARIANCE] / belief[mode, TUNE_VARIANCE]
+        belief[mode, TUNE] += shift
+        belief[mode, RATE] += lever * shift
+        belief[mode, RATE_VARIANCE] -= lever * belief[mode, COVARIANCE] * (1 - kept)
+        belief[mode, COVARIANCE] *= kept
+        belief[mode, TUNE_VARIANCE] *= kept
+        belief[mode, CHANCE] *= evidence + GLITCH * anywhere
+        total += belief[mode, CHANCE]
     for mode in range(MODES):
         belief[mode, CHANCE] /= total
     return top + np.log(total)

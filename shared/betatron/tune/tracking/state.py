@@ -80,6 +80,7 @@ HARMONIC = np.dtype(
         ("amplitude", complex),
         ("position", float),
         ("position_variance", float),
+        ("hides_a_line", float),  # Whether part of `amplitude` was put back, as the beam's.
     ]
 )
 

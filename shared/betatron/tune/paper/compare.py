@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from betatron.errors import InputError
 from betatron.tune.baselines import BQ_MARGIN, baseline_peaks, baseline_tunes
@@ -39,6 +40,7 @@ class Comparison:
     shown: tuple[Spectra, dict[str, np.ndarray]] | None = None
 
 
+@threadpool_limits.wrap(1, "blas")  # Threads only wait for each other over products this small.
 def compare_on_simulator(models: Sequence[TuneModel], options: ComparisonOptions) -> Comparison:
     """On fresh spectra from Equation 1. The tunes keep off the window's ends, which BQ never searches."""
     for model in models:

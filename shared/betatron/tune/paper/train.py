@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from betatron.errors import InputError
 from betatron.networks.training import Losses, export, fit, initialise, keras
@@ -56,6 +57,7 @@ class Trained:
         return Report(manifest.label, facts, [figure, *more], [warning] * astray)
 
 
+@threadpool_limits.wrap(1, "blas")  # Or its idle threads spin between validations.
 def train_network(
     dataset: Path,
     options: TrainingOptions,

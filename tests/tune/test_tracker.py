@@ -150,8 +150,13 @@ def test_never_switches_the_feedback_off(case):
     assert not switched_off(Stability(STEP / 11245.55, unit=100 * BIN).update(table["tune"].to_numpy())).any()
 
 
-def test_a_narrow_peak_does_not_stick_to_the_harmonics_that_it_passes():
-    fill = second_beam.simulate("ramp", seed=1009)
+@pytest.mark.parametrize(
+    ("case", "seed"),
+    [("ramp", 1009), ("bursts", 2027)],
+    ids=["narrow, passing harmonics", "broad, first frames"],
+)
+def test_keeps_the_feedback_on_in_hard_fills(case, seed):
+    fill = second_beam.simulate(case, seed)
     table = estimate_tune(fill.turns, window=fill.window).table
     assert rms_bins(table, fill.truth) < 0.6
     assert not switched_off(Stability(STEP / 11245.55, unit=100 * BIN).update(table["tune"].to_numpy())).any()

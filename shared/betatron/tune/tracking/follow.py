@@ -57,6 +57,8 @@ ANSWER = np.dtype(
 SEARCH_EVERY = 16.0  # Frames, while a resonance is followed.
 # The filters keep ready for changes that seldom come, which overstates the sigma of a tune at rest by this.
 WARINESS = 0.3
+# The most sigma just after a lock. From a rougher answer, the step to the next would trip a feedback.
+ROUGHEST_START = 2.0
 # What the look between two frames adds to a frame's weight. It overlaps both.
 BETWEEN_WORTH = np.float32(0.8)
 
@@ -232,9 +234,9 @@ def _conclude(setup: Setup, state: State, answer: Any, delay: float) -> None:
     # A sigma that leaps means that the tune may have, and that the next frame must tell.
     limit = clip(3 * memory.usual_sigma, 0.15 * answer.width + 0.2, 0.7 * answer.width + 0.7)
     settling = setup.patient and memory.following == PEAK and memory.age < SEARCH_EVERY
-    doubtful = answer.sigma > limit or (
-        settling and (answer.sigma > 0.22 * answer.width + 0.35 or _may_be_a_ripple(state, 8.0))
-    )
+    first_limit = min(0.22 * answer.width + 0.35, ROUGHEST_START * max(setup.unit, 1.0))
+    too_early = settling and (answer.sigma > first_limit or _may_be_a_ripple(state, 8.0))
+    doubtful = answer.sigma > limit or too_early
     if answer.status == OK and (doubtful or not setup.low <= answer.tune <= setup.high):
         answer.status = UNCERTAIN
     memory.usual_sigma += (min(answer.sigma, limit) - memory.usual_sigma) / 5

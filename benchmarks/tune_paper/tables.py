@@ -61,7 +61,7 @@ def claims(simulator: Result, fills: Result) -> str:
             "A network overfits to one refiner (section 5.2)",
             f"{', '.join(f'{error:.2f}' for error in _singles(filled))} with one; "
             f"{filled['ML-Refined']:.2f} with 500",
-            _verdict(filled["ML-Refined"] < min(_singles(filled))),
+            "Yes" if mean(_singles(filled)) > 1.5 * filled["ML-Refined"] else "Hardly",
         ),
         (
             "ML-Refined is the most stable, and never switches the feedback off (Figure 16)",

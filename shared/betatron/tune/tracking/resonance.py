@@ -220,8 +220,7 @@ def _refit(setup: Setup, state: State, samples: float, thorough: bool) -> float:
             companions.propose(other, power, weight, first, samples)
         if other[APART] or shape[APART]:
             gain = peak.fit(other, power, weight, first, samples, setup.turns) - posterior
-            # In the first frames the comb is poorly known, and what is left of it can pass for a companion.
-            needed = COMPANION_EVIDENCE * max(1 + 3 / memory.frames, memory.misfit * samples * 2)
+            needed = COMPANION_EVIDENCE * max(1.0, memory.misfit * samples * 2)
             if (gain > -needed / 2) if shape[APART] else (gain > needed and companions.are_distinct(other)):
                 moved = other[CENTRE] - shape[CENTRE]
                 for index in range(PARAMETERS):

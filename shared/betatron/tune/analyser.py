@@ -34,6 +34,7 @@ class Analyser:
     def __init__(self, form: Form, turns: int, step: int | None = None) -> None:
         self.form, self.turns, self.step = form, turns, step
         self.previous = np.empty(0)
+        self._tapered = np.empty(0, np.float32)  # Kept, or its pages would be faulted in anew for each block.
 
     def analyse(self, rows: np.ndarray) -> Block:
         if self.form != "turns":
@@ -41,7 +42,9 @@ class Analyser:
             return Block(amplitudes, amplitudes[:0])
         # Counts may have an offset that float32 can't hold.
         rows = np.require(rows, np.float32 if rows.dtype == np.float32 else np.float64, ["ALIGNED"])
-        tapered, steps = np.empty(rows.shape, np.float32), np.zeros(len(rows), np.int64)
+        if len(rows) > len(self._tapered):
+            self._tapered = np.empty(rows.shape, np.float32)
+        tapered, steps = self._tapered[: len(rows)], np.zeros(len(rows), np.int64)
         _taper(rows, rows, steps, tapered)
         if not len(self.previous) and tapered[0].any():
             first = _centre_kick(rows[0].astype(float))[None]

@@ -40,7 +40,7 @@ def plain_keras_seconds(real: np.ndarray) -> float:
     labels = np.repeat([simgan.REAL, simgan.REFINED], batch)[:, None].repeat(9, axis=1)
 
     def step() -> None:
-        simulated = second_order.simulate(batch, rng, harmonics=False).levels
+        simulated = second_order.simulate(batch, rng, harmonics=DEFAULTS.harmonics).levels
         discriminator.trainable = False
         both.train_on_batch(simulated, [labels[:batch], simulated])
         mixed = np.concatenate([real[rng.integers(0, len(real), batch)], refiner.predict_on_batch(simulated)])

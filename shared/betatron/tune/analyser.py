@@ -34,7 +34,8 @@ class Analyser:
     def __init__(self, form: Form, turns: int, step: int | None = None) -> None:
         self.form, self.turns, self.step = form, turns, step
         self.previous = np.empty(0)
-        self._tapered = np.empty(0, np.float32)  # Kept, or its pages would be faulted in anew for each block.
+        # Kept, or its pages would be faulted in anew for each block.
+        self._tapered: np.ndarray = np.empty(0, np.float32)
 
     def analyse(self, rows: np.ndarray) -> Block:
         if self.form != "turns":

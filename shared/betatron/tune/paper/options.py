@@ -5,12 +5,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from betatron.tune.options import Content, Scale, TuneOptions, Window
+from betatron.tune.options import LHC_WINDOW, Content, Scale, TuneOptions, Window
 
 Architecture = Literal["ml0", "ml1", "ml2", "ml3", "ml4", "ml5", "ml6", "ml7"]
 
-# 100 bins of a 2048-turn frame, around the LHC's horizontal tune at injection.
-LHC_WINDOW = (0.2595, 0.3083)
 SHARD_SAMPLES = 40_000
 MAX_SAMPLES = 4_000_000
 
@@ -79,7 +77,9 @@ class RefiningOptions(TrainingOptions):
     start_steps: int = Field(1500, ge=1, le=1_000_000, description="Steps of a SimGAN from random weights.")
     steps: int = Field(50, ge=1, le=1_000_000, description="Further steps of each refiner, with its own λ.")
     samples: int = Field(200_000, ge=100, le=MAX_SAMPLES, description="Refined spectra, over all refiners.")
-    harmonics: bool = Field(False, description="Add harmonics before refining. The paper doesn't.")
+    harmonics: bool = Field(
+        True, description="Add harmonics before refining, so that refiners need not. The paper doesn't."
+    )
     symmetric: bool = Field(
         True, description="Keep refiners mirror-symmetric, so they can't push the peak. The paper doesn't."
     )

@@ -6,11 +6,13 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from betatron.errors import InputError
 from betatron.networks.training import Losses, export, fit, initialise, keras
 from betatron.reports import Figure, Report, Table, line
-from betatron.tune.baselines import Scale, baseline_tunes
+from betatron.tune.baselines import baseline_tunes
+from betatron.tune.options import LevelScale
 from betatron.tune.paper.architectures import tune_network
 from betatron.tune.paper.datasets import Labelled, digest, read_dataset
 from betatron.tune.paper.manifests import ModelManifest, Source
@@ -22,6 +24,7 @@ from betatron.tune.paper.windows import BIN_WIDTH, operating_windows, to_bins, t
 VALIDATION_SAMPLES = 1000
 # Errors beyond one bin count linearly, so the few ambiguous spectra don't drown the gradient of the rest.
 HUBER_DELTA = 0.01
+FARTHEST_FROM_WMA = 5.0  # Bins rms. A sound model stays within about two.
 
 
 @dataclass(frozen=True)
@@ -49,9 +52,12 @@ class Trained:
             facts["From WMA30 on the recording"] = f"{manifest.scores['wma30_rms']:.2f} bins rms"
         if ensemble := manifest.ensemble:
             facts["Refiners"] = f"{ensemble.kept} kept, {len(ensemble.dropped)} dropped"
-        return Report(manifest.label, facts, [figure, *more])
+        astray = manifest.scores.get("wma30_rms", 0) > FARTHEST_FROM_WMA
+        warning = "On the recording this model is far from WMA30. Don't use it on such data."
+        return Report(manifest.label, facts, [figure, *more], [warning] * astray)
 
 
+@threadpool_limits.wrap(1, "blas")  # Or its idle threads spin between validations.
 def train_network(
     dataset: Path,
     options: TrainingOptions,
@@ -71,17 +77,7 @@ def train_network(
         validation |= _labelled_by_baselines(recording, scale, options)
     model = tune_network(options.architecture)
     initialise(model, rng)
-    if options.recipe == "paper":
-        size, optimizer, loss = 32, keras.optimizers.SGD(0.01), keras.losses.mean_squared_error
-    else:
-        batches, size = options.batches, 128
-        rate = keras.optimizers.schedules.CosineDecay(
-            0.0, batches - batches // 20, warmup_target=3e-3, warmup_steps=batches // 20
-        )
-        optimizer, loss = (
-            keras.optimizers.Adam(rate, epsilon=1e-9),
-            partial(keras.losses.huber, delta=HUBER_DELTA),
-        )
+    size, optimizer, loss = _recipe(options)
     losses = fit(
         model,
         optimizer,
@@ -109,11 +105,24 @@ def train_network(
     return Trained(TuneModel(manifest, network), losses)
 
 
+def _recipe(options: TrainingOptions) -> tuple[int, keras.Optimizer, Callable]:
+    """The batch size, the optimiser and the loss."""
+    if options.recipe == "paper":
+        return 32, keras.optimizers.SGD(0.01), keras.losses.mean_squared_error
+    warmup = options.batches // 20
+    rate = keras.optimizers.schedules.CosineDecay(
+        0.0, options.batches - warmup, warmup_target=3e-3, warmup_steps=warmup
+    )
+    return 128, keras.optimizers.Adam(rate, epsilon=1e-9), partial(keras.losses.huber, delta=HUBER_DELTA)
+
+
 def _as_arrays(data: Labelled) -> tuple[np.ndarray, np.ndarray]:
     return data.windows, to_fraction(data.peaks)[:, None]
 
 
-def _labelled_by_baselines(recording: Path, scale: Scale, options: TrainingOptions) -> dict[str, Labelled]:
+def _labelled_by_baselines(
+    recording: Path, scale: LevelScale, options: TrainingOptions
+) -> dict[str, Labelled]:
     spectra = read_recording(recording, options)
     windows, first_tunes = operating_windows(spectra, options.window, scale)
     live = np.flatnonzero(np.isfinite(windows[:, 0]))

@@ -41,7 +41,7 @@ def build_app() -> App:
 def main() -> None:
     # What the numerical libraries import is no garbage. Searching it again and again, and once more at
     # the exit, would take a third of a small job's time. Young objects are collected as often as ever.
-    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
     atexit.register(gc.freeze)
     try:
         build_app()(sys.argv[1:])

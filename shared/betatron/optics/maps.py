@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 from numba import njit
 
+from betatron.kernels import cached
 from betatron.optics.arrays import Floats, Indices
 
 
-@njit(cache=True, error_model="numpy")
+@cached(error_model="numpy")
 def magnet_matrices(k1l: Floats, length: Floats, angle: Floats) -> Floats:
     """The maps of magnets' bodies, thick or thin. Positive `k1l` (1/m) focuses in x. `angle` is in rad."""
     maps = np.zeros((len(k1l), 2, 2, 3))

@@ -15,10 +15,10 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 from scipy import sparse
 
+from betatron.kernels import cached
 from betatron.optics.arrays import Floats, Indices
 from betatron.optics.maps import magnet_matrices
 from betatron.optics.ring import Ring
@@ -131,7 +131,7 @@ def _pairs(numbers: NDArray[np.complex128]) -> Floats:
     return np.stack([numbers.real, numbers.imag], axis=-1)
 
 
-@njit(cache=True, error_model="numpy")
+@cached(error_model="numpy")
 def _mean_gains(
     maps: Floats, edge: Floats, beta: Floats, alpha: Floats, phase: Floats, dispersion: Floats
 ) -> Floats:
@@ -157,7 +157,7 @@ def _mean_gains(
     return result
 
 
-@njit(cache=True, fastmath={"contract"})
+@cached(fastmath={"contract"})
 def _add_passed(
     out: Floats,
     order: Indices,

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from numba import njit
 
+from betatron.kernels import cached
 from betatron.optics.arrays import Floats
 from betatron.optics.ring import Ring
 
@@ -59,7 +59,7 @@ def nominal_optics(ring: Ring) -> Optics:
     return optics
 
 
-@njit(cache=True)
+@cached()
 def _compose(second: Floats, first: Floats) -> Floats:
     """The products of two arrays of maps."""
     steps = np.empty_like(first)
@@ -70,7 +70,7 @@ def _compose(second: Floats, first: Floats) -> Floats:
     return steps
 
 
-@njit(cache=True)
+@cached()
 def _propagate(steps: Floats, out: Floats) -> bool:
     """Fill `out` with beta, alpha, phase, D and D' after each 2x3 step. False if there is no solution."""
     a, b, c, d, e, f = 1.0, 0.0, 0.0, 1.0, 0.0, 0.0

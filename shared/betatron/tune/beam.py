@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
+from betatron.kernels import cached
 from betatron.tune.options import LHC_REVOLUTION_FREQUENCY
 
 # A value that changes during the record: (fraction of the record, value) points, joined by straight lines.
@@ -150,13 +150,13 @@ def _cosine(tune: float, turn: np.ndarray) -> np.ndarray:
     return np.outer(coarse, fine).ravel().real[: len(turn)]
 
 
-@njit(cache=True, nogil=True)
+@cached()
 def _normals(rng: np.random.Generator, size: int) -> np.ndarray:
     """The numbers that NumPy would draw, three times faster."""
     return rng.standard_normal(size)
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@cached(fastmath={"contract"})
 def _resonate(kicks: np.ndarray, tunes: np.ndarray, damping: np.ndarray, state: np.ndarray) -> np.ndarray:
     """A damped oscillator's position on each turn. `state` carries its complex amplitude between calls."""
     position = np.empty_like(kicks)
@@ -174,7 +174,7 @@ def _resonate(kicks: np.ndarray, tunes: np.ndarray, damping: np.ndarray, state: 
     return position
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@cached(fastmath={"contract"})
 def _drift(steps: np.ndarray, state: np.ndarray) -> np.ndarray:
     """A random walk that forgets. `state` carries its position between calls."""
     walk, position = np.empty_like(steps), state[0]

@@ -3,9 +3,9 @@
 from math import ceil
 
 import numpy as np
-from numba import njit
 from scipy import ndimage
 
+from betatron.kernels import cached
 from betatron.tune.recording import Recording
 from betatron.tune.spectra import Spectra, distance_to_comb
 from betatron.tune.summary import Candidate
@@ -16,7 +16,7 @@ MOST_CANDIDATES = 5
 MARGIN = 8  # Bins.
 
 
-@njit(cache=True, nogil=True)
+@cached()
 def _add_power(amplitudes: np.ndarray, first_bin: int, rows: np.ndarray, sums: np.ndarray) -> None:
     """Add each frame's power to its row of `sums`. Over a wide window, NumPy takes an FFT's time for this."""
     for frame in range(len(rows)):

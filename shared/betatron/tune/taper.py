@@ -3,6 +3,8 @@
 import numpy as np
 from numba import boolean, float32, float64, int64, njit, types
 
+from betatron.kernels import cached
+
 ZERO_PROBE = 32  # Turns. Dropouts are looked for this often.
 _FAST = {"reassoc", "contract"}
 # Rows in any layout, so that overlapping frames need no copy and no compilation of their own.
@@ -22,10 +24,8 @@ def _copy(turns: np.ndarray, origin: float, out: np.ndarray) -> np.float32:
     return total
 
 
-@njit(
+@cached(
     [(rows, rows, int64[::1], float32[::1], float32[:, ::1], boolean[::1]) for rows in _ROWS],
-    cache=True,
-    nogil=True,
     fastmath=_FAST,
 )
 def taper(

@@ -8,12 +8,13 @@ functions apply K^(-1/2) and K^(-1), in time proportional to the number of event
 import numpy as np
 from numba import njit
 
+from betatron.kernels import cached
 from betatron.optics.arrays import Floats, Mask
 
 # The eight gains of `response`, and the slip of the measured phase in each plane.
 STATE = 10
 
-_kernel = njit(cache=True, nogil=True, fastmath={"contract", "reassoc"}, error_model="numpy")
+_kernel = cached(fastmath={"contract", "reassoc"}, error_model="numpy")
 
 
 @_kernel

@@ -10,6 +10,8 @@ import math
 import numpy as np
 from numba import njit
 
+from betatron.kernels import cached
+
 # The state of this many machines fits in the first-level cache.
 LANES = 256
 DEGREE = 3
@@ -21,7 +23,7 @@ _ARCTAN = tuple(
     .tolist()
 )
 # Fused multiply-adds, but no assumption that values are finite: unstable machines are NaN.
-_compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "nsz", "arcp"})
+_compiled = cached(error_model="numpy", fastmath={"contract", "nsz", "arcp"})
 
 
 @_compiled

@@ -1,28 +1,19 @@
 """What the tracker is told and what it remembers, as plain arrays that can be stored between frames."""
 
-import zlib
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
 
+from betatron.kernels import cached
+
 _OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-_SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 
 _UNWRAPPED: dict[str, Any] = {"no_cpython_wrapper": True}
 kernel = njit(**_OPTIONS, **_UNWRAPPED)  # Python must not call these.
 # Numba optimises a kernel's code again in each kernel above it. One with a single caller can skip its turn.
 inlined = njit(inline="always", **_OPTIONS)
-
-
-def entry(function: Callable[..., None]) -> Callable[..., None]:
-    """Compile and cache a function that Python calls, with the kernels that it calls in turn."""
-    # Numba notices changes only to the function's own file, so the cache's name must cover the others.
-    function.__qualname__ += f"_{_SOURCES:08x}"
-    return njit(cache=True, nogil=True, **_OPTIONS)(function)
-
+entry = cached(**_OPTIONS)  # What Python calls.
 
 # What is being followed.
 NOTHING, LINE, PEAK = range(3)

@@ -64,7 +64,8 @@ class Tracker:
         """
         answers = np.zeros(len(block.amplitudes), ANSWER)
         answers["steps"] = np.clip(np.rint(steps), 1, LONGEST_SILENCE)
-        follow(*map(np.ascontiguousarray, block), self.setup, self.ignored, self.state, answers)
+        amplitudes, between = map(np.ascontiguousarray, block)
+        follow(amplitudes, between, self.setup, self.ignored, self.state, answers)
         return answers
 
     def _remembered(self) -> list[np.ndarray]:

@@ -17,6 +17,7 @@ import pytest
 from betatron.store.streams import StreamRow
 from betatron.tune.live import LiveTracker
 from tests.support.in_process import in_process
+from tests.support.recordings import frames_of
 
 
 @pytest.fixture(
@@ -61,5 +62,6 @@ def test_an_open_stream_goes_on(upgraded):
     recording = upgraded.call("GET", f"uploads/{only(upgraded, 'uploads')['id']}/files/turns.npy").data
     with upgraded.backend.sessions() as session:
         tracker = LiveTracker(**stream["options"]).restore(session.get(StreamRow, stream["id"]).tracker)
-    (answer,) = tracker.update(np.load(io.BytesIO(recording))[-2048:])
+    # It may have to lock again.
+    *_, answer = tracker.update(frames_of(np.load(io.BytesIO(recording))))
     assert answer.tune == pytest.approx(0.28, abs=3e-3)

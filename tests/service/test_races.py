@@ -13,6 +13,7 @@ from betatron.jobs.outcome import Outcome
 from betatron.store.resources import files_of
 from betatron.store.tables import JobRow, StepRow
 from betatron.store.trash import empty_trash
+from tests.support.in_process import in_process
 
 pytestmark = pytest.mark.usefixtures("with_drills")
 
@@ -84,6 +85,11 @@ def test_a_claim_that_a_database_crash_undid_can_not_touch_the_next_ones_result(
     with backend.sessions() as session:
         (file,) = files_of(session, job_id)
     assert b"".join(backend.artifacts.read(file)).decode() == current.key
+
+
+def test_a_claim_holds_on_a_server_that_rounds_its_numbers(postgres, tmp_path):
+    with in_process(tmp_path, f"{postgres.new_database()}?options=-cextra_float_digits%3D0") as rounding:
+        rounding.run("drill", {"steps": 4})
 
 
 def test_only_lost_messages_are_sent_again(here, monkeypatch):

@@ -43,7 +43,7 @@ class _Track:
 
     tracker: "LiveTracker"
     frames: int
-    request: str | None
+    request: str
 
 
 def serve(backend: Backend) -> None:
@@ -113,7 +113,9 @@ def _reply(backend: Backend, messages: list[bytes], tracks: dict[str, _Track]) -
 def _answer(sql: Connection, post: Post, numbers: bytes, tracks: dict[str, _Track]) -> Reply | None:
     """None if another worker changed the stream meanwhile. The post's next repetition then finds out how."""
     track = tracks.pop(post.stream_id, None)
-    if not (track and track.frames == post.first_frame and track.request != post.request):
+    if track and track.frames == post.first_frame and track.request != post.request:
+        tracker = track.tracker
+    else:
         stream = sql.execute(_STREAM, {"stream_id": post.stream_id}).first()
         if stream is None or stream.state != "open":
             return Reply(status=409, message="the stream is closed")
@@ -122,17 +124,17 @@ def _answer(sql: Connection, post: Post, numbers: bytes, tracks: dict[str, _Trac
         if stream.frames != post.first_frame:
             refusal = "another post came in between; post a stream's frames one after another"
             return Reply(status=409, message=refusal)
-        track = _restored(stream)
+        tracker = _restored(stream)
     try:
-        answers = _tracked(track.tracker, post, numbers)
+        answers = _tracked(tracker, post, numbers)
     except InputError as error:
         return Reply(status=422, message=str(error))
     except Exception:  # One stream's frame must not cost the others their answers.
         log.exception("the tracker crashed", extra={"fields": {"stream": post.stream_id}})
         return Reply(status=500, message="the tracker failed; the inference worker's log says why")
-    if not _record(sql, post, track.tracker, answers):
+    if not _record(sql, post, tracker, answers):
         return None
-    tracks[post.stream_id] = _Track(track.tracker, post.first_frame + post.frames, post.request)
+    tracks[post.stream_id] = _Track(tracker, post.first_frame + post.frames, post.request)
     return Reply(answers=answers)
 
 
@@ -142,10 +144,10 @@ def _repeated(sql: Connection, stream: Any) -> Reply:
     return Reply(answers=[Answer.model_validate(row) for row in rows])
 
 
-def _restored(stream: Any) -> _Track:
+def _restored(stream: Any) -> "LiveTracker":
     from betatron.tune.live import LiveTracker
 
-    return _Track(LiveTracker(**stream.options).restore(stream.tracker), stream.frames, stream.request)
+    return LiveTracker(**stream.options).restore(stream.tracker)
 
 
 def _tracked(tracker: "LiveTracker", post: Post, numbers: bytes) -> list[Answer]:

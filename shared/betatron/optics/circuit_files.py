@@ -49,9 +49,8 @@ def read_changes(path: Path, circuits: Circuits) -> Floats:
     if re.search(r"^[ \t]*\$", text, re.M):
         table = read_table(path, ["DELTA"])
         given = table.text(next((one for one in table.columns if one.endswith("NAME")), table.columns[0]))
-        # A table doesn't say whether a name is a variable's or a magnet's.
-        spellings = ((name, name.lower(), name.upper()) for name in given)
-        names = [next((name for name in one if not _unknown([name], circuits)), one[0]) for one in spellings]
+        # A table doesn't say whether a name is a variable's or a magnet's. The variable goes first.
+        names = [name if _unknown([name.lower()], circuits) else name.lower() for name in given]
         changes = list(zip(names, table.numbers("DELTA"), strict=True))
     else:
         changes = _changes_in_script(path, text)

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from betatron.archives import unpacked
+from betatron.content import Content
 from betatron.errors import InputError, reading
-from betatron.optics.content import Content
 from betatron.optics.madx.sources import STORED_TABLES, TABLES_FOLDER, Source, find_source
 from betatron.optics.madx.tables import read_tables, source_tables
 from betatron.optics.maps import maps_between

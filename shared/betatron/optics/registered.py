@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from betatron.errors import InputError
+from betatron.optics.lhc import beam_number
 from betatron.optics.madx.sources import TABLES_FOLDER, find_source
 from betatron.optics.madx.tables import source_tables, write_tables
 from betatron.optics.manifests import BeamSummary, LatticeManifest
@@ -77,8 +78,8 @@ def _as_toml(recipe: Recipe) -> str:
 
 def _report(rings: Sequence[Ring]) -> Report:
     report = Report("Lattice", {}, [])
-    for number, ring in enumerate(rings, start=1):
-        optics = nominal_optics(ring)
+    for place, ring in enumerate(rings, start=1):
+        optics, number = nominal_optics(ring), beam_number(ring) or place
         report.facts[f"Beam {number} tunes"] = "{:.4f}, {:.4f}".format(*optics.tunes)
         traces = [line(name, ring.s, beta) for name, beta in zip(("βx", "βy"), optics.beta, strict=True)]
         report.sections.append(Figure("Nominal optics", "s [m]", "β [m]", traces, tab=f"Beam {number}"))

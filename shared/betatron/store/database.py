@@ -23,8 +23,12 @@ _ON_CONNECT = {
         "PRAGMA synchronous=FULL",
         "PRAGMA foreign_keys=ON",
     ],
-    # A worker that freezes inside a transaction must not keep its row locks.
-    "postgresql": ["SET idle_in_transaction_session_timeout = '10s'"],
+    "postgresql": [
+        # A worker that freezes inside a transaction must not keep its row locks.
+        "SET idle_in_transaction_session_timeout = '10s'",
+        # Some servers round what they send, and a claim is known by its exact time.
+        "SET extra_float_digits = 3",
+    ],
 }
 
 

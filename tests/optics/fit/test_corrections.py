@@ -151,6 +151,17 @@ def test_circuits_can_be_chosen_and_wired(ring, machine, rng, tmp_path):
             find_magnet_errors([ring], [measure(ring, machine, rng)], circuits=[tmp_path / "bad.tfs"])
 
 
+def test_a_knob_table_names_the_circuit_where_a_magnet_has_the_same_name(ring, machine, rng, tmp_path):
+    magnets, measured = ["MQ.12R1.B1", "MQ.14R1.B1"], [measure(ring, machine, rng)]
+    write_table(tmp_path / "own.tfs", {"CIRCUIT": [magnets[0]] * 2, "NAME": magnets, "FACTOR": [1.0, 1.0]})
+    write_table(tmp_path / "knob.tfs", {"NAME": magnets[:1], "DELTA": [1e-6]})
+    result = find_magnet_errors(
+        [ring], measured, circuits=tmp_path / "own.tfs", applied=tmp_path / "knob.tfs"
+    )
+    change = pd.Series(result.problem.beams[0].setting - ring.k1l, ring.names)
+    assert change[magnets].tolist() == pytest.approx([3e-6, 3e-6])
+
+
 def test_declared_corrections_are_not_errors(ring, machine, rng, tmp_path):
     effects = named_circuits([ring]).only(["kq5.r1b1", "kqt12.r5b1"]).effects[0]
     true = twiss(ring, machine.k1l + effects @ [-4e-4, 2e-3])

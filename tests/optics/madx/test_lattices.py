@@ -138,6 +138,20 @@ def test_each_kind_of_model_is_parsed_once_wherever_it_is(tmp_path):
         assert load_rings(first / name)[0] is load_rings(tmp_path / "again" / name)[0]
 
 
+def test_tables_that_came_with_a_lattice_never_stand_in_for_its_madx_files(tmp_path):
+    (plain := tmp_path / "plain").mkdir()
+    (plain / "ring.madx").write_text(SMALL_RING)
+    (plain / "lattice.toml").write_text('files = ["ring.madx"]')
+    edited = betatron.run("register.lattice", model=plain, out=tmp_path / "edited").folder
+    ((table, direction),) = tables.read_tables(edited / "tables")
+    renamed = table.assign(NAME="X" + table["NAME"])
+    tables.write_tables(edited / "tables", [(renamed, direction)], find_source(plain).digest)
+    model._rings_of_source.cache_clear()
+    assert load_rings(edited)[0].names[1].startswith("X")
+    shutil.rmtree(edited)  # As a worker does after each step.
+    assert not load_rings(plain)[0].names[1].startswith("X")
+
+
 def test_results_written_inside_a_lattices_folder_are_no_part_of_it(tmp_path):
     folder = tmp_path / "ring"
     (folder / "parts").mkdir(parents=True)

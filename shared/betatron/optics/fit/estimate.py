@@ -2,6 +2,7 @@
 
 import pandas as pd
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 from betatron.optics.estimate import Estimate
 from betatron.optics.fit import diagnosis
@@ -11,6 +12,8 @@ from betatron.optics.measurement import PLANES
 from betatron.optics.problem import Problem
 
 
+# NumPy and SciPy each have a BLAS, whose idle threads spin while the other works.
+@threadpool_limits.wrap(1, "blas")
 def estimate_by_fit(problem: Problem) -> Estimate:
     fit = solve(problem)
     held_out = diagnosis.held_out_residuals(fit)

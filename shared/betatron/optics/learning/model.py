@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from betatron.content import Content
 from betatron.errors import InputError, reading
 from betatron.manifest import MANIFEST_FILE
 from betatron.networks import Network
 from betatron.optics.arrays import Floats, rms, wrap
-from betatron.optics.content import Content
 from betatron.optics.manifests import ModelManifest
 from betatron.optics.simulation.dataset import FEATURES_FILE, LATTICE, TARGETS_FILE, read_frame
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from betatron.content import sha256_of
 from betatron.errors import BetatronError, InputError
-from betatron.optics.content import sha256_of
 
 FILES_VARIABLE = "BETATRON_LATTICE_FILES"
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from betatron.content import Content, sha256_of
 from betatron.errors import InputError
 from betatron.manifest import MANIFEST_FILE
-from betatron.optics.content import Content, sha256_of
 from betatron.optics.madx.downloads import published_file
 from betatron.optics.manifests import LatticeManifest
 from betatron.optics.recipe import BUILT_IN, RECIPE_FILE, Recipe, read_recipe
@@ -45,7 +45,7 @@ class Source:
             raise InputError(f"{self.origin}: a lattice's files may take {MAX_LATTICE_BYTES >> 20} MB in all")
 
     def __hash__(self) -> int:
-        return hash(self.digest)
+        return hash(self._identity)  # Found now, since the files may be gone when it is compared.
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Source) and self._identity == other._identity

@@ -6,6 +6,7 @@ import pandas as pd
 from betatron.errors import InputError
 from betatron.optics.arrays import Floats, Indices
 from betatron.optics.madx.lattice import set_errors
+from betatron.optics.madx.scripts import is_element_name
 from betatron.optics.madx.session import Madx, MadxError, UnstableError
 from betatron.optics.simulation.engines import match_tunes
 from betatron.optics.simulation.ensemble import GRADIENT, BeamErrors
@@ -76,6 +77,8 @@ class MadxBeam:
         shared = self._beam.ring.elements["NAME"]
         names, use = shared.to_numpy(object, copy=True), (shared.groupby(shared).cumcount() + 1).to_numpy()
         rows = rows[shared.duplicated(keep=False).to_numpy()[rows]]
+        if odd := [name for name in names[rows] if not is_element_name(name)]:
+            raise InputError(f"{odd[0][:60]!r} can't be the name of a MAD-X element")
         if len(rows):
             copies = "".join(f"betatron.{row}: {names[row]};\n" for row in rows)
             swaps = "".join(

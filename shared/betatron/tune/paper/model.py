@@ -1,12 +1,12 @@
 """A trained tune network, and its use on recordings. Nothing here needs TensorFlow."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
-from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
 
+from betatron.content import Content
 from betatron.errors import InputError, reading
 from betatron.manifest import MANIFEST_FILE
 from betatron.networks import Network
@@ -25,12 +25,7 @@ class TuneModel:
     @staticmethod
     def load(folder: str | Path) -> "TuneModel":
         """Open what `betatron train network` or `train refined` wrote. The same files are parsed once."""
-        files = (Path(folder, name) for name in (MANIFEST_FILE, NETWORK_FILE))
-        return _parse(
-            _Stored(
-                Path(folder), tuple(sha256(file.read_bytes()).digest() for file in files if file.is_file())
-            )
-        )
+        return _parse(Content.of_folder(Path(folder), (MANIFEST_FILE, NETWORK_FILE)))
 
     def save(self, folder: Path) -> None:
         self.network.save(folder / NETWORK_FILE)
@@ -50,17 +45,9 @@ class TuneModel:
         return np.where((tunes >= window[0]) & (tunes <= window[1]), tunes, np.nan)
 
 
-@dataclass(frozen=True)
-class _Stored:
-    """A model's files, known by their content: a worker gets them in a new folder for each job."""
-
-    folder: Path = field(compare=False)
-    digests: tuple[bytes, ...]
-
-
 @lru_cache(maxsize=32)
-def _parse(stored: _Stored) -> TuneModel:
-    folder = stored.folder
+def _parse(stored: Content) -> TuneModel:
+    folder = stored.path
     model = TuneModel(ModelManifest.read(folder), Network.load(folder / NETWORK_FILE))
     with reading(folder / NETWORK_FILE, "a tune network"):
         if model.network(np.zeros((1, BINS))).shape != (1, 1):

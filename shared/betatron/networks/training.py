@@ -37,6 +37,9 @@ with _silenced():
     import tensorflow as tf
 import keras  # noqa: E402
 
+# Each job traces its own model, which TensorFlow takes for a mistake from the fifth job on.
+tf.get_logger().addFilter(lambda record: "retracing" not in record.getMessage())
+
 __all__ = ["Losses", "export", "fit", "initialise", "keras", "tf"]
 
 CURVE_POINTS = 50  # At least.

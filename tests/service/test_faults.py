@@ -82,7 +82,7 @@ def test_a_client_waits_through_a_killed_api(service, gate):
         client = Client(service.stack.url, service.stack.key)
         assert client.job(job_id).state == "running"
         waiting = pool.submit(client.wait, job_id)
-        service.stack.processes["api"].kill()
+        service.stack.kill("api")  # Its child too, which could otherwise still answer.
         (gate / "go").touch()
         assert wait_for(service.stack.supervise) == ["api"]
         assert waiting.result(90).state == "succeeded"

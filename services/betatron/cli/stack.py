@@ -97,7 +97,7 @@ def configure(data: Path, port: int) -> Stack:
     commands = {"api": [*BETATRON, "api", "--port", str(port)]}
     if "BETATRON_BROKER_URL" not in environment:
         commands["redis"], environment["BETATRON_BROKER_URL"] = _private_redis(data)
-    # Even with every worker busy, no core is asked for twice.
+    # From four cores on, none is asked for twice, even with every worker busy.
     share = max(1, usable_cores() // len(SERVICE_QUEUES))
     concurrency = min(share, 2)
     sizes = ["--concurrency", str(concurrency), "--threads", str(share // concurrency)]

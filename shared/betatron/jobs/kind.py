@@ -9,6 +9,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from betatron.manifest import MANIFEST_FILE
+
 Queue = Literal["spectra", "madx", "training", "inference", "evaluation"]
 Product = Literal["result", "dataset", "model", "lattice"]
 
@@ -21,7 +23,7 @@ SERVICE_QUEUES: dict[str, tuple[Queue, ...]] = {
 
 # Files under this folder pass between stages, and are dropped when the job succeeds.
 WORK = "work"
-SUMMARY = "summary.json"
+SUMMARY = MANIFEST_FILE
 
 
 class Params(BaseModel):

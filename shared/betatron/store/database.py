@@ -68,7 +68,8 @@ def _postgresql_skip_sync(*_: Any, **__: Any) -> str:
 def connect(url: str, pre_ping: bool = True) -> Engine:
     """`pre_ping` tests each pooled connection before use. A caller that retries can save the round trip."""
     address = make_url(url)
-    if address.get_backend_name() == "postgresql":
+    on_sqlite = address.get_backend_name() == "sqlite"
+    if not on_sqlite:
         # Without these, a server that vanishes holds its clients for minutes or hours.
         limits = {"connect_timeout": "5", "tcp_user_timeout": "15000", "keepalives_idle": "10"}
         address = address.set(drivername="postgresql+psycopg", query={**limits, **address.query})
@@ -77,7 +78,6 @@ def connect(url: str, pre_ping: bool = True) -> Engine:
             f"this Python has SQLite {sqlite3.sqlite_version}, and betatron needs 3.35: "
             "use uv's or conda's Python, or set BETATRON_DATABASE_URL to a PostgreSQL database"
         )
-    on_sqlite = address.get_backend_name() == "sqlite"
     engine = create_engine(address, pool_pre_ping=pre_ping and not on_sqlite, pool_size=10, max_overflow=5)
 
     @event.listens_for(engine, "connect")

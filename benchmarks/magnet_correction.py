@@ -12,12 +12,12 @@ import pandas as pd
 from benchmarks import magnet_omc3 as omc3
 from benchmarks.magnet_machines import arguments, at_bpms, rms
 from betatron import find_magnet_errors
-from betatron.optics.arrays import wrap
-from betatron.optics.families import Magnets
-from betatron.optics.madx.lattice import match_tunes, open_beam, set_errors
-from betatron.optics.madx.scripts import error_table
-from betatron.optics.model import load_rings
-from betatron.optics.tables import write_table
+from betatron.arrays import wrap
+from betatron.files.tfs import write_table
+from betatron.optics.lattice.loading import load_rings
+from betatron.optics.lattice.madx.scripts import error_table
+from betatron.optics.lattice.madx.sequences import match_tunes, open_beam, set_errors
+from betatron.optics.lattice.magnets import Magnets
 from tests.support.optics import lhc_beam
 
 COLUMNS = ("NAME", "BETX", "BETY", "MUX", "MUY")

@@ -5,10 +5,10 @@ from scipy.linalg import solve_triangular
 
 from benchmarks.magnet_machines import arguments, at_bpms, machines, measure, per_error, rms, trained_ridge
 from betatron import BetatronError, find_magnet_errors
-from betatron.optics.learning.estimate import Predictor
-from betatron.optics.response import Quantity, Response
+from betatron.optics.learning.predictor import Predictor
+from betatron.optics.linear.response import Quantity, Response
+from betatron.optics.linear.twiss import nominal_optics, twiss
 from betatron.optics.simulation.ensemble import Ensemble
-from betatron.optics.twiss import nominal_optics, twiss
 from tests.support.madx_machines import load_ensemble
 
 LATTICE = "lhc-2016-40cm"

@@ -13,14 +13,14 @@ from scipy.linalg import cho_factor, cho_solve
 
 from benchmarks.magnet_machines import arguments, per_error, trained_ridge
 from betatron import find_magnet_errors
-from betatron.optics.arrays import robust_rms
-from betatron.optics.families import Magnets
-from betatron.optics.learning.estimate import Predictor
-from betatron.optics.measurement import read_measurement
-from betatron.optics.model import load_rings
-from betatron.optics.readings import place_measurement
-from betatron.optics.response import Response
-from betatron.optics.twiss import nominal_optics, twiss
+from betatron.arrays import robust_rms
+from betatron.optics.lattice.loading import load_rings
+from betatron.optics.lattice.magnets import Magnets
+from betatron.optics.learning.predictor import Predictor
+from betatron.optics.linear.response import Response
+from betatron.optics.linear.twiss import nominal_optics, twiss
+from betatron.optics.observations.measurement import read_measurement
+from betatron.optics.observations.readings import place_measurement
 from tests.support.optics import held_out
 
 

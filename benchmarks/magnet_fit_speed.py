@@ -11,8 +11,8 @@ from threadpoolctl import threadpool_limits
 from benchmarks import magnet_omc3 as omc3
 from benchmarks.magnet_machines import arguments
 from betatron import find_magnet_errors
-from betatron.optics.measurement import read_measurement
-from betatron.optics.model import load_rings
+from betatron.optics.lattice.loading import load_rings
+from betatron.optics.observations.measurement import read_measurement
 
 
 def main():

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 import betatron
-from betatron.optics.measurement import read_measurement
+from betatron.optics.observations.measurement import read_measurement
 from tests.support.madx_machines import Machine, madx_machines, simulate_measurement
 
 KEPT = ["NAME", "KEYWORD", "S", "BETX", "BETY", "MUX", "MUY", "DX"]

@@ -18,13 +18,13 @@ import numpy as np
 
 from benchmarks.optics_support import LATTICE, best_seconds
 from betatron.jobs.local import usable_cores
-from betatron.optics.madx.sources import find_source
-from betatron.optics.model import load_rings
+from betatron.optics.lattice.loading import load_rings
+from betatron.optics.lattice.madx.sources import find_source
+from betatron.optics.linear.twiss import twiss
 from betatron.optics.simulation.engines import FastEngine
 from betatron.optics.simulation.ensemble import Ensemble
 from betatron.optics.simulation.error_model import ErrorModel
 from betatron.optics.simulation.lanes import LANES
-from betatron.optics.twiss import twiss
 
 TARGET = 5000
 # Vector instructions (multiplies, adds and fused ones) for one kick in `track`.

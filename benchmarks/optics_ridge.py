@@ -12,9 +12,9 @@ from sklearn.linear_model import Ridge
 import betatron
 from benchmarks.optics_support import LATTICE
 from betatron.optics.learning.ridge import BaggedRidge
-from betatron.optics.learning.scores import ALL, ARCS, TRIPLETS, magnet_scores
-from betatron.optics.learning.training import split
 from betatron.optics.simulation.dataset import Dataset
+from betatron.papers.magnet_regression.scores import ALL, ARCS, TRIPLETS, magnet_scores
+from betatron.papers.magnet_regression.training import split
 
 
 def main(samples=80_000):

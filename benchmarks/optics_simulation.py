@@ -14,12 +14,12 @@ from pathlib import Path
 import psutil
 
 from benchmarks.optics_support import LATTICE, best_seconds
-from betatron.optics.madx.lattice import beam_sources, load_beam
-from betatron.optics.madx.sources import find_source
-from betatron.optics.manifests import SHARD_SIZES
+from betatron.optics.lattice.madx.sequences import beam_sources, load_beam
+from betatron.optics.lattice.madx.sources import find_source
 from betatron.optics.simulation.engines import FastEngine, simulate
 from betatron.optics.simulation.ensemble import Ensemble
 from betatron.optics.simulation.madx_engine import open_madx_engine
+from betatron.optics.simulation.manifest import SHARD_SIZES
 from tests.support.madx_machines import load_ensemble
 
 SAMPLES = 80_000

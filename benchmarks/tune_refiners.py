@@ -12,9 +12,10 @@ import numpy as np
 import betatron
 from benchmarks.tune_fan_out import training_stack
 from betatron.networks.training import initialise, keras
-from betatron.tune.paper import architectures, second_order, simgan
-from betatron.tune.paper.options import RefiningOptions
-from betatron.tune.paper.recordings import unlabelled_windows
+from betatron.papers.tune_networks import architectures, second_order
+from betatron.papers.tune_networks.options import RefiningOptions
+from betatron.papers.tune_networks.recordings import unlabelled_windows
+from betatron.papers.tune_networks.simgan import training as simgan
 
 DEFAULTS = RefiningOptions()
 TIMED_STEPS = 150

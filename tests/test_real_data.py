@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 import tfs
 
-from betatron.optics.madx.lattice import open_beam, set_errors
-from betatron.optics.recipe import Beam, Recipe
+from betatron.optics.lattice.madx.sequences import open_beam, set_errors
+from betatron.optics.lattice.recipe import BeamRecipe, Recipe
 
 BUMPS = ("x1", "x2", "x5", "x8", "sep1", "sep2", "sep5", "sep8", "a2", "a8", "o2", "o8", "alice", "lhcb")
 
@@ -42,7 +42,9 @@ def test_errors_of_2015_injection_reproduce_the_measurement_in_madx(reference_da
 
     for number, bv, start in ((1, 1, "MSIA.EXIT.B1"), (2, -1, "MKI.A5R8.B2")):
         knobs = (f"kqtf.b{number}", f"kqtd.b{number}")
-        beam = Beam(sequence=f"lhcb{number}", bv=bv, start=start, tunes=(64.28, 59.31), tune_knobs=knobs)
+        beam = BeamRecipe(
+            sequence=f"lhcb{number}", bv=bv, start=start, tunes=(64.28, 59.31), tune_knobs=knobs
+        )
         flat = {f"on_{bump}": 0 for bump in BUMPS}
         recipe = Recipe(files=["main.seq", "opt_inj.madx"], energy=450, settings=flat, beams=[beam])
         with open_beam(reference_data / "lattices/lhc2015", recipe, beam) as madx:

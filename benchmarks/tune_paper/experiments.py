@@ -15,8 +15,8 @@ import betatron
 from benchmarks.tune_fan_out import TRAINING_FILL, run_fan_out
 from betatron.results import Result
 from betatron.tune.baselines import averaged_levels
+from betatron.tune.learning.model import TuneModel
 from betatron.tune.options import LHC_REVOLUTION_FREQUENCY
-from betatron.tune.paper.model import TuneModel
 
 # Settings were chosen on fills of other seeds than this and the training fill's.
 TEST_FILLS = {"fills": 12, "frames": 1500, "seed": 2}

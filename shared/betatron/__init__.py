@@ -25,7 +25,7 @@ _HOMES = {
     "Result": "results",
     "UnavailableError": "client",
     "estimate_tune": "tune.estimate",
-    "find_magnet_errors": "optics.magnets",
+    "find_magnet_errors": "optics.magnet_errors",
     "run": "results",
 }
 __all__ = list(_HOMES)

@@ -7,7 +7,7 @@ from betatron.errors import BetatronError as BetatronError
 from betatron.errors import ConflictError as ConflictError
 from betatron.errors import InputError as InputError
 from betatron.errors import NotFoundError as NotFoundError
-from betatron.optics.magnets import find_magnet_errors as find_magnet_errors
+from betatron.optics.magnet_errors import find_magnet_errors as find_magnet_errors
 from betatron.results import Result as Result
 from betatron.results import run as run
 from betatron.tune.estimate import estimate_tune as estimate_tune

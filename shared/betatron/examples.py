@@ -7,15 +7,15 @@ import h5py
 import numpy as np
 import pandas as pd
 
-from betatron.optics.families import Magnets
-from betatron.optics.madx.lattice import open_beam, set_errors
-from betatron.optics.madx.scripts import error_table
-from betatron.optics.madx.tables import TRIM_COLUMNS, lattice_tables
-from betatron.optics.measurement import write_measurement
-from betatron.optics.model import load_rings
-from betatron.optics.recipe import BUILT_IN, read_recipe
-from betatron.optics.ring import TWISS_COLUMNS
-from betatron.optics.tables import write_table
+from betatron.files.tfs import write_table
+from betatron.optics.lattice.loading import load_rings
+from betatron.optics.lattice.madx.scripts import error_table
+from betatron.optics.lattice.madx.sequences import open_beam, set_errors
+from betatron.optics.lattice.madx.tables import TRIM_COLUMNS, lattice_tables
+from betatron.optics.lattice.magnets import Magnets
+from betatron.optics.lattice.recipe import BUILT_IN, read_recipe
+from betatron.optics.lattice.ring import TWISS_COLUMNS
+from betatron.optics.observations.measurement import write_measurement
 from betatron.tune.beam import Beam
 
 BAD_MAGNET, BAD_MAGNET_ERROR = "MQ.20R5.B1", 0.02

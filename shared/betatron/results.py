@@ -13,10 +13,10 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
 from betatron.errors import InputError, NotFoundError, describe
+from betatron.files.out_folder import files_in, record_in
 from betatron.jobs.kind import SUMMARY
 from betatron.jobs.kinds import get_kind
 from betatron.jobs.local import run_here
-from betatron.jobs.out_folder import files_in, record_in
 from betatron.progress import progress_bar
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ import pytest
 
 import betatron
 from betatron.cli.run import Remote
+from betatron.files.out_folder import files_in, filling
 from betatron.jobs.kinds import all_kinds
-from betatron.jobs.out_folder import files_in, filling
 from betatron.results import checked_params
 
 

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import betatron
+from betatron.optics.lattice.loading import load_rings
+from betatron.optics.lattice.madx import tables
 from betatron.optics.learning.model import load_model
-from betatron.optics.madx import tables
-from betatron.optics.model import load_rings
+from betatron.optics.output.summary import MagnetsSummary
 from betatron.optics.simulation.dataset import Dataset
-from betatron.optics.summary import MagnetsSummary
 
 RELEASED = Path(__file__).with_name("released")
 

@@ -69,7 +69,7 @@ def misbehave(params, folder):
             ctypes.PyDLL(None).sleep(round(1.5 * float(os.environ["BETATRON_LEASE_SECONDS"])))
             (folder / "go").touch()
         case "madx":
-            from betatron.optics.madx.session import start_madx
+            from betatron.optics.lattice.madx.session import start_madx
 
             with start_madx(trusted=True) as madx:
                 (folder / "ready").touch()

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from betatron.optics.madx.lattice import beam_sources
-from betatron.optics.madx.session import UnstableError
-from betatron.optics.madx.tables import COLUMNS
-from betatron.optics.measurement import write_measurement
-from betatron.optics.model import load_rings
+from betatron.optics.lattice.loading import load_rings
+from betatron.optics.lattice.madx.sequences import beam_sources
+from betatron.optics.lattice.madx.session import UnstableError
+from betatron.optics.lattice.madx.tables import COLUMNS
+from betatron.optics.observations.measurement import write_measurement
 from betatron.optics.simulation.engines import FastEngine, random_streams
 from betatron.optics.simulation.ensemble import Ensemble, default_error_model
 from betatron.optics.simulation.error_model import Measured, read_error_model

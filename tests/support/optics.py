@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from betatron.optics.arrays import robust_rms
-from betatron.optics.families import Magnets
-from betatron.optics.measurement import NO_VALUES, Measurement
-from betatron.optics.readings import cross_validate, place_measurement
-from betatron.optics.recipe import Beam, Recipe
-from betatron.optics.tables import write_table
-from betatron.optics.twiss import nominal_optics, twiss
+from betatron.arrays import robust_rms
+from betatron.files.tfs import write_table
+from betatron.optics.lattice.magnets import Magnets
+from betatron.optics.lattice.recipe import BeamRecipe, Recipe
+from betatron.optics.linear.twiss import nominal_optics, twiss
+from betatron.optics.observations.measurement import NO_VALUES, Measurement
+from betatron.optics.observations.readings import cross_validate, place_measurement
 
 FLAT = {f"on_{kind}{point}": 0 for kind in ("x", "sep", "a", "o", "oh", "ov") for point in "1258"}
 FLAT |= {"on_alice": 0, "on_lhcb": 0, "on_disp": 0}
@@ -20,7 +20,7 @@ FLAT |= {"on_alice": 0, "on_lhcb": 0, "on_disp": 0}
 def lhc_beam(number, files, **options):
     """The recipe and the beam for `open_beam`, with a flat orbit."""
     start = ("MSIA.EXIT.B1", "MKI.A5R8.B2")[number - 1]
-    beam = Beam(sequence=f"lhcb{number}", bv=3 - 2 * number, start=start, **options)
+    beam = BeamRecipe(sequence=f"lhcb{number}", bv=3 - 2 * number, start=start, **options)
     return Recipe(files=files, energy=450, settings=FLAT, beams=[beam]), beam
 
 

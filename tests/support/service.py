@@ -13,9 +13,9 @@ import httpx
 import psutil
 
 from betatron.cli.stack import BETATRON, configure
+from betatron.files.out_folder import files_in
 from betatron.jobs.kind import SERVICE_QUEUES
 from betatron.jobs.local import run_here
-from betatron.jobs.out_folder import files_in
 from tests.support import drills
 from tests.support.servers import wait_for
 

@@ -6,8 +6,8 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 
 from betatron.tune.baselines import averaged_levels, baseline_tunes, bq, gp, refine_peak
+from betatron.tune.frames.spectra import Spectra
 from betatron.tune.options import BASELINES
-from betatron.tune.spectra import Spectra
 
 BINS = np.arange(100)
 

@@ -5,8 +5,8 @@ from betatron import InputError, estimate_tune
 from betatron.tune import methods
 from betatron.tune.baselines import baseline_tunes
 from betatron.tune.beam import Beam
+from betatron.tune.frames.recording import read_spectra
 from betatron.tune.options import BASELINES, TuneOptions
-from betatron.tune.recording import read_spectra
 from betatron.tune.scenarios import WINDOW
 from tests.support.recordings import frames_of, length_of
 

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 import betatron
+from betatron.papers.tune_networks.datasets import read_dataset
+from betatron.papers.tune_networks.truth import read_truth
 from betatron.tune.beam import Beam
+from betatron.tune.learning.manifests import BeamManifest, ComparisonSummary, NetworkManifest, SpectraManifest
+from betatron.tune.learning.model import TuneModel
 from betatron.tune.live import LiveTracker
-from betatron.tune.paper.datasets import read_dataset
-from betatron.tune.paper.manifests import BeamManifest, ComparisonSummary, ModelManifest, SpectraManifest
-from betatron.tune.paper.model import TuneModel
-from betatron.tune.paper.truth import read_truth
-from betatron.tune.summary import TuneSummary
+from betatron.tune.output.summary import TuneSummary
 
 RELEASED = Path(__file__).with_name("released") / "0.1.0"
 
@@ -23,7 +23,7 @@ RELEASED = Path(__file__).with_name("released") / "0.1.0"
     [
         ("spectra", SpectraManifest),
         ("fills", BeamManifest),
-        ("model", ModelManifest),
+        ("model", NetworkManifest),
         ("tune", TuneSummary),
         ("comparison", ComparisonSummary),
     ],

@@ -33,11 +33,11 @@ from betatron.jobs.streams import (
     StreamPage,
     StreamRequest,
 )
+from betatron.recordings.limits import MIN_TURNS
 from betatron.store import history
 from betatron.store.labels import labels_of, set_labels
 from betatron.store.streams import AnswerRow, StreamRow
 from betatron.store.tables import new_id
-from betatron.tune.options import MIN_TURNS
 
 routes = APIBlueprint("streams", __name__, url_prefix="/api/v1/streams")
 

@@ -15,9 +15,9 @@ from pydantic.fields import FieldInfo
 from betatron.cli.printing import AsJson, print_json, print_outcome
 from betatron.cli.remote import ON_A_SERVER, connect, split_pairs
 from betatron.errors import InputError
+from betatron.files.out_folder import require_usable
 from betatron.jobs.kind import Kind
 from betatron.jobs.kinds import all_kinds
-from betatron.jobs.out_folder import require_usable
 from betatron.results import run
 
 if TYPE_CHECKING:

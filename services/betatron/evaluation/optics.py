@@ -3,12 +3,12 @@ from pathlib import Path
 
 from betatron.jobs.kind import SUMMARY, Step
 from betatron.jobs.kinds.optics_models import EvaluateOpticsParams, StudyMagnetsParams
-from betatron.optics.learning.evaluation import apply_to, unseen_rows
 from betatron.optics.learning.model import load_model
-from betatron.optics.learning.report import evaluation_report
-from betatron.optics.manifests import EvaluationSummary
 from betatron.optics.simulation.dataset import Dataset
-from betatron.optics.study.plan import dataset_path, model_path
+from betatron.papers.magnet_regression.evaluation import apply_to, unseen_rows
+from betatron.papers.magnet_regression.report import evaluation_report
+from betatron.papers.magnet_regression.study.plan import dataset_path, model_path
+from betatron.papers.magnet_regression.summaries import EvaluationSummary
 
 
 def evaluate(params: EvaluateOpticsParams, step: Step) -> None:
@@ -21,8 +21,8 @@ def evaluate(params: EvaluateOpticsParams, step: Step) -> None:
 
 def report_study(params: StudyMagnetsParams, step: Step) -> None:
     # The study simulates machines, and `evaluate` is spared the import of the compiler.
-    from betatron.optics.study.outcome import Outcome
-    from betatron.optics.study.results import write_study
+    from betatron.papers.magnet_regression.study.figures import StudyFigures
+    from betatron.papers.magnet_regression.study.results import write_study
 
     job = step.earlier("")
 
@@ -30,7 +30,7 @@ def report_study(params: StudyMagnetsParams, step: Step) -> None:
         return job / model_path(number, run)
 
     outcomes = [
-        Outcome(Path(errors).stem, Dataset(job / dataset_path(number)), partial(folder, number))
+        StudyFigures(Path(errors).stem, Dataset(job / dataset_path(number)), partial(folder, number))
         for number, errors in enumerate(params.errors)
     ]
     write_study(outcomes, params.model, step.out)

@@ -2,9 +2,9 @@ from pathlib import Path
 
 from betatron.jobs.kind import SUMMARY, Step
 from betatron.jobs.kinds.tune_paper import ComparisonParams
-from betatron.tune.paper.compare import compare_on_recordings, compare_on_simulator
-from betatron.tune.paper.comparison_report import comparison_report
-from betatron.tune.paper.model import TuneModel
+from betatron.papers.tune_networks.compare import compare_on_recordings, compare_on_simulator
+from betatron.papers.tune_networks.comparison_report import comparison_report
+from betatron.tune.learning.model import TuneModel
 
 
 def compare(params: ComparisonParams, step: Step) -> None:

@@ -1,6 +1,6 @@
 from betatron.jobs.kind import Step
 from betatron.jobs.kinds.magnets import MagnetsParams
-from betatron.optics.magnets import find_magnet_errors
+from betatron.optics.magnet_errors import find_magnet_errors
 
 
 def fit(params: MagnetsParams, step: Step) -> None:

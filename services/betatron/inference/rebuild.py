@@ -1,8 +1,8 @@
+from betatron.files.tfs import write_table
 from betatron.jobs.kind import SUMMARY, Step
 from betatron.jobs.kinds.optics_models import RebuildParams
 from betatron.optics.learning.rebuild import rebuild_optics, rebuilt_report
-from betatron.optics.measurement import read_measurement
-from betatron.optics.tables import write_table
+from betatron.optics.observations.measurement import read_measurement
 
 
 def rebuild(params: RebuildParams, step: Step) -> None:

@@ -3,9 +3,9 @@ from pathlib import Path
 from betatron.jobs.kind import Step
 from betatron.jobs.kinds.optics_data import RegisterLatticeParams, SimulateOpticsParams
 from betatron.jobs.kinds.optics_models import StudyMagnetsParams
-from betatron.optics.registered import register_lattice
+from betatron.optics.lattice.registered import register_lattice
 from betatron.optics.simulation.building import NOTES, PREPARED, Draft, prepare_dataset
-from betatron.optics.study.plan import dataset_path
+from betatron.papers.magnet_regression.study.plan import dataset_path
 
 
 def register(params: RegisterLatticeParams, step: Step) -> None:

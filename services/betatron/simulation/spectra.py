@@ -4,11 +4,11 @@ import numpy as np
 
 from betatron.jobs.kind import Step
 from betatron.jobs.kinds.tune_paper import BeamParams, SpectraParams
+from betatron.papers.tune_networks import second_order
+from betatron.papers.tune_networks.datasets import Labelled
+from betatron.papers.tune_networks.options import SHARD_SAMPLES
+from betatron.tune.learning.manifests import BeamManifest, SpectraManifest
 from betatron.tune.options import LHC_WINDOW
-from betatron.tune.paper import second_order
-from betatron.tune.paper.datasets import Labelled
-from betatron.tune.paper.manifests import BeamManifest, SpectraManifest
-from betatron.tune.paper.options import SHARD_SAMPLES
 
 FILL_NAME = "fill{}.npy"
 
@@ -17,7 +17,7 @@ def shard(params: SpectraParams, step: Step) -> None:
     count = min(SHARD_SAMPLES, params.samples - step.index * SHARD_SAMPLES)
     rng = np.random.default_rng(step.seed)
     if params.simulator == "beam":
-        from betatron.tune.paper.fills import labelled_windows  # It loads numba.
+        from betatron.papers.tune_networks.fills import labelled_windows
 
         spectra = labelled_windows(count, rng, params.harmonics)
     else:
@@ -38,7 +38,7 @@ def describe_spectra(params: SpectraParams, step: Step) -> None:
 
 
 def fill(params: BeamParams, step: Step) -> None:
-    from betatron.tune.paper.fills import write_fill
+    from betatron.papers.tune_networks.fills import write_fill
 
     write_fill(params, step.out / FILL_NAME.format(step.index), step.seed)
 

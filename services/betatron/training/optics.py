@@ -3,12 +3,12 @@ from typing import Any
 
 from betatron.jobs.kind import Step
 from betatron.jobs.kinds.optics_models import StudyMagnetsParams, TrainAutoencoderParams, TrainRidgeParams
-from betatron.optics.learning.beating import training_report
-from betatron.optics.learning.evaluation import Trained
-from betatron.optics.learning.training import RidgeSettings, train_ridge
 from betatron.optics.simulation.dataset import Dataset
 from betatron.optics.simulation.features import BETAS
-from betatron.optics.study import plan
+from betatron.papers.magnet_regression.beating import training_report
+from betatron.papers.magnet_regression.evaluation import Trained
+from betatron.papers.magnet_regression.study import plan
+from betatron.papers.magnet_regression.training import RidgeSettings, train_ridge
 
 
 def ridge(params: TrainRidgeParams, step: Step) -> None:
@@ -36,7 +36,7 @@ def study_run(params: StudyMagnetsParams, step: Step) -> None:
 
 def _autoencoder(dataset: Dataset, step: Step, **settings: Any) -> Trained:
     # TensorFlow takes seconds to import, and the ridge doesn't need it.
-    from betatron.optics.learning.autoencoder_training import train_autoencoder
+    from betatron.papers.magnet_regression.autoencoder_training import train_autoencoder
 
     return train_autoencoder(dataset, progress=step.progress, **settings)
 

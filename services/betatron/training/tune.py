@@ -2,11 +2,11 @@ from pathlib import Path
 
 from betatron.jobs.kind import WORK, Step
 from betatron.jobs.kinds.tune_paper import NetworkParams, RefinedParams
-from betatron.tune.paper.refiner_report import refiner_sections
-from betatron.tune.paper.refiners import describe_ensemble, start_of
-from betatron.tune.paper.simgan import train_refiner, train_start
-from betatron.tune.paper.train import train_network
-from betatron.tune.paper.workspace import Workspace
+from betatron.papers.tune_networks.simgan.files import RefiningFiles
+from betatron.papers.tune_networks.simgan.refiners import describe_ensemble, start_of
+from betatron.papers.tune_networks.simgan.report import refiner_sections
+from betatron.papers.tune_networks.simgan.training import train_refiner, train_start
+from betatron.papers.tune_networks.train import train_network
 
 
 def network(params: NetworkParams, step: Step) -> None:
@@ -17,18 +17,18 @@ def network(params: NetworkParams, step: Step) -> None:
 
 
 def start(params: RefinedParams, step: Step) -> None:
-    files = Workspace(step.out, step.earlier, WORK)
+    files = RefiningFiles(step.out, step.earlier, WORK)
     files.save_start(step.index, *train_start(files.real(), params, step.seed, step.progress))
 
 
 def refiner(params: RefinedParams, step: Step) -> None:
-    files = Workspace(step.out, step.earlier, WORK)
+    files = RefiningFiles(step.out, step.earlier, WORK)
     weights = files.start(start_of(step.index, params))[0] if params.shared_starts else None
     files.save_refiner(step.index, *train_refiner(files.real(), weights, params, step.seed, step.progress))
 
 
 def refined_network(params: RefinedParams, step: Step) -> None:
-    files, folder = Workspace(step.out, step.earlier, WORK), params.dataset_folder
+    files, folder = RefiningFiles(step.out, step.earlier, WORK), params.dataset_folder
     options = params.model_copy(update={"title": params.title or "ML-Refined"})
     dataset = step.earlier(f"{folder}/") / folder
     trained = train_network(dataset, options, Path(params.recording[0]), step.progress)

@@ -15,8 +15,8 @@ from betatron.client import transfer
 from betatron.client.connection import Connection, address
 from betatron.client.stream import LiveStream
 from betatron.errors import BetatronError, ConflictError, InputError
+from betatron.files.out_folder import require_usable
 from betatron.jobs.kind import map_inputs
-from betatron.jobs.out_folder import require_usable
 from betatron.jobs.views import Fleet, Job, Resource
 from betatron.progress import OnProgress, progress_bar
 from betatron.results import Result, checked_params

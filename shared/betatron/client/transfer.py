@@ -10,7 +10,7 @@ from pathlib import Path
 
 from betatron.client.connection import Connection
 from betatron.errors import InputError, reading
-from betatron.jobs.out_folder import files_in, filling
+from betatron.files.out_folder import files_in, filling
 from betatron.jobs.views import Resource
 from betatron.progress import OnProgress
 

@@ -14,12 +14,12 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from betatron.errors import BetatronError
+from betatron.files.out_folder import files_in
 from betatron.jobs import lifecycle, steps
 from betatron.jobs.backend import Backend
 from betatron.jobs.kind import Stage, Step, map_inputs
 from betatron.jobs.kinds import get_kind
 from betatron.jobs.logs import copied_to_job
-from betatron.jobs.out_folder import files_in
 from betatron.jobs.outcome import Outcome
 from betatron.jobs.workspace import Activity, Workspace
 from betatron.store.artifacts import Stored, StoreError, chunks_of, concurrently

@@ -65,7 +65,7 @@ def _tunes(job: JobRow, folder: Path, channel: dict[str, Any]) -> list[history.T
 
 
 def _magnets(path: Path, time: float) -> list[history.MagnetError]:
-    from betatron.optics.tables import read_table
+    from betatron.files.tfs import read_table
 
     table = read_table(path).rows
     columns = (table[name].tolist() for name in ("NAME", "FAMILY", "ERROR", "SIGMA"))

@@ -13,8 +13,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from betatron.errors import InputError
+from betatron.files.out_folder import filling, move_files
 from betatron.jobs.kind import SUMMARY, WORK, Kind, Stage, Step, map_inputs
-from betatron.jobs.out_folder import filling, move_files
 from betatron.progress import OnProgress
 
 

@@ -6,8 +6,9 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, Field, model_validator
 
 from betatron.jobs.views import Labels, Name, Request, Tags, View
-from betatron.tune.options import MIN_TURNS, StreamOptions
-from betatron.tune.summary import Status
+from betatron.recordings.limits import MIN_TURNS
+from betatron.tune.options import StreamOptions
+from betatron.tune.output.summary import Status
 
 # Redis keys: the posts that wait, where each one's reply goes, and a sign that workers should get ready.
 QUEUE, REPLY, WANTED = "betatron:streams:queue", "betatron:streams:reply:", "betatron:streams:wanted"

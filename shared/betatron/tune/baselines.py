@@ -9,8 +9,8 @@ from itertools import pairwise
 import numpy as np
 from scipy import ndimage
 
+from betatron.tune.frames.spectra import Spectra
 from betatron.tune.options import LevelScale
-from betatron.tune.spectra import Spectra
 
 NOTCH_WIDTH = 12.0  # Hz, around each mains harmonic
 AVERAGING = 0.5  # The newest frame's weight in the LHC's exponential average.

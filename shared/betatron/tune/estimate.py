@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from betatron.tune.frames.recording import Recording, RecordingSource, name_of, open_recordings
 from betatron.tune.methods import Method, choose_method
 from betatron.tune.options import TuneOptions
-from betatron.tune.recording import Recording, RecordingSource, name_of, open_recordings
-from betatron.tune.result import TuneResult
-from betatron.tune.spectrogram import Spectrogram
-from betatron.tune.summary import TABLES, ChannelSummary, TuneSummary
+from betatron.tune.output.result import TuneResult
+from betatron.tune.output.spectrogram import Spectrogram
+from betatron.tune.output.summary import TABLES, ChannelSummary, TuneSummary
 
 
 def estimate_tune(

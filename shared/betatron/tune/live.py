@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from betatron.errors import InputError
-from betatron.tune.analyser import Analyser
-from betatron.tune.content import Form, form_of, turns_behind
-from betatron.tune.options import MIN_TURNS, StreamOptions
+from betatron.recordings.limits import MIN_TURNS
+from betatron.tune.frames.analyser import Analyser
+from betatron.tune.frames.turns_or_spectra import Form, form_of, turns_behind
+from betatron.tune.options import StreamOptions
 from betatron.tune.stability import Stability, switched_off
 from betatron.tune.tracking.tracker import Tracker, tunes_of
 

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.lib.recfunctions import repack_fields
 
 from betatron.errors import InputError
-from betatron.tune.analyser import Block
 from betatron.tune.baselines import baseline_tunes
+from betatron.tune.frames.analyser import Block
+from betatron.tune.frames.recording import Recording
+from betatron.tune.frames.spectra import Spectra, bins_within, power_of
 from betatron.tune.options import METHODS, TuneOptions
-from betatron.tune.recording import Recording
-from betatron.tune.spectra import Spectra, bins_within, power_of
 from betatron.tune.tracking.smoother import smooth
 from betatron.tune.tracking.tracker import Tracker, tunes_of
 
@@ -43,7 +43,7 @@ def choose_method(name: str | Estimator) -> tuple[str, Callable[[Recording, Tune
         return name, partial(_Framewise, lambda spectra, window: baseline_tunes(name, spectra.within(window)))
     if not Path(name).is_dir():
         raise InputError(f"no method {name!r}; choose from {', '.join(METHODS)}, or give a model's folder")
-    from betatron.tune.paper.model import TuneModel
+    from betatron.tune.learning.model import TuneModel
 
     model = TuneModel.load(name)
     return model.manifest.label, partial(_Framewise, model.tunes)

@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from betatron.errors import InputError, describe
+from betatron.recordings.limits import MIN_TURNS
 
 LHC_REVOLUTION_FREQUENCY = 11245.55  # Hz
 LHC_FIXED_LINES = (2000.0, 3190.0, 4000.0)  # Hz
@@ -25,7 +26,6 @@ METHODS = ("tracker", *BASELINES)
 # Nearer to 0 or 0.5, the orbit's drift, vibrations and the pickup's own filter make peaks.
 WHOLE_RANGE = (0.08, 0.49)
 
-MIN_TURNS = 64
 MAX_TURNS = 1 << 20
 
 Content = Literal["turns", "spectra"]

@@ -8,7 +8,7 @@ import pytest
 import betatron
 from betatron import BetatronError, InputError, find_magnet_errors
 from betatron.optics.fit import solve
-from betatron.optics.twiss import nominal_optics, twiss
+from betatron.optics.linear.twiss import nominal_optics, twiss
 from tests.support.optics import beta_error, held_out, measure, optics_with, random_errors, values_at
 
 

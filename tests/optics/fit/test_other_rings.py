@@ -7,15 +7,15 @@ import pandas as pd
 import pytest
 
 from betatron import InputError, find_magnet_errors
-from betatron.optics.families import read_families
-from betatron.optics.madx.lattice import open_beam, set_errors
-from betatron.optics.madx.scripts import error_table
-from betatron.optics.measurement import read_kmod
-from betatron.optics.model import load_rings
-from betatron.optics.recipe import Beam, Recipe
-from betatron.optics.ring import TWISS_COLUMNS
-from betatron.optics.tables import read_table, write_table
-from betatron.optics.twiss import nominal_optics
+from betatron.files.tfs import read_table, write_table
+from betatron.optics.lattice.families import read_families
+from betatron.optics.lattice.loading import load_rings
+from betatron.optics.lattice.madx.scripts import error_table
+from betatron.optics.lattice.madx.sequences import open_beam, set_errors
+from betatron.optics.lattice.recipe import BeamRecipe, Recipe
+from betatron.optics.lattice.ring import TWISS_COLUMNS
+from betatron.optics.linear.twiss import nominal_optics
+from betatron.optics.observations.measurement import read_kmod
 from tests.support.optics import (
     FLAT,
     assert_same_optics,
@@ -41,7 +41,7 @@ def test_other_rings_need_no_code(reference_data, name, tmp_path, rng):
     )
     folder.chmod(0o700)
     (folder / "first.madx").write_text("mylhcbeam = 1;")
-    beam = Beam(sequence=sequence)
+    beam = BeamRecipe(sequence=sequence)
     recipe = Recipe(files=["first.madx", *files], energy=energy, settings=FLAT, beams=[beam])
     with open_beam(folder, recipe, beam) as madx:
         [ring] = load_rings(write_model(tmp_path / "model.tfs", madx.twiss(TWISS_COLUMNS)))
@@ -69,7 +69,7 @@ def test_slices_are_one_magnet(tmp_path, rng):
         f"{cells} endsequence;"
         "beam; use, sequence=ring; select, flag=makethin, class=quadrupole, slice=3; makethin, sequence=ring;"
     )
-    beam = Beam(sequence="ring")
+    beam = BeamRecipe(sequence="ring")
     with open_beam(tmp_path, Recipe(files=["ring.madx"], energy=450, beams=[beam]), beam) as madx:
         [ring] = load_rings(write_model(tmp_path / "model.tfs", madx.twiss(TWISS_COLUMNS)))
         set_errors(madx, error_table({f"QF5..{slice}": 0.03 * 0.13 / 3 for slice in (1, 2, 3)}))

@@ -3,13 +3,13 @@
 import numpy as np
 from scipy import sparse
 
-from betatron.optics.families import Magnets
 from betatron.optics.fit.posterior import Posterior
 from betatron.optics.fit.solve import Equations
 from betatron.optics.fit.variances import Variances
-from betatron.optics.lhc import named_circuits
-from betatron.optics.problem import MeasuredBeam, Problem
-from betatron.optics.readings import place_measurement
+from betatron.optics.lattice.lhc import named_circuits
+from betatron.optics.lattice.magnets import Magnets
+from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
+from betatron.optics.observations.readings import place_measurement
 from tests.support.optics import measure, optics_with, random_errors
 
 
@@ -18,7 +18,7 @@ def test_smoother_equals_the_dense_posterior(rings, rng):
     measured = [measure(ring, optics, rng) for ring, optics in zip(rings, true, strict=True)]
     readings = list(map(place_measurement, rings, measured))
     beams = list(map(MeasuredBeam, (1, 2), rings, measured, readings, [ring.k1l for ring in rings]))
-    equations = Equations(Problem(beams, Magnets.of(rings), named_circuits(rings)))
+    equations = Equations(MeasuredMachine(beams, Magnets.of(rings), named_circuits(rings)))
     nominal = [beam.nominal for beam in beams]
     unknowns, variance = equations.unknowns, Variances(equations.unknowns, beams, equations.layouts).total
     posterior, count = Posterior(equations.walks(nominal), variance), len(unknowns.rms)

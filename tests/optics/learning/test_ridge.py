@@ -8,7 +8,7 @@ from sklearn.ensemble import BaggingRegressor
 from sklearn.linear_model import Ridge
 
 from betatron.optics.learning.ridge import BaggedRidge
-from betatron.optics.learning.scores import INNER_PAIR, OUTER_PAIR, magnet_groups, score
+from betatron.papers.magnet_regression.scores import INNER_PAIR, OUTER_PAIR, magnet_groups, score
 
 
 def problem(seed, samples, inputs):

@@ -5,11 +5,11 @@ import pytest
 
 import betatron
 from betatron.errors import InputError
+from betatron.files.tfs import write_table
 from betatron.jobs import local
-from betatron.optics.manifests import SHARD_SIZES
-from betatron.optics.model import load_rings
+from betatron.optics.lattice.loading import load_rings
 from betatron.optics.simulation.dataset import Dataset
-from betatron.optics.tables import write_table
+from betatron.optics.simulation.manifest import SHARD_SIZES
 from tests.support.lattices import SMALL_RING
 
 SAMPLES = SHARD_SIZES["fast"] + 50

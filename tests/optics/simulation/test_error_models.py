@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from betatron.errors import InputError
-from betatron.optics.model import load_rings
+from betatron.optics.lattice.loading import load_rings
 from betatron.optics.simulation.building import prepare_dataset
 from betatron.optics.simulation.ensemble import Ensemble
 from betatron.optics.simulation.error_model import Effect, ErrorModel, Measured

@@ -4,16 +4,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from betatron.errors import InputError
-from betatron.optics.madx.downloads import FILES_VARIABLE
-from betatron.optics.madx.lattice import beam_sources
-from betatron.optics.model import load_rings
+from betatron.optics.lattice.loading import load_rings
+from betatron.optics.lattice.madx.downloads import FILES_VARIABLE
+from betatron.optics.lattice.madx.sequences import beam_sources
+from betatron.optics.linear.twiss import nominal_optics, twiss
 from betatron.optics.simulation.engines import FastEngine, simulate
 from betatron.optics.simulation.ensemble import Ensemble
 from betatron.optics.simulation.error_model import Effect, ErrorModel
 from betatron.optics.simulation.features import advances
 from betatron.optics.simulation.lanes import LANES
 from betatron.optics.simulation.madx_engine import gap_to_madx, open_madx_beam
-from betatron.optics.twiss import nominal_optics, twiss
 from tests.support.lattices import SMALL_RING, THIN_RING
 from tests.support.madx_machines import load_ensemble
 

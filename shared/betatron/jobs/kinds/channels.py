@@ -11,13 +11,13 @@ class ChannelsParams(Params):
     file: Annotated[str, Input()] = Field(description="Turn-by-turn data or spectra.")
 
 
-class ChannelSummary(BaseModel):
+class ChannelListing(BaseModel):
     name: str
     shape: list[int] = Field(description="Samples; or frames, and samples in each.")
 
 
 class ChannelsSummary(BaseModel):
-    channels: list[ChannelSummary]
+    channels: list[ChannelListing]
 
 
 CHANNELS = Kind(

@@ -3,8 +3,8 @@ from typing import Annotated
 from pydantic import Field
 
 from betatron.jobs.kind import Input, Kind, Params, Stage
-from betatron.optics.recipe import BUILT_IN
-from betatron.optics.summary import MagnetsSummary
+from betatron.optics.lattice.recipe import BUILT_IN
+from betatron.optics.output.summary import MagnetsSummary
 
 PRIORS = ("lhc", "lhc-injection", "lhc-top-energy", "uniform")
 

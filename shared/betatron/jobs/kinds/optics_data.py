@@ -6,15 +6,10 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from betatron.jobs.kind import Input, Kind, Params, Stage
-from betatron.optics.manifests import (
-    DEFAULT_ERROR_MODEL,
-    SHARD_SIZES,
-    DatasetManifest,
-    EngineName,
-    LatticeManifest,
-)
-from betatron.optics.recipe import BUILT_IN
+from betatron.optics.lattice.manifest import LatticeManifest
+from betatron.optics.lattice.recipe import BUILT_IN
 from betatron.optics.simulation.error_model import BUILT_IN_ERROR_MODELS
+from betatron.optics.simulation.manifest import DEFAULT_ERROR_MODEL, SHARD_SIZES, DatasetManifest, EngineName
 
 MAX_SHARDS = 9000
 

@@ -6,16 +6,10 @@ from pydantic import Field
 
 from betatron.jobs.kind import Input, Kind, Params, Stage
 from betatron.jobs.kinds.optics_data import ERROR_MODELS, Models, Seed, SimulateOpticsParams
-from betatron.optics.manifests import (
-    DEFAULT_ERROR_MODEL,
-    EvaluationSummary,
-    FeatureSet,
-    ModelManifest,
-    RebuiltSummary,
-    StudySummary,
-    TargetSet,
-)
-from betatron.optics.study import plan
+from betatron.optics.learning.manifest import FeatureSet, ModelManifest, RebuiltSummary, TargetSet
+from betatron.optics.simulation.manifest import DEFAULT_ERROR_MODEL
+from betatron.papers.magnet_regression.study import plan
+from betatron.papers.magnet_regression.summaries import EvaluationSummary, StudySummary
 
 DatasetInput = Annotated[str, Input(), Field(description="What `simulate optics` made.")]
 TrainedModel = Annotated[str, Input(), Field(description="What `train ridge` or `train autoencoder` made.")]

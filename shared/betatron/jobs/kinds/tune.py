@@ -4,7 +4,7 @@ from pydantic import Field
 
 from betatron.jobs.kind import Input, Kind, Stage
 from betatron.tune.options import METHODS, TuneOptions
-from betatron.tune.summary import TuneSummary
+from betatron.tune.output.summary import TuneSummary
 
 
 class TuneParams(TuneOptions):

@@ -3,14 +3,14 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from betatron.jobs.kind import WORK, Input, Kind, Stage
-from betatron.tune.paper.manifests import BeamManifest, ComparisonSummary, ModelManifest, SpectraManifest
-from betatron.tune.paper.options import (
+from betatron.papers.tune_networks.options import (
     BeamOptions,
     ComparisonOptions,
     RefiningOptions,
     SpectraOptions,
     TrainingOptions,
 )
+from betatron.tune.learning.manifests import BeamManifest, ComparisonSummary, NetworkManifest, SpectraManifest
 
 
 class SpectraParams(SpectraOptions):
@@ -88,7 +88,7 @@ BEAM = Kind(
 NETWORK = Kind(
     "train.network",
     NetworkParams,
-    ModelManifest,
+    NetworkManifest,
     lambda _: [Stage("train", "training", "betatron.training.tune:network")],
     example="--dataset spectra --architecture ml1 --batches 2000 --out ml1",
     product="model",
@@ -97,7 +97,7 @@ NETWORK = Kind(
 REFINED = Kind(
     "train.refined",
     RefinedParams,
-    ModelManifest,
+    NetworkManifest,
     lambda params: [
         Stage("read", "spectra", "betatron.simulation.refined:real_windows"),
         Stage("starts", "training", "betatron.training.tune:start", params.shared_starts),

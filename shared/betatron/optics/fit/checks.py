@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from betatron.optics.arrays import Floats, robust_rms, wrap
+from betatron.arrays import Floats, robust_rms, wrap
 from betatron.optics.fit.solve import Fit, FitError
-from betatron.optics.measurement import PLANES
+from betatron.optics.observations.measurement import PLANES
 
 _REGION = 6
 # A held-out residual, in 2π, that no working BPM system explains.

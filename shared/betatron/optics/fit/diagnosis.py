@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from betatron.optics.arrays import Floats, Indices, wrap
-from betatron.optics.estimate import error_columns
+from betatron.arrays import Floats, Indices, wrap
+from betatron.optics.fit.found_errors import error_columns
 from betatron.optics.fit.posterior import Posterior
 from betatron.optics.fit.solve import Fit
 from betatron.optics.fit.variances import IGNORED
+from betatron.optics.fit.verdicts import Rejection, Suspect
 from betatron.optics.fit.walk import Walk, lay_out
-from betatron.optics.readings import Readings, cross_validate
-from betatron.optics.response import Quantity
-from betatron.optics.summary import Rejection, Suspect
+from betatron.optics.linear.response import Quantity
+from betatron.optics.observations.readings import Readings, cross_validate
 
 # A faulty magnet's error has this many times its family's rms, and half of all machines have one.
 _FAULT_SIZE, _FAULTS_EXPECTED = 10.0, 0.5

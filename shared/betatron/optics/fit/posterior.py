@@ -9,10 +9,10 @@ from scipy import sparse
 from scipy.linalg.blas import dtrmm
 from scipy.linalg.lapack import dtrtri
 
-from betatron.optics.arrays import Floats, Indices, Mask
+from betatron.arrays import Floats, Indices, Mask
 from betatron.optics.fit import smoother
 from betatron.optics.fit.walk import Walk
-from betatron.optics.response import GAINS, add_passed
+from betatron.optics.linear.response import GAINS, add_passed
 
 # Of the readings that tie the walk's end to the shared copy of it: as near exact as rounding allows.
 _CLOSURE_VARIANCE = 1e-13

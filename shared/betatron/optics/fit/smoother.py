@@ -8,8 +8,8 @@ functions apply K^(-1/2) and K^(-1), in time proportional to the number of event
 import numpy as np
 from numba import njit
 
+from betatron.arrays import Floats, Mask
 from betatron.kernels import cached
-from betatron.optics.arrays import Floats, Mask
 
 # The eight gains of `response`, and the slip of the measured phase in each plane.
 STATE = 10

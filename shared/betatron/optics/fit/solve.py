@@ -6,14 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
+from betatron.arrays import Floats, Mask, rms, robust_rms
 from betatron.errors import BetatronError
-from betatron.optics.arrays import Floats, Mask, rms, robust_rms
 from betatron.optics.fit.posterior import Posterior
 from betatron.optics.fit.unknowns import list_unknowns
 from betatron.optics.fit.variances import IGNORED, Variances
 from betatron.optics.fit.walk import Walk, lay_out, local_unknowns
-from betatron.optics.problem import Problem
-from betatron.optics.twiss import Optics, twiss_of_all
+from betatron.optics.linear.twiss import Optics, twiss_of_all
+from betatron.optics.observations.measured_machine import MeasuredMachine
 
 MAX_ITERATIONS = 120
 # Magnets may become outliers once the sizes have roughly settled. Late on, all variances are frozen, so
@@ -34,7 +34,7 @@ class FitError(BetatronError):
 class Equations:
     """A problem's unknowns, and how its readings follow from them."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: MeasuredMachine) -> None:
         self.problem, self.beams, self.unknowns = problem, problem.beams, list_unknowns(problem)
         self.is_local = local_unknowns(self.unknowns, self.beams)
         self.layouts = lay_out(self.unknowns, self.is_local, [beam.readings for beam in self.beams])
@@ -85,7 +85,7 @@ class Fit:
         return found
 
 
-def solve(problem: Problem) -> Fit:
+def solve(problem: MeasuredMachine) -> Fit:
     equations = Equations(problem)
     variances = Variances(equations.unknowns, problem.beams, equations.layouts)
     noise, values = variances.noise, np.zeros(len(equations.unknowns.rms))
@@ -115,7 +115,7 @@ def solve(problem: Problem) -> Fit:
     raise FitError(f"the fit didn't converge in {MAX_ITERATIONS} iterations; is the model the right one?")
 
 
-def _first_doubts(problem: Problem) -> Floats:
+def _first_doubts(problem: MeasuredMachine) -> Floats:
     """(2, readings): two variances to add at the start.
 
     The first blurs all readings, so that the fit doesn't chase what the linearisation gets wrong. The

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from betatron.optics.arrays import Floats, Indices
-from betatron.optics.lhc import ARC_TRIMS, tune_trims
-from betatron.optics.problem import Problem
-from betatron.optics.response import tune_response
+from betatron.arrays import Floats, Indices
+from betatron.optics.lattice.lhc import ARC_TRIMS, tune_trims
+from betatron.optics.linear.response import tune_response
+from betatron.optics.observations.measured_machine import MeasuredMachine
 
 # Groups of unknowns, beside the families. The first two keep their prior size; the others learn it.
 FIXED, SCALE = "(fixed)", "(dispersion scale)"
@@ -65,7 +65,7 @@ class _Entries:
         return sparse.csr_array((sizes, places), shape=(rows, columns), dtype=float)
 
 
-def list_unknowns(problem: Problem) -> Unknowns:
+def list_unknowns(problem: MeasuredMachine) -> Unknowns:
     magnets, sizes, groups = problem.magnets, list[float](), list[str]()
 
     def new(group: str, rms: float = 1.0, count: int = 1) -> Indices:

@@ -12,12 +12,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from betatron.optics.arrays import Floats, Indices
+from betatron.arrays import Floats, Indices
 from betatron.optics.fit.posterior import Posterior
 from betatron.optics.fit.unknowns import ARC, CIRCUIT, FIXED, SCALE, STRAY, Unknowns
 from betatron.optics.fit.walk import Layout
-from betatron.optics.problem import MeasuredBeam
-from betatron.optics.response import Quantity
+from betatron.optics.linear.response import Quantity
+from betatron.optics.observations.measured_machine import MeasuredBeam
 
 # A variance that makes a reading count for nothing, or lets a phase start anywhere.
 IGNORED = 1e2

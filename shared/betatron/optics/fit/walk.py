@@ -12,14 +12,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from betatron.arrays import Floats, Indices, Mask
 from betatron.errors import InputError
-from betatron.optics.arrays import Floats, Indices, Mask
 from betatron.optics.fit.smoother import STATE
 from betatron.optics.fit.unknowns import Unknowns
-from betatron.optics.problem import MeasuredBeam
-from betatron.optics.readings import Readings
-from betatron.optics.response import GAINS, Quantity, Response, values
-from betatron.optics.twiss import Optics
+from betatron.optics.linear.response import GAINS, Quantity, Response, values
+from betatron.optics.linear.twiss import Optics
+from betatron.optics.observations.measured_machine import MeasuredBeam
+from betatron.optics.observations.readings import Readings
 
 # Both beams of the LHC have 115.
 MAX_SHARED = 4000

@@ -1,1 +1,1 @@
-"""Models that learn from simulated optics: bagged ridge regressions, and a denoising autoencoder."""
+"""Regressions and autoencoders as a method for measurements. `papers.magnet_regression` trains them."""

@@ -9,13 +9,13 @@ from scipy.linalg import cholesky, solve_triangular
 from scipy.linalg.blas import strmm
 from scipy.linalg.lapack import dtrtri
 
+from betatron.arrays import Floats, robust_rms
 from betatron.errors import InputError
 from betatron.networks import Network
-from betatron.optics.arrays import Floats, robust_rms
 from betatron.optics.learning.autoencoder import denoise
 from betatron.optics.learning.inputs import Hidden, Observed, observe
 from betatron.optics.learning.model import Model, Regression, load_model, require_same_optics
-from betatron.optics.measurement import Measurement
+from betatron.optics.observations.measurement import Measurement
 from betatron.optics.simulation.features import PHASES, columns_of
 
 # A value is dropped if the others predict it this many times worse than they do a typical one.

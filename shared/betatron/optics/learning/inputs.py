@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from betatron.arrays import Floats, Indices, Mask, wrap
 from betatron.errors import InputError
-from betatron.optics.arrays import Floats, Indices, Mask, wrap
 from betatron.optics.learning.model import require_same_optics
-from betatron.optics.measurement import Measurement
+from betatron.optics.observations.measurement import Measurement
 from betatron.optics.simulation.features import BETAS, DISPERSION, PHASES
 
 # For each measurement, the BPMs whose turn-by-turn data is not to be used.

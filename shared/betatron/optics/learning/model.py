@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from betatron.content import Content
+from betatron.arrays import Floats, rms, wrap
 from betatron.errors import InputError, reading
+from betatron.files.fingerprint import Fingerprint
 from betatron.manifest import MANIFEST_FILE
 from betatron.networks import Network
-from betatron.optics.arrays import Floats, rms, wrap
-from betatron.optics.manifests import ModelManifest
+from betatron.optics.learning.manifest import ModelManifest
 from betatron.optics.simulation.dataset import FEATURES_FILE, LATTICE, TARGETS_FILE, read_frame
 
 # The rms difference (2π) between two models' phase advances beyond which they are other optics.
@@ -72,7 +72,7 @@ def load_model(folder: str | Path) -> Model:
     """A model that `Model.save` wrote. The last few stay in memory."""
     files = (MANIFEST_FILE, FEATURES_FILE, TARGETS_FILE, _REGRESSION_FILE, _NETWORK_FILE)
     # An earlier copy's folder may be gone.
-    return replace(_load(Content.of_folder(Path(folder), files)), lattice=Path(folder, LATTICE))
+    return replace(_load(Fingerprint.of_folder(Path(folder), files)), lattice=Path(folder, LATTICE))
 
 
 def require_same_optics(differences: Floats, what: object) -> None:
@@ -86,7 +86,7 @@ def require_same_optics(differences: Floats, what: object) -> None:
 
 
 @lru_cache(2)
-def _load(content: Content) -> Model:
+def _load(content: Fingerprint) -> Model:
     folder = content.path
     manifest = ModelManifest.read(folder)
     features, targets = read_frame(folder / FEATURES_FILE), read_frame(folder / TARGETS_FILE)

@@ -9,9 +9,9 @@ import pandas as pd
 from betatron.errors import InputError
 from betatron.optics.learning.filling import apply_model
 from betatron.optics.learning.inputs import beam_of
+from betatron.optics.learning.manifest import RebuiltSummary
 from betatron.optics.learning.model import load_model
-from betatron.optics.manifests import RebuiltSummary
-from betatron.optics.measurement import Measurement
+from betatron.optics.observations.measurement import Measurement
 from betatron.optics.simulation.features import BETAS
 from betatron.reports import Figure, Report, points
 

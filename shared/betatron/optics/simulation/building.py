@@ -10,15 +10,21 @@ import numpy as np
 from pydantic import BaseModel
 
 from betatron.errors import InputError
-from betatron.optics.madx.lattice import beam_sources
-from betatron.optics.manifests import DEFAULT_ERROR_MODEL, SHARD_SIZES, DatasetManifest, EngineName, MadxGap
-from betatron.optics.model import load_beams
-from betatron.optics.registered import describe_beams, store_rings
+from betatron.optics.lattice.loading import load_beams
+from betatron.optics.lattice.madx.sequences import beam_sources
+from betatron.optics.lattice.registered import describe_beams, store_rings
 from betatron.optics.simulation.dataset import FEATURES_FILE, LATTICE, TARGETS_FILE, write_shard
 from betatron.optics.simulation.engines import FastEngine, simulate, stored_engine
 from betatron.optics.simulation.ensemble import default_error_model
 from betatron.optics.simulation.error_model import read_error_model
 from betatron.optics.simulation.madx_engine import gap_to_madx, open_madx_beam, open_madx_engine
+from betatron.optics.simulation.manifest import (
+    DEFAULT_ERROR_MODEL,
+    SHARD_SIZES,
+    DatasetManifest,
+    EngineName,
+    MadxGap,
+)
 
 # The folder of what passes between the steps, and isn't part of the dataset.
 NOTES = "work"
@@ -29,7 +35,7 @@ CHECKED_MACHINES = 2
 Models = Sequence[str | Path]
 
 
-class _Outcome(BaseModel):
+class _StepNote(BaseModel):
     unstable: int = 0
     gaps: list[MadxGap] = []
 
@@ -93,7 +99,7 @@ class Draft:
             with open_madx_engine(beam_sources(models), self._engine) as engine:
                 samples = simulate(engine, machines, seed, progress)
         write_shard(out, shard, samples.optics, samples.noise, samples.targets)
-        _write_note(out, f"outcome-shard{shard}", _Outcome(unstable=samples.unstable))
+        _write_note(out, f"outcome-shard{shard}", _StepNote(unstable=samples.unstable))
 
     def check(self, models: Models, out: Path) -> None:
         """Compare the first samples with MAD-X, if the models have its files. The beams run side by side."""
@@ -105,11 +111,11 @@ class Draft:
 
         sources = beam_sources(models)
         with ThreadPoolExecutor() as pool:
-            _write_note(out, "outcome-check", _Outcome(gaps=list(pool.map(gap, range(len(sources))))))
+            _write_note(out, "outcome-check", _StepNote(gaps=list(pool.map(gap, range(len(sources))))))
 
     def describe(self) -> DatasetManifest:
         notes = (self.folder / NOTES).glob("outcome-*")
-        outcomes = [_Outcome.model_validate_json(path.read_bytes()) for path in notes]
+        outcomes = [_StepNote.model_validate_json(path.read_bytes()) for path in notes]
         unstable, gaps = sum(one.unstable for one in outcomes), [gap for one in outcomes for gap in one.gaps]
         return self._setup.model_copy(update={"unstable": unstable, "madx_gaps": gaps})
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from betatron.arrays import Indices, Singles
 from betatron.errors import InputError, reading
-from betatron.optics.arrays import Indices, Singles
-from betatron.optics.manifests import DatasetManifest
 from betatron.optics.simulation.features import NOISE_STEPS
+from betatron.optics.simulation.manifest import DatasetManifest
 
 LATTICE, SHARDS = "lattice", "shards"
 FEATURES_FILE, TARGETS_FILE = "features.parquet", "targets.parquet"

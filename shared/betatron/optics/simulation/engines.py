@@ -8,10 +8,10 @@ from typing import Protocol
 
 import numpy as np
 
+from betatron.arrays import Floats, Singles
 from betatron.errors import InputError
-from betatron.optics.arrays import Floats, Singles
-from betatron.optics.model import load_rings
-from betatron.optics.ring import Ring
+from betatron.optics.lattice.loading import load_rings
+from betatron.optics.lattice.ring import Ring
 from betatron.optics.simulation.ensemble import Ensemble
 from betatron.optics.simulation.error_model import ErrorModel
 from betatron.optics.simulation.features import NOISE_STEPS, Deviations, draw_noise
@@ -37,7 +37,7 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Samples:
+class SimulatedMachines:
     """A row a machine. `noise` is in `NOISE_STEPS`; `targets` are the errors, then the trims."""
 
     optics: Singles
@@ -129,7 +129,7 @@ def match_tunes(
 
 def simulate(
     engine: Engine, machines: int, seed: int, progress: Callable[[float, str], None] = lambda *_: None
-) -> Samples:
+) -> SimulatedMachines:
     """This many stable machines, with their noise. Unstable draws are counted and replaced."""
     ensemble = engine.ensemble
     optics = np.empty((machines, len(ensemble.features)), np.float32)
@@ -153,7 +153,7 @@ def simulate(
             raise InputError(
                 f"{unstable} of {unstable + done} machines are unstable: the errors are too large"
             )
-    return Samples(optics, noise, targets, unstable)
+    return SimulatedMachines(optics, noise, targets, unstable)
 
 
 def random_streams(seed: int) -> list[np.random.Generator]:

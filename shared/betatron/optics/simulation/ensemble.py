@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from betatron.arrays import Floats, Indices, Singles
 from betatron.errors import InputError
-from betatron.optics.arrays import Floats, Indices, Singles
-from betatron.optics.families import Family, Magnets, whole_magnet
-from betatron.optics.lhc import tune_trims
-from betatron.optics.ring import Ring
+from betatron.optics.lattice.families import Family
+from betatron.optics.lattice.lhc import tune_trims
+from betatron.optics.lattice.magnets import Magnets, whole_magnet
+from betatron.optics.lattice.ring import Ring
 from betatron.optics.simulation.dataset import TRIM_FAMILY
 from betatron.optics.simulation.error_model import Effect, ErrorModel, read_error_model
 from betatron.optics.simulation.features import Deviations, Monitors, feature_table, matching

@@ -7,8 +7,8 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from betatron.errors import reading
-from betatron.optics.patterns import checked_pattern
-from betatron.optics.recipe import Identifier
+from betatron.optics.lattice.patterns import checked_pattern
+from betatron.optics.lattice.recipe import Identifier
 
 BUILT_IN_ERROR_MODELS = {
     path.stem: path for path in sorted(Path(__file__).with_name("error_models").glob("*.toml"))

@@ -7,8 +7,8 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from betatron.arrays import Indices, Mask, Singles
 from betatron.errors import InputError
-from betatron.optics.arrays import Indices, Mask, Singles
 from betatron.optics.simulation.error_model import Measured
 
 PHASES = ("phase_x", "phase_y")

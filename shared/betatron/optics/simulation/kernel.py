@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from betatron.optics.arrays import Floats, Singles, wrap
-from betatron.optics.maps import magnet_matrices
+from betatron.arrays import Floats, Singles, wrap
+from betatron.optics.linear.maps import magnet_matrices
 from betatron.optics.simulation.ensemble import GRADIENT, BeamErrors
 from betatron.optics.simulation.features import Deviations
 from betatron.optics.simulation.lanes import DEGREE, LANES, track

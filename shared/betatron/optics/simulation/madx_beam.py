@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from betatron.arrays import Floats, Indices
 from betatron.errors import InputError
-from betatron.optics.arrays import Floats, Indices
-from betatron.optics.madx.lattice import set_errors
-from betatron.optics.madx.scripts import is_element_name
-from betatron.optics.madx.session import Madx, MadxError, UnstableError
+from betatron.optics.lattice.madx.scripts import is_element_name
+from betatron.optics.lattice.madx.sequences import set_errors
+from betatron.optics.lattice.madx.session import Madx, MadxError, UnstableError
 from betatron.optics.simulation.engines import match_tunes
 from betatron.optics.simulation.ensemble import GRADIENT, BeamErrors
 from betatron.optics.simulation.features import Deviations, advances

@@ -6,13 +6,13 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 
 from betatron.errors import InputError
-from betatron.optics.madx.lattice import load_beam
-from betatron.optics.madx.sources import Source
-from betatron.optics.manifests import MadxGap
-from betatron.optics.recipe import Beam
+from betatron.optics.lattice.madx.sequences import load_beam
+from betatron.optics.lattice.madx.sources import LatticeFiles
+from betatron.optics.lattice.recipe import BeamRecipe
 from betatron.optics.simulation.engines import Batch, FastEngine, random_streams
 from betatron.optics.simulation.lanes import LANES
 from betatron.optics.simulation.madx_beam import MadxBeam
+from betatron.optics.simulation.manifest import MadxGap
 
 
 class MadxEngine:
@@ -35,7 +35,9 @@ class MadxEngine:
 
 
 @contextmanager
-def open_madx_beam(origin: tuple[Source, Beam], fast: FastEngine, beam: int) -> Iterator[MadxBeam]:
+def open_madx_beam(
+    origin: tuple[LatticeFiles, BeamRecipe], fast: FastEngine, beam: int
+) -> Iterator[MadxBeam]:
     """The ensemble's `beam`, from its files and its part of their recipe."""
     source, unmatched = origin[0], origin[1].model_copy(update={"tunes": None})
     with load_beam(source, unmatched) as madx:
@@ -43,7 +45,9 @@ def open_madx_beam(origin: tuple[Source, Beam], fast: FastEngine, beam: int) -> 
 
 
 @contextmanager
-def open_madx_engine(sources: list[tuple[Source, Beam]], fast: FastEngine) -> Iterator[MadxEngine]:
+def open_madx_engine(
+    sources: list[tuple[LatticeFiles, BeamRecipe]], fast: FastEngine
+) -> Iterator[MadxEngine]:
     with ExitStack() as stack:
         beams = (open_madx_beam(source, fast, beam) for beam, source in enumerate(sources))
         yield MadxEngine(fast, [stack.enter_context(beam) for beam in beams])

@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from betatron.tune.analyser import Block
+from betatron.tune.frames.analyser import Block
 from betatron.tune.options import FRAME_TURNS, TrackingOptions
 from betatron.tune.tracking import motion
 from betatron.tune.tracking.comb import MAINS_TOLERANCE, REACH

@@ -1,0 +1,138 @@
+"""Reading and writing TFS tables.
+
+tfs-pandas isn't used: one malformed header line, which old measurements have, stops its reader; its writer
+takes longer than fitting the LHC; and importing it loads two HDF5 libraries.
+"""
+
+import io
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from betatron.arrays import Floats
+from betatron.errors import InputError, reading
+
+# The LHC's table of all elements takes 9 MiB.
+MAX_TEXT_BYTES = 256 << 20
+# A value of a row, as pandas splits them: quotes may enclose spaces.
+_VALUE = re.compile(r'(?:"[^"]*")+|[^ \t]+')
+
+
+@dataclass(frozen=True)
+class TfsFile:
+    """The names of the columns and of the headers are in upper case."""
+
+    path: Path
+    rows: pd.DataFrame
+    headers: dict[str, str]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __contains__(self, column: str) -> bool:
+        return column in self.rows
+
+    @property
+    def columns(self) -> list[str]:
+        return self.rows.columns.tolist()
+
+    def text(self, column: str) -> list[str]:
+        return ["" if pd.isna(value) else str(value).strip() for value in self.rows[column].tolist()]
+
+    def names(self, column: str) -> list[str]:
+        """In upper case, since MAD-X doesn't tell the cases apart."""
+        return [text.upper() for text in self.text(column)]
+
+    def numbers(self, *columns: str, default: float = np.nan) -> Floats:
+        """The first of these columns that the table has, or else the `default`. Infinities become NaN."""
+        column = next((column for column in columns if column in self), None)
+        if column is None:
+            return np.full(len(self), float(default))
+        values = self.rows[column].to_numpy()
+        if values.dtype.kind != "f":
+            raise InputError(f"{self.path}: the column {column} must hold numbers")
+        return np.where(np.isfinite(values), values, np.nan)
+
+    def number(self, header: str, default: float = np.nan) -> float:
+        """A header's value, or the `default` if it is absent or no finite number."""
+        with suppress(KeyError, ValueError):
+            if np.isfinite(value := float(self.headers[header])):
+                return value
+        return default
+
+
+def read_text(path: Path, what: str) -> str:
+    with reading(path, what):
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise InputError(f"{path}: is over {MAX_TEXT_BYTES >> 20} MiB, too large for {what}")
+        return path.read_text("utf-8-sig", errors="replace")
+
+
+def read_table(path: Path, required: Sequence[str] = (), may_be_empty: bool = False) -> TfsFile:
+    """Read a TFS file that must have the `required` columns."""
+    # Fixed-width exports pad with NUL, and web pages with no-break spaces.
+    text = read_text(path, "a TFS table").replace("\0", " ").replace("\xa0", " ")
+    names, types = (re.search(rf"^[ \t]*\{mark}(.*)\n?", text, re.M) for mark in "*$")
+    if may_be_empty and not re.search(r"^[ \t]*[^@*$#\s]", text, re.M):
+        return TfsFile(path, pd.DataFrame(), {})
+    if not (names and types):
+        raise InputError(f"{path}: not a TFS table: it lacks the lines that start with * and $")
+    columns, formats = names[1].upper().split(), types[1].lower().split()
+    if missing := [column for column in required if column not in columns]:
+        raise InputError(f"{path}: the table has no column {', '.join(missing)}")
+    if len(columns) != len(formats) or len(set(columns)) < len(columns):
+        raise InputError(f"{path}: the * line must name each column once, and the $ line give its type")
+    body = text[types.end() :]
+    if "#" in body:
+        body = re.sub(r"(?m)^[ \t]*#.*", "", body)
+    dtypes = {
+        name: object if kind[-1] in "sbz" else float for name, kind in zip(columns, formats, strict=True)
+    }
+    with reading(path, "a TFS table"):
+        table = pd.read_csv(
+            io.BytesIO(body.encode()), sep=r"\s+", names=columns, dtype=dtypes, na_values="nil"
+        )
+    if not isinstance(table.index, pd.RangeIndex):
+        raise InputError(f"{path}: the rows have more values than the table has columns")
+    if table.empty:
+        raise InputError(f"{path}: the table has no rows")
+    if len(_VALUE.findall(body.rstrip().rpartition("\n")[2])) < len(columns):
+        raise InputError(f"{path}: the last row is incomplete, so the file was cut off")
+    # pandas pads a short row at its end, which would shift its values into the wrong columns.
+    if table.iloc[:, -1].isna().any():
+        for line in body.splitlines():
+            if 0 < len(_VALUE.findall(line)) < len(columns):
+                raise InputError(f"{path}: a value is missing in the row {' '.join(line.split())[:60]}")
+    headers = re.findall(r"^[ \t]*@[ \t]*(\S+)[ \t]+%\S+[ \t]+(.*)", text[: names.start()], re.M)
+    return TfsFile(path, table, {name.upper(): value.strip().strip('"') for name, value in headers})
+
+
+def write_table(path: Path, table: pd.DataFrame | Mapping[str, Any], **headers: float | str) -> None:
+    """Write a TFS file, with twelve digits. `table` may be a mapping of names to columns."""
+    lines = [
+        f"@ {name} %s {_quoted(value)}" if isinstance(value, str) else f"@ {name} %le {value:.12g}"
+        for name, value in headers.items()
+    ]
+    arrays = [np.asarray(table[name]) for name in table]
+    kinds = ["%le" if one.dtype.kind == "f" else "%d" if one.dtype.kind in "iub" else "%s" for one in arrays]
+    columns = [
+        map(_quoted, one.tolist()) if kind == "%s" else one.tolist()
+        for one, kind in zip(arrays, kinds, strict=True)
+    ]
+    row = "  " + " ".join({"%le": "%20.12g", "%d": "%20d", "%s": "%20s"}[kind] for kind in kinds)
+    lines += [
+        mark + "".join(f" {word:>20}" for word in words) for mark, words in (("*", table), ("$", kinds))
+    ]
+    lines += [row % values for values in zip(*columns, strict=True)]
+    path.write_text("\n".join(lines) + "\n", "utf-8")
+
+
+def _quoted(value: object) -> str:
+    """TFS has no escapes, so what would end the text is dropped."""
+    return '"' + str(value).replace('"', "").replace("\n", "").replace("\r", "") + '"'

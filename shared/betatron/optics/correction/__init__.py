@@ -1,0 +1,1 @@
+"""Circuit changes that undo the fitted errors."""

@@ -1,0 +1,142 @@
+"""Files that choose or wire circuits, and files of changes to them."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from betatron.arrays import Floats
+from betatron.errors import InputError, reading
+from betatron.files.tfs import read_table, read_text
+from betatron.optics.lattice.circuits import Circuits, Wires
+from betatron.optics.lattice.lhc import SKEW, in_other_beam
+from betatron.optics.lattice.madx.scripts import ELEMENT, VARIABLE, error_statements
+from betatron.optics.lattice.magnets import whole_magnet
+from betatron.optics.lattice.ring import Ring
+
+_OMC3_CATEGORIES = ("MQM", "MQT", "MQTL", "MQY")
+# These match text that has lost its spaces and capitals.
+_NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?"
+_CHANGE = re.compile(rf"({VARIABLE})=\1([+-])\(?({_NUMBER})\)?")
+_MAGNET_CHANGE = re.compile(
+    rf"select,flag=error,clear;select,flag=error,range=({ELEMENT});efcomp,dkn={{0,({_NUMBER})}};"
+)
+
+
+def read_circuits(paths: Sequence[Path], known: Circuits, rings: Sequence[Ring]) -> Circuits:
+    """The circuits that these files choose from the `known` ones, or wire. The tightest limit counts."""
+    wires: list[Wires] = [{} for _ in rings]
+    limits: dict[str, float] = {}
+    for path in paths:
+        rows, wiring = _read_choice(path, known, rings)
+        if not (chosen := wiring.only(name for name, _ in rows)):
+            raise InputError(
+                f"{path}: names no circuit of this model; give a table of CIRCUIT, NAME and FACTOR"
+            )
+        wires = [new | earlier for new, earlier in zip(chosen.wires(), wires, strict=True)]
+        for name, limit in rows:
+            limits[name] = np.fmin(limit, limits.get(name, np.nan))
+    circuits = Circuits.wired(rings, wires).only(limits)
+    return replace(circuits, limits=np.array([limits[name] for name in circuits.names]))
+
+
+def read_changes(path: Path, circuits: Circuits) -> Floats:
+    """The change of each of the circuits, from a correction's script or a table of NAME and DELTA."""
+    text = read_text(path, "a correction")
+    if re.search(r"^[ \t]*\$", text, re.M):
+        table = read_table(path, ["DELTA"])
+        given = table.text(next((one for one in table.columns if one.endswith("NAME")), table.columns[0]))
+        # A table doesn't say whether a name is a variable's or a magnet's. The variable goes first.
+        names = [name if _unknown([name.lower()], circuits) else name.lower() for name in given]
+        changes = list(zip(names, table.numbers("DELTA"), strict=True))
+    else:
+        changes = _changes_in_script(path, text)
+    if not changes or not np.isfinite([change for _, change in changes]).all():
+        raise InputError(f"{path}: must hold changes of strength, all of them numbers")
+    if unknown := _unknown((name for name, _ in changes), circuits):
+        raise InputError(
+            f"{path}: {unknown[0][:60]} is no circuit of the model; give its magnets in `circuits`"
+        )
+    total = np.zeros(len(circuits))
+    for name, change in changes:
+        if name in circuits.column_of:
+            total[circuits.column_of[name]] += change
+    return total
+
+
+def changes_as_script(circuits: Circuits, changes: Floats, rings: Sequence[Ring]) -> list[str]:
+    """MAD-X statements, which `read_changes` reads back. Those for variables are in omc3's form."""
+    if circuits.are_magnets:
+        errors: dict[str, float] = {}
+        for ring, effects in zip(rings, circuits.effects, strict=True):
+            k1l = ring.direction * (effects @ changes)
+            errors |= {ring.names[node]: k1l[node] for node in np.flatnonzero(k1l)}
+        return error_statements(errors)
+    # Optics files define one triplet by its mirror image. This unties them before either changes.
+    untying = [f"{name} = {name} +0;" for name in circuits.names if name.startswith(("kqx", "ktqx"))]
+    rows = zip(circuits.names, changes, strict=True)
+    return untying + [f"{name} = {name} {change:+.9e};" for name, change in rows]
+
+
+def _read_choice(
+    path: Path, known: Circuits, rings: Sequence[Ring]
+) -> tuple[list[tuple[str, float]], Circuits]:
+    """Each row's circuit and limit, and the wiring to find them in."""
+    text = read_text(path, "a list of circuits")
+    if text.lstrip().startswith(("{", "[")):
+        return [(name, np.nan) for name in _omc3_correctors(path, text)], known
+    table = read_table(path, ["CIRCUIT"])
+    names = [name.lower() for name in table.names("CIRCUIT")]
+    if invalid := [name for name in names if not re.fullmatch(VARIABLE, name)]:
+        raise InputError(f"{path}: {invalid[0][:60]!r} is not a MAD-X variable")
+    if "NAME" in table:
+        magnets, factors = table.names("NAME"), table.numbers("FACTOR", default=1)
+        if np.isnan(factors).any():
+            raise InputError(f"{path}: every FACTOR must be a number")
+        if absent := [name for name in magnets if not any(name in ring.node_of for ring in rings)]:
+            raise InputError(f"{path}: {absent[0][:60]} is no quadrupole of this model")
+        wiring = dict(zip(zip(names, magnets, strict=True), factors, strict=True))
+        known = Circuits.wired(rings, [_wires(ring, wiring) for ring in rings])
+    elif unknown := _unknown(names, known):
+        raise InputError(
+            f"{path}: {unknown[0]} is no circuit of this model; give its magnets in a column NAME"
+        )
+    return list(zip(names, np.abs(table.numbers("LIMIT")), strict=True)), known
+
+
+def _omc3_correctors(path: Path, text: str) -> list[str]:
+    with reading(path, "omc3's list of correctors"):
+        lists = json.loads(text)
+        if isinstance(lists, dict):
+            usual = [lists[name] for name in _OMC3_CATEGORIES if name in lists]
+            lists = [name for names in usual or lists.values() for name in names]
+        return [name.lower() for name in lists]
+
+
+def _wires(ring: Ring, factors: dict[tuple[str, str], float]) -> Wires:
+    """`factors` are d(k1) / d(variable) in the sequence, or d(k1·l) of a thin lens, by circuit and magnet."""
+    return {
+        (circuit, node): ring.direction * factor * (ring.length[node] or 1)
+        for (circuit, magnet), factor in factors.items()
+        if (node := ring.node_of.get(magnet)) is not None
+    }
+
+
+def _changes_in_script(path: Path, text: str) -> list[tuple[str, float]]:
+    script = "".join(re.sub(r"(!|//).*", "", text.lower()).split())
+    changes = [(whole_magnet(name.upper()), float(size)) for name, size in _MAGNET_CHANGE.findall(script)]
+    for statement in _MAGNET_CHANGE.sub("", script).split(";"):
+        if match := _CHANGE.fullmatch(statement):
+            changes.append((match[1], float(match[3]) * (1 if match[2] == "+" else -1)))
+        elif statement not in ("", "return", "eoption,add=true"):
+            raise InputError(f"{path}: {statement[:60]!r} is not a change like kq4.l2b1 = kq4.l2b1 +3e-6;")
+    return changes
+
+
+def _unknown(names: Iterable[str], circuits: Circuits) -> list[str]:
+    """Those that aren't wired, but for the LHC's skew circuits and the other beam's, which can't matter."""
+    wired = circuits.column_of.keys()
+    return [name for name in names if not (SKEW.fullmatch(name) or {name, in_other_beam(name)} & wired)]

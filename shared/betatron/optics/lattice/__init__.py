@@ -1,0 +1,1 @@
+"""What a ring is made of: its model, magnets, families and circuits, and MAD-X."""

@@ -1,0 +1,1 @@
+"""Linear optics: transfer maps, the periodic solution, and its response to gradient errors."""

@@ -1,0 +1,70 @@
+"""Linear maps of magnets, and between the rows of a twiss table.
+
+A map is (2 planes, 2, 3). Its third column is the dispersion that is generated on the way.
+"""
+
+import math
+
+import numpy as np
+import pandas as pd
+from numba import njit
+
+from betatron.arrays import Floats, Indices
+from betatron.kernels import cached
+
+
+@cached(error_model="numpy")
+def magnet_matrices(k1l: Floats, length: Floats, angle: Floats) -> Floats:
+    """The maps of magnets' bodies, thick or thin. Positive `k1l` (1/m) focuses in x. `angle` is in rad."""
+    maps = np.zeros((len(k1l), 2, 2, 3))
+    for n in range(len(k1l)):
+        bend = angle[n] if length[n] else 0.0
+        horizontal = k1l[n] + (bend**2 / length[n] if bend else 0.0)
+        for plane, focusing in enumerate((horizontal, -k1l[n])):
+            cosine, sinc = _cos_and_sinc(focusing * length[n])
+            maps[n, plane, 0, 0] = maps[n, plane, 1, 1] = cosine
+            maps[n, plane, 0, 1], maps[n, plane, 1, 0] = length[n] * sinc, -focusing * sinc
+            if bend and plane == 0:
+                maps[n, 0, 0, 2] = bend * length[n] / 2 * _cos_and_sinc(focusing * length[n] / 4)[1] ** 2
+                maps[n, 0, 1, 2] = bend * sinc
+    return maps
+
+
+def with_exit_face(bodies: Floats, edge: Floats) -> Floats:
+    """Add to each map a thin lens of this strength (1/m) that defocuses in x."""
+    if edge.any():
+        bodies[:, :, 1] += np.outer(edge, [1, -1])[:, :, None] * bodies[:, :, 0]
+    return bodies
+
+
+def maps_between(table: pd.DataFrame, start: Indices, end: Indices) -> Floats:
+    """(n, 2, 2, 3) maps between rows of a twiss table. Row -1 is the ring's start: its end, a turn ago."""
+    maps = np.zeros((len(start), 2, 2, 3))
+    for plane, letter in enumerate("XY"):
+        beta, alpha, phase = (table[column + letter].to_numpy(float) for column in ("BET", "ALF", "MU"))
+        advance = 2 * np.pi * (phase[end] - phase[start] * (start >= 0))
+        cos, sin = np.cos(advance), np.sin(advance)
+        ratio, mean = np.sqrt(beta[end] / beta[start]), np.sqrt(beta[end] * beta[start])
+        a0, a1 = alpha[start], alpha[end]
+        terms = [
+            ratio * (cos + a0 * sin),
+            mean * sin,
+            ((a0 - a1) * cos - (1 + a0 * a1) * sin) / mean,
+            (cos - a1 * sin) / ratio,
+        ]
+        maps[:, plane, :, :2] = np.stack(terms, axis=-1).reshape(-1, 2, 2)
+    dispersion = table[["DX", "DPX"]].to_numpy(float)[:, :, None]
+    maps[:, 0, :, 2:] = dispersion[end] - maps[:, 0, :, :2] @ dispersion[start]
+    return maps
+
+
+@njit(inline="always")
+def _cos_and_sinc(square: float) -> tuple[float, float]:
+    """cos φ and sin φ / φ, from φ², which is negative in a defocusing plane."""
+    if square == 0:
+        return 1.0, 1.0
+    phase = math.sqrt(abs(square))
+    if square > 0:
+        return math.cos(phase), math.sin(phase) / phase
+    sinh = math.sinh(phase)
+    return math.sqrt(1 + sinh**2), sinh / phase

@@ -1,0 +1,54 @@
+"""What a magnet job is given, checked and placed on its rings."""
+
+from dataclasses import dataclass
+
+from betatron.arrays import Floats
+from betatron.optics.lattice.circuits import Circuits
+from betatron.optics.lattice.lhc import beam_number
+from betatron.optics.lattice.magnets import Magnets
+from betatron.optics.lattice.ring import Ring
+from betatron.optics.linear.twiss import Optics, nominal_optics
+from betatron.optics.observations.measurement import Measurement
+from betatron.optics.observations.readings import Readings
+
+
+@dataclass(frozen=True)
+class MeasuredBeam:
+    """A measurement with its ring.
+
+    Attributes:
+        place: 1 or 2, in the order of the measurements. Results are numbered by it.
+        setting: k1l at every node without errors, in 1/m: the nominal one and any declared correction.
+    """
+
+    place: int
+    ring: Ring
+    measurement: Measurement
+    readings: Readings
+    setting: Floats
+
+    @property
+    def nominal(self) -> Optics:
+        return nominal_optics(self.ring)
+
+    @property
+    def name(self) -> str:
+        """For people: the machine's own number, which need not be the `place`, if its BPMs have one."""
+        return f"Beam {beam_number(self.ring) or self.place}"
+
+    @property
+    def folder(self) -> str:
+        return f"beam{self.place}"
+
+
+@dataclass(frozen=True)
+class MeasuredMachine:
+    """`circuits` are all that are known, whether or not they correct."""
+
+    beams: list[MeasuredBeam]
+    magnets: Magnets
+    circuits: Circuits
+
+    @property
+    def rings(self) -> list[Ring]:
+        return [beam.ring for beam in self.beams]

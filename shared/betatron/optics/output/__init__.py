@@ -1,0 +1,1 @@
+"""A magnet job's result: its tables, files, summary and report."""

@@ -1,0 +1,127 @@
+"""The result of `find_magnet_errors`, as tables and files."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from betatron.arrays import Floats, Indices
+from betatron.errors import InputError
+from betatron.files.tfs import write_table
+from betatron.manifest import MANIFEST_FILE
+from betatron.optics.correction.beating import Correction, correct, default_correctors
+from betatron.optics.fit.found_errors import Estimate
+from betatron.optics.lattice.circuits import Circuits
+from betatron.optics.lattice.madx.scripts import error_statements, error_table
+from betatron.optics.lattice.ring import Ring
+from betatron.optics.linear.twiss import Optics
+from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
+from betatron.optics.output.findings import summarise
+from betatron.optics.output.report import magnets_report
+from betatron.optics.output.summary import MagnetsSummary
+from betatron.reports import Report
+
+# Not every result has these, and an earlier one's correction must not pass for this one's.
+_OPTIONAL_FILES = (
+    "combinations.tfs",
+    *(f"beam1/{name}" for name in ("twiss_corrected.tfs", "errors.madx")),
+    *(f"beam2/{name}.tfs" for name in ("errors", "twiss", "twiss_elements", "twiss_corrected")),
+    "beam2/errors.madx",
+    *(f"correction/changeparameters_iter{end}" for end in (".madx", "_correct.madx", ".tfs")),
+)
+
+
+@dataclass(frozen=True)
+class MagnetsResult:
+    """`correctors` are the circuits that the user chose, if any."""
+
+    problem: MeasuredMachine
+    estimate: Estimate
+    correctors: Circuits | None
+    max_change: float
+
+    @cached_property
+    def correction(self) -> Correction | None:
+        """None if there is nothing to correct with."""
+        circuits = self.correctors or default_correctors(self.problem, self.estimate.optics)
+        return (
+            correct(self.problem.rings, self.estimate.optics, circuits, self.max_change) if circuits else None
+        )
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """NAME, FAMILY, the relative gradient ERROR, its SIGMA, its rms before the measurement, PRIOR, the
+        fraction of that variance which the measurement RESOLVED, and the RANK among the suspects."""
+        magnets = self.problem.magnets
+        labels = {"NAME": magnets.names, "FAMILY": [family.name for family in magnets.families]}
+        return pd.DataFrame(labels | dict(self.estimate.errors.items()))
+
+    def twiss(self, beam: int = 1) -> pd.DataFrame:
+        """The fitted optics of measurement 1 or 2, with error bars, at each BPM, magnet and IP."""
+        if beam not in range(1, len(self.problem.beams) + 1):
+            raise InputError(f"there is no beam {beam}: they count from 1, in the order of the measurements")
+        return pd.DataFrame(self._fitted_columns(self.problem.beams[beam - 1]))
+
+    @cached_property
+    def summary(self) -> MagnetsSummary:
+        return summarise(self.problem, self.estimate, self.correction)
+
+    def report(self) -> Report:
+        return magnets_report(self.problem, self.estimate, self.correction, self.summary)
+
+    def _repr_html_(self) -> str:
+        return self.report()._repr_html_()
+
+    def write(self, folder: str | Path) -> None:
+        """Write the tables, the summary and the report, in place of any earlier result's."""
+        folder = Path(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in _OPTIONAL_FILES:
+            (folder / name).unlink(missing_ok=True)
+        write_table(folder / "magnets.tfs", self.table)
+        if self.estimate.combinations is not None:
+            write_table(folder / "combinations.tfs", self.estimate.combinations)
+        if self.correction:
+            self.correction.write(folder / "correction", self.problem)
+        for beam in self.problem.beams:
+            self._write_beam(folder / beam.folder, beam)
+        (folder / MANIFEST_FILE).write_text(self.summary.model_dump_json(indent=2), "utf-8")
+        self.report().write(folder)
+
+    def _write_beam(self, folder: Path, beam: MeasuredBeam) -> None:
+        ring, optics = beam.ring, self.estimate.optics[beam.place - 1]
+        folder.mkdir(exist_ok=True)
+        change = ring.direction * (optics.k1l - ring.k1l)
+        nodes = np.flatnonzero((change != 0) | (ring.k1l != 0))
+        errors = dict(zip(ring.names[nodes].tolist(), change[nodes].tolist(), strict=True))
+        write_table(folder / "errors.tfs", error_table(errors), NAME="EFIELD", TYPE="EFIELD", BEAM=beam.name)
+        if ring.repeats_names:
+            lines = [f"! The fitted errors of {beam.name.lower()}.", *error_statements(errors)]
+            (folder / "errors.madx").write_text("\n".join(lines) + "\n")
+
+        def write_optics(name: str, columns: dict[str, Any], nodes: Indices, tunes: Floats) -> None:
+            rows = {title: values[nodes] for title, values in columns.items()}
+            write_table(folder / name, rows, Q1=tunes[0], Q2=tunes[1], BEAM=beam.name)
+
+        fitted = self._fitted_columns(beam)
+        write_optics("twiss.tfs", fitted, ring.bpms, optics.tunes)
+        write_optics("twiss_elements.tfs", fitted, np.union1d(ring.magnets, ring.ips), optics.tunes)
+        if self.correction:
+            after = self.correction.optics[beam.place - 1]
+            write_optics("twiss_corrected.tfs", _columns(ring, after), ring.bpms, after.tunes)
+
+    def _fitted_columns(self, beam: MeasuredBeam) -> dict[str, Any]:
+        optics = self.estimate.optics[beam.place - 1]
+        columns = _columns(beam.ring, optics)
+        if self.estimate.optics_sigma:
+            x, y, dispersion = self.estimate.optics_sigma[beam.place - 1]
+            columns |= {"ERRBETX": x * optics.beta[0], "ERRBETY": y * optics.beta[1], "ERRDX": dispersion}
+        return columns
+
+
+def _columns(ring: Ring, optics: Optics) -> dict[str, Any]:
+    values = [ring.names, ring.s, *optics.beta, *optics.phase, optics.dispersion[0]]
+    return dict(zip(("NAME", "S", "BETX", "BETY", "MUX", "MUY", "DX"), values, strict=True))

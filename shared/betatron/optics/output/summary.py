@@ -1,0 +1,55 @@
+"""What `summary.json` holds for a magnet job. Beams are numbered in the order of the measurements."""
+
+from pydantic import BaseModel, Field
+
+from betatron.optics.fit.verdicts import Rejection, Suspect
+
+
+class BeamFolder(BaseModel):
+    beam: int = Field(description="1 or 2, in the order of the measurements, here and below.")
+    folder: str = Field(description="Where its files are.")
+    name: str = Field(description="What the machine calls it, if its BPMs' names tell.")
+    measurement: str = Field(description="The name of the folder or archive that was given.")
+
+
+class PlaneSummary(BaseModel):
+    beam: int = Field(description="1 or 2, in the order of the measurements.")
+    plane: str
+    pairs: int = Field(description="Measured phase advances.")
+    residual_before: float = Field(description="Robust rms of measured minus nominal advance, in 2π.")
+    residual_after: float = Field(description="The same against the fitted model.")
+    residual_held_out: float = Field(
+        description="The same at BPMs that were hidden from the fit, in ten folds."
+    )
+    beta_beating: float = Field(description="rms of the fitted relative beta-beating at the BPMs.")
+    beta_sigma: float | None = Field(description="rms of the fitted beta's relative error bar there.")
+    beta_beating_corrected: float | None = Field(
+        description="rms beta-beating of the corrected fitted model."
+    )
+
+
+class BetaStar(BaseModel):
+    beam: int
+    name: str
+    plane: str
+    nominal: float = Field(description="In m, as are the others.")
+    beta: float
+    sigma: float | None
+
+
+class MagnetsSummary(BaseModel):
+    version: int = 1
+    method: str
+    magnets: int
+    iterations: int | None
+    error_scale: float | None = Field(description="The size of the errors found, over the prior's.")
+    residual_held_out: float = Field(description="Over all planes and beams, in 2π.")
+    beta_beating: float = Field(description="Over all planes and beams.")
+    beta_beating_corrected: float | None
+    correctors: int = Field(description="Circuits in the correction; 0 if there is none.")
+    beams: list[BeamFolder] = []
+    planes: list[PlaneSummary]
+    beta_star: list[BetaStar]
+    suspects: list[Suspect]
+    rejected: list[Rejection]
+    warnings: list[str]

@@ -1,0 +1,1 @@
+"""SimGAN: refiners that make simulated spectra look like recorded ones."""

@@ -1,0 +1,1 @@
+"""From a recording's turns to the spectrum of each frame."""

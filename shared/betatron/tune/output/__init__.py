@@ -1,0 +1,1 @@
+"""A tune job's result: its tables, summary and report."""

@@ -77,3 +77,13 @@ def test_any_numbers_get_an_answer(seed, length, content):
         assert answer.tune is None or (
             options["window"][0] <= answer.tune <= options["window"][1] and answer.sigma > 0
         )
+
+
+def test_repr_shows_the_window_the_frames_and_the_last_tune():
+    tracker = LiveTracker(window=(0.26, 0.31))
+    assert repr(tracker) == "<LiveTracker: tunes 0.26 to 0.31, no frames yet>"
+
+    turns = np.arange(12 * 2048)
+    positions = np.sin(2 * np.pi * 0.2823 * turns) + np.random.default_rng(0).normal(0, 0.01, len(turns))
+    tracker.update(positions.reshape(12, 2048))
+    assert repr(tracker) == "<LiveTracker: tunes 0.26 to 0.31, frames of 2048 turns, last tune 0.28230>"

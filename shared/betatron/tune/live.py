@@ -49,6 +49,16 @@ class LiveTracker:
         self._length = 0
         self._stages: tuple[Analyser, Tracker] | None = None
 
+    def __repr__(self) -> str:
+        low, high = self.options.tune_range
+        frames = "no frames yet"
+        if self._stages:
+            analyser, _ = self._stages
+            kind = "frames" if analyser.form == "turns" else "spectra"
+            frames = f"{kind} of {analyser.turns} turns"
+        last = f", last tune {self._stability.last:.5f}" if np.isfinite(self._stability.last) else ""
+        return f"<LiveTracker: tunes {low:g} to {high:g}, {frames}{last}>"
+
     def update(self, frames: ArrayLike, times: Sequence[float] | None = None) -> list[LiveAnswer]:
         """Answer rows of turns or spectra. `times` (s) let the tracker allow for frames that are missing."""
         rows = np.atleast_2d(frames)

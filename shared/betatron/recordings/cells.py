@@ -152,7 +152,7 @@ def _are_spreadsheet_days(times: np.ndarray) -> bool:
 
 
 def zoned_seconds(times: pd.DatetimeIndex, timezone: str) -> np.ndarray:
-    """Since 1970. Times without a zone are in `timezone`."""
+    """Dates and times as seconds since 1970. Those without a zone are taken to be in `timezone`."""
     if times.tz is None:
         try:
             times = times.tz_localize(timezone, ambiguous="infer")

@@ -155,7 +155,10 @@ def _clock_names(name: str) -> list[str]:
 
 
 def since_1970(stamps: np.ndarray) -> np.ndarray:
-    """Time stamps in s, from s, ms, µs or ns: only one of those gives a date from 1973 to 5138."""
+    """Time stamps in seconds since 1970, from stamps in s, ms, µs or ns.
+
+    The unit is told from their size: only one of the four gives a date from 1973 to 5138.
+    """
     stamps = np.asarray(stamps, float)
     largest = np.abs(stamps[np.isfinite(stamps)]).max(initial=0)
     return stamps / next((unit for unit in (1, 1e3, 1e6) if largest < 1e11 * unit), 1e9)

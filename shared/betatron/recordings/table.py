@@ -158,7 +158,10 @@ def _is_header(cells: list[str], below: list[str]) -> bool:
 
 
 def _could_be_decimal_commas(rows: list[list[str]]) -> bool:
-    """Whether "-0,25" is one number. Two integer columns would have a counter first, or signs in both."""
+    """Whether text such as "-0,25" could be one number with a decimal comma, rather than two integers.
+
+    Two columns of integers would have a counter in the first, or signs in both.
+    """
     if not all(re.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)?", ",".join(cells)) for cells in rows):
         return False
     if is_counter(np.array([int(cells[0]) for cells in rows])):

@@ -68,7 +68,10 @@ def _rows(table: TextTable, source: Source) -> Channel:
 
 
 def _refuse_grouped_digits(cells: list[str]) -> None:
-    """Whole counts such as 950 and 3.037, which would be read on two scales."""
+    """Refuse whole counts written with a thousands separator.
+
+    In a column with 950 and 3.037, the second means 3037, but would be read a thousand times too small.
+    """
     grouped = [cell for cell in cells if re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", cell)]
     plain = [cell for cell in cells if re.fullmatch(r"[-+]?\d{1,3}", cell)]
     if grouped and len(grouped) + len(plain) == len(cells) and any(abs(int(cell)) >= 100 for cell in plain):

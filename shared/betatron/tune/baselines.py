@@ -106,7 +106,11 @@ def gp(levels: np.ndarray, usable: np.ndarray, length: float) -> np.ndarray:
 
 
 def refine_peak(values: np.ndarray, peak: np.ndarray) -> np.ndarray:
-    """The top of the parabola through each row's `peak` bin and its two neighbours."""
+    """The top of the parabola through each row's `peak` bin and its two neighbours, in bins.
+
+    It lies (y₊ − y₋) / (2 (2 y₀ − y₋ − y₊)) from `peak`, for their values y₋, y₀ and y₊, and at most half a
+    bin.
+    """
     centre = np.clip(peak, 1, values.shape[1] - 2)
     left, middle, right = (values[np.arange(len(values)), centre + shift] for shift in (-1, 0, 1))
     curvature = 2 * middle - left - right

@@ -158,7 +158,13 @@ def _normals(rng: np.random.Generator, size: int) -> np.ndarray:
 
 @cached(fastmath={"contract"})
 def _resonate(kicks: np.ndarray, tunes: np.ndarray, damping: np.ndarray, state: np.ndarray) -> np.ndarray:
-    """A damped oscillator's position on each turn. `state` carries its complex amplitude between calls."""
+    """A damped oscillator's position x on each turn n:
+
+        z[n] = z[n−1] · exp(2π (i Q[n] − γ[n])) + i k[n],    x[n] = Re z[n].
+
+    Q is `tunes`, γ is `damping` (the resonance's half-width, in tune units), and k is `kicks`, in the units
+    of x. `state` carries the complex amplitude z between calls.
+    """
     position = np.empty_like(kicks)
     amplitude, exponent, rotation = state[0], 0j, 1 + 0j
     for turn in range(len(kicks)):
@@ -176,7 +182,10 @@ def _resonate(kicks: np.ndarray, tunes: np.ndarray, damping: np.ndarray, state: 
 
 @cached(fastmath={"contract"})
 def _drift(steps: np.ndarray, state: np.ndarray) -> np.ndarray:
-    """A random walk that forgets. `state` carries its position between calls."""
+    """First-order autoregressive noise: x[n] = FLOOR_MEMORY · x[n−1] + steps[n].
+
+    `state` carries x between calls.
+    """
     walk, position = np.empty_like(steps), state[0]
     for turn in range(len(steps)):
         walk[turn] = position = FLOOR_MEMORY * position + steps[turn]

@@ -52,7 +52,7 @@ def choose_method(name: str | Estimator) -> tuple[str, Callable[[Recording, Tune
 class _Tracked:
     def __init__(self, recording: Recording, options: TuneOptions) -> None:
         self.turns, self.smooths, times = recording.turns, options.smooth, recording.times
-        self.tracker = Tracker(self.turns, options, recording.form == "turns", patient=len(times) > 8)
+        self.tracker = Tracker(self.turns, options, recording.form == "turns", can_wait=len(times) > 8)
         intervals = np.diff(times, prepend=times[0])
         usual = np.median(intervals[1:]) if len(times) > 1 else 0
         self.steps = intervals / usual if usual else np.ones(len(times))

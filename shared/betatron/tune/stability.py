@@ -27,9 +27,12 @@ class Stability:
     measures: list[float] = field(default_factory=lambda: [0.0, 0.0])
 
     def update(self, tunes: np.ndarray) -> np.ndarray:
-        """The fast and slow measures after each frame, shaped (frames, 2).
+        """The fast and slow measures after each frame, shaped (frames, 2):
 
-        A frame without a tune (NaN) counts as no change, and the next is compared with the last that had one.
+            m[n] = a · m[n−1] + (1 − a) · (Q[n] − Q[n−1]) / unit,    a = exp(−frame_seconds / τ).
+
+        Q is the tune, and τ each of the `TIME_CONSTANTS`, in s. A frame without a tune (NaN) counts as no
+        change, and the next is compared with the last that had one.
         """
         tunes = np.append(self.last, tunes)
         held = tunes[np.maximum.accumulate(np.arange(len(tunes)) * np.isfinite(tunes))]

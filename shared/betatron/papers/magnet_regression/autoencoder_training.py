@@ -38,10 +38,11 @@ def train_autoencoder(
     seed: int = 0,
     progress: Callable[[float, str], None] = lambda *_: None,
 ) -> Trained:
-    """Learn the true phase deviations from noisy ones of which a tenth are missing, by Adam on the MAE.
+    """Train a network to recover the true phase deviations from noisy ones, of which a tenth are missing.
 
-    The signal's modes span three decades, which is slow to learn from random weights. So the network
-    starts as the best linear filter of this `width`.
+    Adam minimises the mean absolute error. The signal's principal modes span three decades, which is slow to
+    learn from random weights. So the network starts as the Wiener filter on the `width` strongest modes: each
+    is multiplied by λ / (λ + 1), where λ is its variance in units of the noise's.
     """
     training, test = split(dataset)
     columns, rng = columns_of(dataset.features, *PHASES), np.random.default_rng(seed)
@@ -111,7 +112,11 @@ def train_autoencoder(
 def _principal_modes(
     dataset: Dataset, rows: range, columns: Indices, noise: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The true phases' mean; and the variances and shapes of their strongest modes, in units of the noise."""
+    """A principal component analysis of the true phases, each divided by its `noise`.
+
+    Returns the phases' mean in their own units, the `count` largest eigenvalues of the covariance of the
+    divided phases, and their eigenvectors as columns.
+    """
     total, products = np.zeros(len(columns)), np.zeros((len(columns), len(columns)))
     for start, stop in pairwise([*rows[::_BLOCK_ROWS], rows.stop]):
         block = dataset.optics(range(start, stop), columns) / noise

@@ -47,7 +47,7 @@ def error_figures(trained: Trained) -> list[Figure]:
 
 
 def feature_figures(trained: Trained) -> list[Figure]:
-    """The first test machine."""
+    """Figures of the features of the first machine in the test set."""
     figures, targets = [], trained.model.targets
     title = f"Rebuilt {trained.model.manifest.predicts}"
     for (beam, kind), columns in targets.groupby(["BEAM", "KIND"], sort=False).indices.items():

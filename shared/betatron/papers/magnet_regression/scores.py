@@ -17,7 +17,15 @@ _PAIRS = {
 
 
 def score(group: str, true: np.ndarray, predicted: np.ndarray) -> Score:
-    """Of (samples, values) arrays, all values together. Variances are about each value's own mean."""
+    """The scores of a prediction, pooled over arrays shaped (samples, values).
+
+    With t the true values and r = true − predicted, each less its own column's mean,
+
+        R² = 1 − ⟨r²⟩ / ⟨t²⟩,    bias = ⟨r t⟩ / ⟨t²⟩.
+
+    So the bias is the fraction by which predictions fall short of the true values. The mean absolute error
+    (MAE) and the rms figures are in the values' own units, with no mean removed.
+    """
     residual = true - predicted
     spread, scatter = true - true.mean(axis=0), residual - residual.mean(axis=0)
     variance = _mean(spread**2) or np.inf
@@ -34,7 +42,11 @@ def score(group: str, true: np.ndarray, predicted: np.ndarray) -> Score:
 
 
 def magnet_groups(targets: pd.DataFrame) -> dict[str, np.ndarray]:
-    """Each group's values, as rows of the columns of the targets that are averaged to give one."""
+    """The groups of magnets that are scored, by name.
+
+    Each is an array of indices into `targets`. The errors of the magnets in one row are averaged to give one
+    scored value: a row holds a single magnet, a pair such as Q1 and Q3, or all the triplet magnets.
+    """
     names, family = targets["NAME"].tolist(), targets["FAMILY"].to_numpy(str)
     groups = {}
     if (is_triplet := np.char.startswith(names, "MQX")).any():
@@ -51,7 +63,7 @@ def magnet_groups(targets: pd.DataFrame) -> dict[str, np.ndarray]:
 
 
 def combined(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """(samples, values of the group), from a row of targets for each sample."""
+    """Average `values`, shaped (samples, targets), over each row of one of the `magnet_groups`."""
     return values.take(columns.ravel(), axis=1).reshape(len(values), *columns.shape).mean(axis=2)
 
 

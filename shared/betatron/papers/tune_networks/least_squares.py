@@ -17,7 +17,11 @@ def fit_true_model(simulated: Simulated) -> np.ndarray:
 
 
 def _fit(levels: np.ndarray, first_bin: int, peaks: np.ndarray) -> np.ndarray:
-    """Gauss-Newton in the height, peak and damping, once the offset and the harmonics are projected out."""
+    """Least squares of height / sqrt(1 + d²) to each row of `levels`, where d is the `detuning`.
+
+    The offset and the harmonics enter linearly, and are projected out first. Gauss-Newton steps then fit the
+    height, the peak's position (bins) and the logarithm of the damping ratio. Returns the positions.
+    """
     fixed = np.vstack([smooth(np.eye(BINS)[harmonic_bins(first_bin)]), np.ones(BINS)])
     fixed = np.linalg.qr(fixed.T).Q.astype(np.float32)
     levels = levels - levels @ fixed @ fixed.T

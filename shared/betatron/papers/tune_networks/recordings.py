@@ -58,7 +58,10 @@ def unlabelled_windows(
 
 
 def _require_peak(spectra: Spectra, window: tuple[float, float]) -> None:
-    """Noise has a highest point too, but it is soon gone. Interference lines last, but are thin."""
+    """Refuse a recording that shows no resonance.
+
+    A resonance is both lasting and wide. The highest point of noise doesn't last, and interference is narrow.
+    """
     levels = averaged_levels(spectra.power, "db")
     levels = ndimage.median_filter(levels[np.isfinite(levels[:, 0])], (1, 9))
     peaks = dominant_peak(levels, spectra.tunes, window)[:-INDEPENDENT_FRAMES]

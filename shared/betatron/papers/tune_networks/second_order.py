@@ -75,17 +75,26 @@ def simulate(
 
 
 def resonance(first_bins: np.ndarray, peaks: np.ndarray, damping: np.ndarray) -> np.ndarray:
-    """Equation 1 without its noise, scaled to 1 at the peak."""
+    """The amplitude response of a damped oscillator, scaled to 1 at its peak: Equation 1 without its noise.
+
+    It is 1 / sqrt(1 + d²), where d is the `detuning`.
+    """
     return 1 / np.sqrt(1 + detuning(first_bins, peaks, damping) ** 2)
 
 
 def detuning(first_bins: np.ndarray | int, peaks: np.ndarray, damping: np.ndarray) -> np.ndarray:
-    """Each bin's distance from the peak, in half-widths: g (f² / peak² − 1), with g from Equation 2."""
+    """Each bin's distance from the peak, in half-widths:
+
+        d = g (f² / f₀² − 1),    g = (1 − 2 ζ²) / (2 ζ sqrt(1 − ζ²)).
+
+    f is the bin's frequency and f₀ = first_bins + peaks the peak's, both in bins. ζ is the damping ratio, and
+    g follows from Equation 2.
+    """
     centre = first_bins + peaks
-    gain = (1 - 2 * damping**2) / (2 * damping * np.sqrt(1 - damping**2)) / centre**2
-    peak, twice_centre, gain = np.array([peaks, 2 * centre, gain], np.float32)[..., None]
+    factor = (1 - 2 * damping**2) / (2 * damping * np.sqrt(1 - damping**2)) / centre**2
+    peak, twice_centre, factor = np.array([peaks, 2 * centre, factor], np.float32)[..., None]
     away = np.arange(BINS, dtype=np.float32) - peak
-    return gain * away * (away + twice_centre)
+    return factor * away * (away + twice_centre)
 
 
 def harmonic_bins(first_bins: np.ndarray | int) -> np.ndarray:

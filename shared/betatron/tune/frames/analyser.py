@@ -102,7 +102,11 @@ def _hann(turns: int) -> np.ndarray:
 
 
 def _centre_kick(frame: np.ndarray) -> np.ndarray:
-    """Move an oscillation that dies out early to the middle, where the Hann window doesn't hide it."""
+    """Shift an oscillation that dies out early in the frame to its middle, where the Hann window is high.
+
+    The oscillation is located by the median time of its energy, (x[n+1] − x[n])² less that of the frame's
+    last quarter. A frame without such an oscillation is returned as it is.
+    """
     with np.errstate(all="ignore"):
         turns = len(frame)
         signal = np.nan_to_num(frame - np.median(frame[turns // 2 :]), posinf=0, neginf=0)

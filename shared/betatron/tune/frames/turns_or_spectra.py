@@ -1,6 +1,6 @@
 """Telling turns from spectra, and a spectrum's scale, from a sample of the numbers.
 
-Turns scatter evenly about their mean, and one stretch is like another. A spectrum's noise is lopsided, each
+Turns scatter evenly about their mean, and one stretch is like another. A spectrum's noise is skewed, each
 scale in its own way, and its shape recurs from row to row.
 """
 
@@ -33,11 +33,11 @@ def form_of(sample: np.ndarray, name: str, options: TrackingOptions) -> Form:
     if content == "turns":
         return "turns"
     with np.errstate(all="ignore"):
-        rows = _telling_rows(sample)
+        rows = _informative_rows(sample)
         if not len(rows):
             return "amplitude" if content else "turns"
-        looks = _Looks(rows)
-        return "turns" if not content and looks.like_turns(sample.ndim == 1) else looks.scale()
+        statistics = _RowStatistics(rows)
+        return "turns" if not content and statistics.like_turns(sample.ndim == 1) else statistics.scale()
 
 
 def turns_behind(spectra: np.ndarray) -> int:
@@ -50,7 +50,7 @@ def turns_behind(spectra: np.ndarray) -> int:
     return bins if is_mirrored else 2 * (bins - bins % 2)
 
 
-def _telling_rows(sample: np.ndarray) -> np.ndarray:
+def _informative_rows(sample: np.ndarray) -> np.ndarray:
     """The rows that are nearly whole and not constant, with what is missing put at their medians."""
     rows = np.atleast_2d(sample[np.isfinite(sample)] if sample.ndim == 1 else sample).astype(float)
     if rows.shape[1] < 2 * _STRETCH:
@@ -61,8 +61,8 @@ def _telling_rows(sample: np.ndarray) -> np.ndarray:
     return rows[np.ptp(rows, axis=1) > 0]
 
 
-class _Looks:
-    """What some rows look like, stretch by stretch."""
+class _RowStatistics:
+    """What tells turns from spectra: the level, spread and skewness of short stretches of some rows."""
 
     def __init__(self, rows: np.ndarray) -> None:
         self.rows, self.span = rows, np.ptp(rows)
@@ -74,23 +74,25 @@ class _Looks:
         # Noise gives about 1.1 as power, 0.4 as amplitude, -0.7 in dB, and 0 as turns. A comb raises it.
         noise = (self.stretches - self.levels[..., None]) / np.maximum(self.spreads[..., None], 1e-300)
         self.skew = np.mean(noise**3)
-        lopsided = abs(self.skew) > 0.05 + 6 / np.sqrt(rows.size)
+        skewed = abs(self.skew) > 0.05 + 6 / np.sqrt(rows.size)
         # Linear spectra reach down to near zero, unlike an orbit. Noise in dB has one size at any level.
         self.may_be_linear = -0.2 * self.high < self.lowest < 0.3 * self.high and np.mean(rows < 0) < 0.45
         self.may_be_db = 0.3 < self.spread < 15 and self.span < _MOST_DECIBELS
-        self.like_db = self.may_be_db and lopsided and self.skew < 0
+        self.like_db = self.may_be_db and skewed and self.skew < 0
         near_zero = 0 <= self.lowest < 0.15 * self.middle
-        self.like_linear = self.may_be_linear and lopsided and self.skew > 0.25 and near_zero
+        self.like_linear = self.may_be_linear and skewed and self.skew > 0.25 and near_zero
 
     def like_turns(self, is_column: bool) -> bool:
-        """Or like spectra. If they could be either, the user is asked."""
+        """True for turns and False for spectra. Raises `InputError`, asking the user, if they could be
+        either.
+        """
         rows, shaped = self.rows, self.shape.var() / self.rows.var(axis=1).mean()
         recurs = shaped > 0.2 or (
             len(rows) > 3 and self.shape.var() > (0.6 + 2 / len(rows)) * self.levels.var(axis=1).mean()
         )
         peaked = recurs and _has_a_peak(self.shape, self.spread / np.sqrt(len(rows)))
         may_be_spectra = self.may_be_linear or self.may_be_db
-        # Turns that clip on one side are lopsided too, but lie around zero or are whole counts.
+        # Turns that clip on one side are skewed too, but lie around zero or are whole counts.
         clipped = abs(self.middle) < self.spread or (rows % 1 == 0).all()
         if is_column:
             in_doubt = self.like_linear or (self.like_db and (peaked or self.skew < -0.5))
@@ -108,7 +110,9 @@ class _Looks:
         return True
 
     def scale(self) -> Scale:
-        """Of rows that are spectra."""
+        """Whether rows that are spectra hold amplitudes, powers or dB. Raises `InputError` if that is
+        unclear.
+        """
         if self.like_db or (self.may_be_db and np.mean(self.rows < 0) > 0.01) or self.high < 0:
             return "db"
         # Linear noise grows with the level under it.

@@ -1,8 +1,10 @@
-"""Taking the mains harmonics out of a spectrum.
+"""Removing the comb of mains harmonics from a spectrum.
 
-With phases, each harmonic's sinusoid is fitted and subtracted, which costs half the information that a
-notch does. Where a narrow tune hides under a harmonic, only the part that keeps step with the rest of the
-comb is subtracted. Without phases, the harmonics are masked.
+Harmonic k lies at k · spacing bins, where spacing = N · f_mains / f_rev for frames of N turns.
+
+In a complex spectrum, each harmonic's sinusoid is fitted and subtracted, which loses half as much information
+as a notch. Where a narrow tune line lies under a harmonic, only the part that is phase-coherent with the rest
+of the comb is subtracted. In a spectrum of magnitudes, the harmonics are masked.
 """
 
 from math import atan2
@@ -14,7 +16,7 @@ from betatron.tune.tracking.state import ONE, TINY, Setup, clip, kernel, line_of
 
 MAINS_TOLERANCE = 2e-3  # Relative: 0.1 Hz in 50.
 MAINS_WANDER = 6e-5  # Relative, from one frame to the next.
-MEMORY_LOOKS = 10
+MEMORY_SPECTRA = 10
 REACH = 12  # The most bins on each side of a harmonic from which it is subtracted: down to -75 dB.
 NEGLIGIBLE = 0.01  # Of the background's power. A harmonic's skirts are subtracted down to this.
 FITTED = 2  # Bins on each side of a harmonic that hold all but 0.1% of its power.
@@ -22,9 +24,11 @@ OFFSETS = 64  # Steps in a bin, of the table below.
 
 
 def _noise_left() -> np.ndarray:
-    """The share of the noise power that stays in each `FITTED` bin once a sinusoid is fitted and subtracted.
+    """The fraction of the noise power that stays in each fitted bin once a sinusoid is subtracted.
 
-    There is a row for each offset of the sinusoid from the middle bin, from -0.5 to 0.5.
+    It is the diagonal of R C Rᵀ. R = 1 − s sᵀ projects out the normalised line shape s, and C is the
+    correlation of white noise between Hann bins: 2/3 for neighbours, and 1/6 two bins apart. There is a row
+    for each offset of the sinusoid from the middle bin, from -0.5 to 0.5.
     """
     taps = np.arange(-FITTED, FITTED + 1)
     distance = taps - np.linspace(-0.5, 0.5, OFFSETS + 1)[:, None]
@@ -49,46 +53,50 @@ def remove_comb(
     power: np.ndarray,
     weight: np.ndarray,
 ) -> None:
-    """Fill `power` and `weight` in the bins of `band`. `spectrum` is overwritten.
+    """Fill `power` with the comb-free power in the bins of `band`. `spectrum` is overwritten.
 
-    With `keep_lines`, a narrow line that isn't in step with the comb stays, even on top of a harmonic.
+    `weight` gets each bin's statistical weight, from 0 (masked) to 1 (untouched). With `keep_lines`, a narrow
+    line that isn't phase-coherent with the comb stays, even on top of a harmonic.
     """
     total = _square(spectrum, band, power)
     weight[band[0] : band[1]] = 1
     harmonics = _near(band, setup, harmonics)
     if len(harmonics) == 0:
         return
-    comb.looks += 1
-    for harmonic in harmonics[: len(harmonics) * (comb.looks == 1)]:
-        harmonic.below = harmonic.above = harmonic.power = harmonic.leftover = harmonic.background = 0
-        harmonic.surprise, harmonic.phasor = 0, 0
-    gain = 1 / min(comb.looks, MEMORY_LOOKS)
+    comb.n_spectra += 1
+    for harmonic in harmonics[: len(harmonics) * (comb.n_spectra == 1)]:
+        harmonic.below = harmonic.above = harmonic.power = harmonic.residual = harmonic.background = 0
+        harmonic.innovation_power, harmonic.phasor = 0, 0
+    alpha = 1 / min(comb.n_spectra, MEMORY_SPECTRA)
     _follow_mains(spectrum, setup, comb, harmonics, power)
-    comb.present = _is_present(comb, harmonics, power, gain, 1e-9 * total, comb.present or not keep_lines)
-    if setup.phased:
+    comb.present = _is_present(comb, harmonics, power, alpha, 1e-9 * total, comb.present or not keep_lines)
+    if setup.has_phases:
         _fit_sinusoids(spectrum, harmonics)
         if comb.present:
             _subtract(spectrum, harmonics, 1.0)
             _square(spectrum, band, power)
-    _update_levels(setup, comb, harmonics, power, gain)
+    _update_levels(setup, comb, harmonics, power, alpha)
     if not comb.present:
         return
-    if setup.phased and keep_lines:
-        _put_lines_back(spectrum, comb, harmonics, power, gain)
+    if setup.has_phases and keep_lines:
+        _put_lines_back(spectrum, comb, harmonics, power, alpha)
     _weigh(setup, comb, harmonics, keep_lines, power, weight)
 
 
 @kernel
 def _put_lines_back(
-    spectrum: np.ndarray, comb: Any, harmonics: np.ndarray, power: np.ndarray, gain: float
+    spectrum: np.ndarray, comb: Any, harmonics: np.ndarray, power: np.ndarray, alpha: float
 ) -> None:
-    """Where much of a fitted sinusoid is out of step with a steady comb, that part is the beam's."""
-    unsteadiness = _predict(harmonics, gain)
-    steady = comb.looks >= 3 and unsteadiness < 0.02
+    """Restore the unpredicted part of a harmonic where it is large and the rest of the comb is steady.
+
+    That part doesn't follow the mains' phase, so it is taken for a tune line under the harmonic.
+    """
+    unpredicted_share = _predict(harmonics, alpha)
+    steady = comb.n_spectra >= 3 and unpredicted_share < 0.02
     for index in range(len(harmonics)):
         harmonic = harmonics[index]
-        usual = 5 * harmonic.background + (1e-6 + 8 * unsteadiness) * harmonic.power
-        harmonic.hides_a_line = steady and harmonic.surprise > usual
+        usual = 5 * harmonic.background + (1e-6 + 8 * unpredicted_share) * harmonic.power
+        harmonic.hides_a_line = steady and harmonic.innovation_power > usual
         if harmonic.hides_a_line:
             _subtract(spectrum, harmonics[index : index + 1], -1.0)
             top = int(harmonic.position + 0.5)
@@ -101,19 +109,19 @@ def _weigh(
     setup: Setup, comb: Any, harmonics: np.ndarray, keep_lines: bool, power: np.ndarray, weight: np.ndarray
 ) -> None:
     """Mask the harmonics that couldn't be subtracted, and weigh less the bins from which one was."""
-    looks = min(comb.looks, 2 * MEMORY_LOOKS)
-    most_leftover = 1.5 + 6 / looks**0.75 if setup.patient or not keep_lines else 1e30
+    n_spectra = min(comb.n_spectra, 2 * MEMORY_SPECTRA)
+    most_residual = 1.5 + 6 / n_spectra**0.75 if setup.can_wait or not keep_lines else 1e30
     for harmonic in harmonics:
         centre, background = harmonic.position, harmonic.background
         if not keep_lines:
             harmonic.phasor, harmonic.hides_a_line = 0, 0  # They would go stale.
-        if not setup.phased:
-            if harmonic.power > (1.2 if looks > 4 else 0.0) * background:
+        if not setup.has_phases:
+            if harmonic.power > (1.2 if n_spectra > 4 else 0.0) * background:
                 _mask(power, weight, centre, _radius(harmonic.power / background, comb.spacing), background)
         elif harmonic.hides_a_line:
             continue
-        elif harmonic.leftover > most_leftover * background:
-            contrast = 10 * harmonic.leftover / background
+        elif harmonic.residual > most_residual * background:
+            contrast = 10 * harmonic.residual / background
             _mask(power, weight, centre, _radius(contrast, comb.spacing), background)
         else:
             _restore_level(power, weight, centre, background)
@@ -140,19 +148,19 @@ def _square(spectrum: np.ndarray, band: tuple[int, int], power: np.ndarray) -> f
 
 
 @kernel
-def _update_levels(setup: Setup, comb: Any, harmonics: np.ndarray, power: np.ndarray, gain: float) -> None:
+def _update_levels(setup: Setup, comb: Any, harmonics: np.ndarray, power: np.ndarray, alpha: float) -> None:
     """The running means of the power in and around each harmonic."""
     side = min(3.5, comb.spacing / 2)
     for harmonic in harmonics:
         centre = harmonic.position
-        below = harmonic.below = harmonic.below + gain * (_between(power, centre - side) - harmonic.below)
-        above = harmonic.above = harmonic.above + gain * (_between(power, centre + side) - harmonic.above)
+        below = harmonic.below = harmonic.below + alpha * (_between(power, centre - side) - harmonic.below)
+        above = harmonic.above = harmonic.above + alpha * (_between(power, centre + side) - harmonic.above)
         # Another line may stand on one side.
-        harmonic.background = min((below + above) / 2, (2 + 8 * gain) * min(below, above)) + TINY
+        harmonic.background = min((below + above) / 2, (2 + 8 * alpha) * min(below, above)) + TINY
         near = (_between(power, centre - 1.1) + _between(power, centre + 1.1)) / (2 * 0.62)
-        harmonic.leftover += gain * (near - harmonic.leftover)
-        top = squared(harmonic.amplitude) if setup.phased else _between(power, centre)
-        harmonic.power += gain * (top - harmonic.power)
+        harmonic.residual += alpha * (near - harmonic.residual)
+        top = squared(harmonic.amplitude) if setup.has_phases else _between(power, centre)
+        harmonic.power += alpha * (top - harmonic.power)
 
 
 @kernel
@@ -165,7 +173,14 @@ def _between(power: np.ndarray, position: float) -> float:
 def _follow_mains(
     spectrum: np.ndarray, setup: Setup, comb: Any, harmonics: np.ndarray, power: np.ndarray
 ) -> None:
-    """Update the spacing from where the strong harmonics lie. A line that disagrees gets little say."""
+    """Update the comb's spacing s from the measured positions p_k of its harmonics, in bins.
+
+    This is a Kalman update of the last spacing s₀, whose variance V has grown by the mains' drift:
+
+        s = (s₀ / V + Σ w_k k p_k) / (1 / V + Σ w_k k²),    w_k = 1 / (σ_k² + (p_k − k s)² / 4).
+
+    σ_k is the error of p_k. The weights are iterated, so that a line that is off the comb counts for little.
+    """
     prior = spacing = comb.spacing
     for harmonic in harmonics:
         top = max(int(harmonic.number * spacing + 0.5), REACH)
@@ -180,9 +195,9 @@ def _follow_mains(
         before, precision, total = spacing, 1 / variance, prior / variance
         for harmonic in harmonics:
             miss = harmonic.position - harmonic.number * spacing
-            say = harmonic.number / (harmonic.position_variance + miss**2 / 4)
-            precision += say * harmonic.number
-            total += say * harmonic.position
+            fit_weight = harmonic.number / (harmonic.position_variance + miss**2 / 4)
+            precision += fit_weight * harmonic.number
+            total += fit_weight * harmonic.position
         spacing = clip(total / precision, setup.spacing - limit, setup.spacing + limit)
         comb.spacing, comb.variance = spacing, 1 / precision
         if (spacing - before) ** 2 < comb.variance:
@@ -193,21 +208,21 @@ def _follow_mains(
 
 @kernel
 def _is_present(
-    comb: Any, harmonics: np.ndarray, power: np.ndarray, gain: float, rounding: float, readily: bool
+    comb: Any, harmonics: np.ndarray, power: np.ndarray, alpha: float, rounding: float, readily: bool
 ) -> bool:
     """Whether the harmonics stand out, all a little or three clearly. One line alone may be the tune."""
-    looks, side = min(comb.looks, 2 * MEMORY_LOOKS), int(min(3.0, comb.spacing / 2) + 0.5)
-    total, most, clear, clearly = 0.0, 0.0, 0, min(0.95, 0.55 + 0.65 / np.sqrt(looks))
+    n_spectra, side = min(comb.n_spectra, 2 * MEMORY_SPECTRA), int(min(3.0, comb.spacing / 2) + 0.5)
+    total, most, clear, clearly = 0.0, 0.0, 0, min(0.95, 0.55 + 0.65 / np.sqrt(n_spectra))
     for harmonic in harmonics:
         top = max(int(harmonic.position + 0.5), REACH)
         # Beside a pure tone, rounding errors make lines that are no comb.
         middle = power[top] + rounding
         below, above = middle + power[top - side] + rounding, middle + power[top + side] + rounding
-        harmonic.prominence += gain * (middle * (below + above) / (2 * below * above) - harmonic.prominence)
+        harmonic.prominence += alpha * (middle * (below + above) / (2 * below * above) - harmonic.prominence)
         total += harmonic.prominence - 0.5
         most = max(most, harmonic.prominence - 0.5)
         clear += harmonic.prominence > clearly
-    needed = (1.0 if readily else 3.2) * 0.25 * np.sqrt(len(harmonics) / looks)
+    needed = (1.0 if readily else 3.2) * 0.25 * np.sqrt(len(harmonics) / n_spectra)
     return clear >= 3 or total - most > needed + 0.03 * len(harmonics)
 
 
@@ -223,14 +238,21 @@ def _nearest_bin(position: float) -> tuple[int, np.float32, np.float32]:
 
 @kernel
 def _line_shape(tap: np.float32, offset: np.float32, sine: np.float32) -> np.float32:
-    """A sinusoid's amplitude under the Hann window, `tap` bins from its nearest. `sine` alternates."""
+    """The Hann window's response to a sinusoid: W(d) = sin(π d) / (π d (1 − d²)), with d = offset − tap.
+
+    `tap` counts bins from the one nearest the sinusoid, which lies `offset` bins above that one. `sine` is
+    −sin(π d) / π, which only changes sign from one tap to the next.
+    """
     # Expanded about the tap, or float32 would lose a small offset.
     return sine / ((offset - tap) * (tap * tap - ONE + offset * (offset - tap - tap)))
 
 
 @kernel
 def _fit_sinusoids(spectrum: np.ndarray, harmonics: np.ndarray) -> None:
-    """Each harmonic's least-squares amplitude."""
+    """Each harmonic's least-squares complex amplitude, A = Σ W_j X_j / Σ W_j².
+
+    X_j is the spectrum and W_j the `_line_shape`, in the `FITTED` bins on each side of the harmonic.
+    """
     for harmonic in harmonics:
         top, offset, sine = _nearest_bin(harmonic.position)
         norm = real = imag = np.float32(0)
@@ -263,17 +285,22 @@ def _subtract(spectrum: np.ndarray, harmonics: np.ndarray, sign: float) -> None:
 
 
 @kernel
-def _predict(harmonics: np.ndarray, gain: float) -> float:
-    """Replace each amplitude by the part that the earlier looks don't predict.
+def _predict(harmonics: np.ndarray, alpha: float) -> float:
+    """Replace each harmonic's amplitude by its innovation: the part that earlier spectra don't predict.
 
-    From look to look, harmonic k turns by a + k b. Both are fitted, so looks needn't be evenly spaced.
-    Returns the fraction of the comb's power that is unpredictable, but for the two harmonics where most is.
+    The harmonics share the mains' phase, so the amplitude of harmonic k is predicted as
+
+        A_k = c_k · exp(i (a + k b)),
+
+    where c_k is its running mean `phasor`. The phases a and b (rad) are fitted to each spectrum, so spectra
+    needn't be evenly spaced in time. Returns the unpredicted fraction of the comb's power. That leaves out
+    the two worst harmonics, which may have the tune under them.
     """
     turned = np.zeros(len(harmonics), np.complex128)
     step = 1e-30 + 0j
     for index in range(len(harmonics)):
         harmonic = harmonics[index]
-        noise = max(harmonic.surprise, harmonic.background)
+        noise = max(harmonic.innovation_power, harmonic.background)
         turned[index] = harmonic.amplitude * harmonic.phasor.conjugate() * (1 / noise)
         if index:
             step += turned[index] * turned[index - 1].conjugate()
@@ -298,14 +325,14 @@ def _predict(harmonics: np.ndarray, gain: float) -> float:
     power, unpredicted, most, next_most = 1e-30, 0.0, 0.0, 0.0
     for harmonic in harmonics:
         harmonic.amplitude -= harmonic.phasor * phase
-        # A harmonic's first sight is no surprise: there was nothing to predict it from.
+        # A harmonic's first spectrum has no innovation: there was nothing to predict it from.
         if harmonic.phasor == 0:
             harmonic.phasor = harmonic.amplitude * phase.conjugate()
         else:
-            harmonic.phasor += gain * harmonic.amplitude * phase.conjugate()
-            news = squared(harmonic.amplitude)
-            harmonic.surprise += min(2 * gain, 1.0) * (news - harmonic.surprise)
-        extra = max(harmonic.surprise - 2.5 * harmonic.background, 0.0)
+            harmonic.phasor += alpha * harmonic.amplitude * phase.conjugate()
+            innovation = squared(harmonic.amplitude)
+            harmonic.innovation_power += min(2 * alpha, 1.0) * (innovation - harmonic.innovation_power)
+        extra = max(harmonic.innovation_power - 2.5 * harmonic.background, 0.0)
         power, unpredicted = power + harmonic.power, unpredicted + extra
         most, next_most = max(most, extra), max(next_most, min(most, extra))
         phase *= rotation

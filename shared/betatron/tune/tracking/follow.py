@@ -1,4 +1,4 @@
-"""One frame after another: clean it, find or keep the lock, and update the belief about the tune."""
+"""The loop over frames: clean each spectrum, find or keep the lock on the tune, and update the filters."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from betatron.tune.tracking import lines, motion, peak, resonance
 from betatron.tune.tracking.comb import remove_comb
-from betatron.tune.tracking.levels import LONGEST_BURST, gauge, is_burst, load, samples_per_bin
+from betatron.tune.tracking.levels import LONGEST_BURST, is_burst, load, measure_scatter, samples_per_bin
 from betatron.tune.tracking.peak import CENTRE, FLOOR, HEIGHT, PARAMETERS, WIDTH
 from betatron.tune.tracking.search import advantage, is_interference, mean_of, merit, search
 from betatron.tune.tracking.state import (
@@ -55,12 +55,12 @@ ANSWER = np.dtype(
 )
 
 SEARCH_EVERY = 16.0  # Frames, while a resonance is followed.
-# The filters keep ready for changes that seldom come, which overstates the sigma of a tune at rest by this.
-WARINESS = 0.3
-# The most sigma just after a lock. From a rougher answer, the step to the next would trip a feedback.
-ROUGHEST_START = 2.0
-# What the look between two frames adds to a frame's weight. It overlaps both.
-BETWEEN_WORTH = np.float32(0.8)
+# The filters allow for rare jumps, so this fraction is taken off the sigma of a tune at rest.
+SIGMA_EXCESS_AT_REST = 0.3
+# Bins, just after a lock. From a less precise answer, the step to the next would trip a tune feedback.
+LARGEST_FIRST_SIGMA = 2.0
+# A midpoint frame's weight, relative to a frame's. It is under 1 because it overlaps both neighbours.
+MIDPOINT_WEIGHT = np.float32(0.8)
 
 
 @entry
@@ -72,7 +72,11 @@ def follow(
     state: State,
     answers: np.ndarray,
 ) -> None:
-    """Fill in an answer for each row of `spectra`. `between` is as in a `Block`."""
+    """Fill in an `ANSWER` for each row of `spectra`, and advance `state`.
+
+    `between` has the spectra of the midpoint frames, as in a `Block`. `ignored` has the positions, in bins,
+    of the lines that the user lists as interference.
+    """
     memory, bins = state.memory[0], state.bins
     spectrum = np.zeros(spectra.shape[1], np.complex64)
     for frame in range(len(spectra)):
@@ -80,56 +84,56 @@ def follow(
         for _ in range(answer.steps * (memory.following != NOTHING)):
             motion.predict(state.belief, setup.unit)
         bins[BOTH_WEIGHT, setup.first : setup.stop] = 0
-        looks, burst, loaded = 0, False, False
+        n_spectra, burst, loaded = 0, False, False
         for is_frame in range(0 if len(between) and memory.frames else 1, 2):
             loaded = load(spectra[frame] if is_frame else between[frame], setup, memory, spectrum)
             burst = loaded and is_burst(spectrum, setup, memory, is_frame == 1)
             if loaded and not burst:
-                looks += 1
+                n_spectra += 1
                 _clean(spectrum, setup, state, is_frame == 1)
         if not loaded:
             answer.status = GAP
             continue
         if not burst:
             lines.watch(bins, setup, memory.frames)
-            gauge(bins, setup, memory)
+            measure_scatter(bins, setup, memory)
             _observe(setup, ignored, state, answer)
             memory.in_pulses = memory.following == PEAK and resonance.comes_in_pulses(spectrum, setup, state)
-        # Two looks together are about a moment that is a quarter of a frame ago.
-        _conclude(setup, state, answer, 0.22 * (looks == 2 and memory.following == PEAK))
+        # A frame and its midpoint frame together measure the tune about a quarter of a frame earlier.
+        _conclude(setup, state, answer, 0.22 * (n_spectra == 2 and memory.following == PEAK))
 
 
 @inlined
 def _clean(spectrum: np.ndarray, setup: Setup, state: State, is_frame: bool) -> None:
-    """Take the comb out of a frame, or of the look before it, and add what is left to the `BOTH` rows."""
+    """Remove the comb from a frame or a midpoint frame, and add what is left to the `BOTH` rows."""
     memory, comb, bins = state.memory[0], state.comb[0], state.bins
     if is_frame:
-        comb.looks *= memory.frames > 0
+        comb.n_spectra *= memory.frames > 0
         memory.frames += 1
         _average(spectrum, bins[OVERALL], 1 / min(memory.frames, lines.MEMORY_FRAMES))
     # A harmonic changes as a resonance passes it, which must not be taken for a line under it.
     broad = memory.following == PEAK and state.shape[WIDTH] > np.log(SLIMMEST)
-    # The look between frames only helps to place the peak, so it can leave out the far bins.
+    # A midpoint frame only helps to place the peak, so it can leave out the far bins.
     centre, reach = state.shape[CENTRE], peak.farthest(setup) if broad and not is_frame else 1e9
     band = int(max(centre - reach, setup.first)), int(min(centre + reach, setup.stop))
     remove_comb(spectrum, band, setup, comb, state.harmonics, not broad, bins[POWER], bins[WEIGHT])
-    _add_look(bins, slice(band[0], band[1]), ONE if is_frame else BETWEEN_WORTH)
+    _add_spectrum(bins, slice(band[0], band[1]), ONE if is_frame else MIDPOINT_WEIGHT)
 
 
 @kernel
-def _average(spectrum: np.ndarray, mean: np.ndarray, gain: float) -> None:
+def _average(spectrum: np.ndarray, mean: np.ndarray, alpha: float) -> None:
     for at in range(len(mean)):
-        mean[at] = np.float32(1 - gain) * mean[at] + np.float32(gain) * squared(spectrum[at])
+        mean[at] = np.float32(1 - alpha) * mean[at] + np.float32(alpha) * squared(spectrum[at])
 
 
 @kernel
-def _add_look(bins: np.ndarray, band: slice, worth: np.float32) -> None:
+def _add_spectrum(bins: np.ndarray, band: slice, share: np.float32) -> None:
     power, weight = bins[POWER, band], bins[WEIGHT, band]
     both, total = bins[BOTH_POWER, band], bins[BOTH_WEIGHT, band]
     for at in range(len(power)):
-        new = worth * weight[at] + np.float32(1e-9)
+        new = share * weight[at] + np.float32(1e-9)
         both[at] = (total[at] * both[at] + new * power[at]) / (total[at] + new)
-        total[at] += worth * weight[at]
+        total[at] += share * weight[at]
 
 
 @inlined
@@ -158,7 +162,7 @@ def _observe(setup: Setup, ignored: np.ndarray, state: State, answer: Any) -> No
             resonance.observe(setup, state, samples, answer)
             answer.restarted = True
     # A resonance too weak to be sure of yet would make any line interference.
-    waiting = setup.patient and memory.frames < 6 and (state.comb[0].present or hint > 3.5)
+    waiting = setup.can_wait and memory.frames < 6 and (state.comb[0].present or hint > 3.5)
     if memory.following == LINE or (memory.following == NOTHING and not waiting):
         lines.observe(setup, ignored, state, answer)
 
@@ -187,11 +191,14 @@ def _add_to_recent(setup: Setup, state: State, afresh: bool) -> None:
 
 @kernel
 def _takes_over(found: np.ndarray, setup: Setup, state: State, settled: bool) -> bool:
-    """Whether to follow what the search found. A `settled` resonance yields only to one that wins twice."""
+    """Whether to lock on to the shape that the search `found`.
+
+    A `settled` resonance is given up only for a rival that is better in two successive searches.
+    """
     memory, held = state.memory[0], state.shape
-    # A burst of a few turns has a smooth spectrum, whose swells aren't resonances.
-    swell = setup.phased and memory.roughness < 0.24 and found[HEIGHT] - found[FLOOR] < 4.5
-    real = found[CENTRE] > 0 and not swell
+    # A burst of a few turns has a smooth spectrum, whose broad maxima aren't resonances.
+    transient = setup.has_phases and memory.bin_scatter < 0.24 and found[HEIGHT] - found[FLOOR] < 4.5
+    real = found[CENTRE] > 0 and not transient
     if settled:
         elsewhere = abs(found[CENTRE] - held[CENTRE]) > np.exp(found[WIDTH])
         wins = real and elsewhere and merit(found) > merit(held) + 0.3
@@ -216,7 +223,10 @@ def _may_be_a_ripple(state: State, frames: float) -> bool:
 
 @kernel
 def _conclude(setup: Setup, state: State, answer: Any, delay: float) -> None:
-    """Put the belief into the answer, as of `delay` frames later, and decide whether it is sure enough."""
+    """Write the filters' estimate into the answer, and decide whether it is precise enough to be "ok".
+
+    The tune is extrapolated by `delay` frames at its estimated rate, to the centre of the frame.
+    """
     memory = state.memory[0]
     if memory.following == NOTHING or memory.in_pulses:
         answer.status, answer.step = NO_PEAK, 0
@@ -233,12 +243,14 @@ def _conclude(setup: Setup, state: State, answer: Any, delay: float) -> None:
         memory.usual_sigma = answer.sigma
     # A sigma that leaps means that the tune may have, and that the next frame must tell.
     limit = clip(3 * memory.usual_sigma, 0.15 * answer.width + 0.2, 0.7 * answer.width + 0.7)
-    settling = setup.patient and memory.following == PEAK and memory.age < SEARCH_EVERY
-    first_limit = min(0.22 * answer.width + 0.35, ROUGHEST_START * max(setup.unit, 1.0))
+    settling = setup.can_wait and memory.following == PEAK and memory.age < SEARCH_EVERY
+    first_limit = min(0.22 * answer.width + 0.35, LARGEST_FIRST_SIGMA * max(setup.unit, 1.0))
     too_early = settling and (answer.sigma > first_limit or _may_be_a_ripple(state, 8.0))
     doubtful = answer.sigma > limit or too_early
     if answer.status == OK and (doubtful or not setup.low <= answer.tune <= setup.high):
         answer.status = UNCERTAIN
     memory.usual_sigma += (min(answer.sigma, limit) - memory.usual_sigma) / 5
     if memory.following == PEAK:
-        answer.sigma *= 1 - WARINESS * motion.stillness(state.belief) * min(memory.age / SEARCH_EVERY, 1.0)
+        answer.sigma *= 1 - SIGMA_EXCESS_AT_REST * motion.stillness(state.belief) * min(
+            memory.age / SEARCH_EVERY, 1.0
+        )

@@ -32,19 +32,19 @@ def load(given: np.ndarray, setup: Setup, memory: Any, spectrum: np.ndarray) -> 
     if not 0x0C000000 < largest < 0x7F800000:
         return False
     top = np.float64(np.int32(largest).view(np.float32))
-    if not 1e-2 < top * memory.gain < 1e9:
-        memory.gain, memory.frames, memory.following = 1e3 / top, 0, NOTHING
-    gain = np.float32(memory.gain)
+    if not 1e-2 < top * memory.scale < 1e9:
+        memory.scale, memory.frames, memory.following = 1e3 / top, 0, NOTHING
+    scale = np.float32(memory.scale)
     source, target = given.view(np.float32), spectrum.view(np.float32)
-    odd_gain = -gain if setup.phased else gain
+    odd_scale = -scale if setup.has_phases else scale
     for at in range(len(source)):
-        target[at] = source[at] * (odd_gain if at & 2 else gain)
+        target[at] = source[at] * (odd_scale if at & 2 else scale)
     return True
 
 
 @kernel
 def is_burst(spectrum: np.ndarray, setup: Setup, memory: Any, is_frame: bool) -> bool:
-    """Whether the whole band has just risen. Only a frame, not a look between two, moves the usual level."""
+    """Whether the whole band has just risen. A midpoint frame doesn't update the usual level."""
     size = (setup.stop - setup.first) // 4
     rises, least, most, mean = np.zeros(4), 1e9, -1e9, 0.0
     for quarter in range(4):
@@ -68,8 +68,13 @@ def is_burst(spectrum: np.ndarray, setup: Setup, memory: Any, is_frame: bool) ->
 
 
 @kernel
-def gauge(bins: np.ndarray, setup: Setup, memory: Any) -> None:
-    """Measure how much the power scatters between bins and between frames: less, if it was averaged."""
+def measure_scatter(bins: np.ndarray, setup: Setup, memory: Any) -> None:
+    """Update how much the power scatters between bins and between frames.
+
+    Each measure is the running mean of ((P − P′) / (P + P′))². P′ is the power three bins up for
+    `bin_scatter`, and that in the last frame for `frame_scatter`. Raw noise gives 1/3. Spectra that were
+    averaged before they were logged give less.
+    """
     band = slice(setup.first, setup.stop)
     power, weight, previous = bins[POWER, band], bins[WEIGHT, band], bins[PREVIOUS, band]
     across, along, total = np.float32(0), np.float32(0), np.float32(1e-9)
@@ -82,19 +87,25 @@ def gauge(bins: np.ndarray, setup: Setup, memory: Any) -> None:
         total += both
     for at in range(len(power)):
         previous[at] = power[at]
-    memory.roughness += (across / total - memory.roughness) / min(memory.frames, 32)
+    memory.bin_scatter += (across / total - memory.bin_scatter) / min(memory.frames, 32)
     if memory.frames == 1:
-        memory.restlessness = memory.roughness
+        memory.frame_scatter = memory.bin_scatter
     else:
-        memory.restlessness += (along / total - memory.restlessness) / min(memory.frames - 1, 32)
+        memory.frame_scatter += (along / total - memory.frame_scatter) / min(memory.frames - 1, 32)
 
 
 @kernel
 def samples_per_bin(setup: Setup, memory: Any) -> float:
-    """How many independent exponential samples one bin of one frame is worth."""
-    # For the mean of n exponentials, the roughness is 1 / (2n + 1).
-    averaged = 1.0 if setup.phased else clip((1 / max(memory.roughness, 1e-3) - 1.3) / 2, 1.0, 100.0)
-    repeated = clip(1 - memory.restlessness / max(memory.roughness, 1e-9) / 0.85, 0.0, 0.9)
+    """How many independent exponential samples one bin of one frame is worth:
+
+        n / BINS_PER_SAMPLE · (1 − ρ) / (1 + ρ).
+
+    n is the number of spectra averaged into each, and ρ the correlation between successive frames. Both are
+    estimated from `measure_scatter`. A line shape that fits badly lowers n.
+    """
+    # For the mean of n exponentials, `bin_scatter` is 1 / (2n + 1).
+    averaged = 1.0 if setup.has_phases else clip((1 / max(memory.bin_scatter, 1e-3) - 1.3) / 2, 1.0, 100.0)
+    repeated = clip(1 - memory.frame_scatter / max(memory.bin_scatter, 1e-9) / 0.85, 0.0, 0.9)
     if memory.following == PEAK:
         averaged = min(averaged, 1.1 / max(memory.misfit, 1e-3))
     return averaged / BINS_PER_SAMPLE * (1 - repeated) / (1 + repeated)

@@ -52,10 +52,10 @@ def _around(power: np.ndarray, start: int) -> np.float32:
 def watch(bins: np.ndarray, setup: Setup, frames: float) -> None:
     """Update each bin's running contrast with its neighbours."""
     power, contrast = bins[POWER, setup.first : setup.stop], bins[CONTRAST, setup.first : setup.stop]
-    gain = np.float32(1 / min(frames, MEMORY_FRAMES))
+    alpha = np.float32(1 / min(frames, MEMORY_FRAMES))
     for at in range(len(power) - 2 * EDGE):
         level = min(max(fast_log(power[at + EDGE] / _around(power, at)), np.float32(-2)), np.float32(4.5))
-        contrast[at + EDGE] += gain * (level - contrast[at + EDGE])
+        contrast[at + EDGE] += alpha * (level - contrast[at + EDGE])
 
 
 @kernel
@@ -73,9 +73,10 @@ def note(bins: np.ndarray, top: int, frames: float) -> None:
 
 @kernel
 def mask(bins: np.ndarray, setup: Setup, frames: float, spare: float, beside_peak: float) -> None:
-    """Fill the `USABLE` row. A line within two bins of `spare` stays in.
+    """Fill the `USABLE` row: each bin's weight, or 0 around narrow lines.
 
-    `beside_peak` is 1 if the frame counts towards `FIXED`, and otherwise 0.
+    A line within two bins of `spare` is left in, since it may be the tune. `beside_peak` is 1 if a resonance
+    is being followed, so that the frame counts towards marking lines as `FIXED` interference, and else 0.
     """
     band = slice(setup.first, setup.stop)
     power, weight, usable = bins[POWER, band], bins[BOTH_WEIGHT, band], bins[USABLE, band]
@@ -116,7 +117,11 @@ def _measure(power: np.ndarray, top: int) -> float:
 
 @kernel
 def _noise_around(power: np.ndarray, setup: Setup, top: int) -> float:
-    """The mean noise power near a line, from the geometric mean, on which other lines have little effect."""
+    """The mean noise power near a line: exp(⟨ln P⟩ + γ), over the power P in the bins around it.
+
+    Other lines have little effect on a mean of logarithms. Euler's constant γ corrects its bias for
+    exponentially distributed power.
+    """
     total, count = 0.0, 0
     for at in range(max(setup.first, top - 20), min(setup.stop, top + 21)):
         if abs(at - top) > 3:
@@ -133,7 +138,11 @@ def _is_line(overall: np.ndarray, position: float, ratio: float) -> bool:
 
 @kernel
 def in_a_series(position: float, tolerance: float, overall: np.ndarray, setup: Setup, frames: float) -> bool:
-    """Whether a far, lone line on the mains grid marks `position` as its kin, as 2 kHz does 3 and 4 kHz."""
+    """Whether `position` belongs to a sparse series of interference lines, such as 2, 3 and 4 kHz.
+
+    It does if `overall`, the mean spectrum, has a distant, isolated line on the mains grid, and the two
+    harmonic numbers share a factor of 10 or more. `tolerance` is in bins.
+    """
     number = int(position / setup.spacing + 0.5) if setup.spacing else 0
     for other in range(10, int(len(overall) / setup.spacing) if number else 0):
         if abs(other - number) < 20 or gcd(number, other) < 10:
@@ -188,7 +197,7 @@ def _choose(bins: np.ndarray, setup: Setup, comb: Any, ignored: np.ndarray, fram
             continue
         # Where the comb was subtracted, only this frame shows what is left. Elsewhere the mean is sharper.
         off_grid = _off_grid(position if comb.present else _measure(overall, at), setup, comb)
-        if off_grid < ON_GRID or (setup.patient and frames < 3 and off_grid < MAINS_TOLERANCE * at):
+        if off_grid < ON_GRID or (setup.can_wait and frames < 3 and off_grid < MAINS_TOLERANCE * at):
             continue
         best = at if not best or power[at] > power[best] else best
     if not best:
@@ -214,15 +223,21 @@ def _is_one_of_many(bins: np.ndarray, setup: Setup, top: int, frames: float) -> 
 
 @kernel
 def observe(setup: Setup, ignored: np.ndarray, state: State, answer: Any) -> None:
-    """Keep following a line, or take up a stronger one."""
+    """Measure the line that is being followed, or lock on to a stronger one, and update the filters.
+
+    The likelihood is a Gaussian about the line's interpolated position. Its variance, in bins², is the larger
+    of 0.8 · noise power / line power and the scatter that the position has shown from frame to frame.
+    """
     memory, power, top = state.memory[0], state.bins[POWER], 0
     if memory.following == LINE:
         tune, sigma, _ = motion.summarise(state.belief)
         top = top_near(power, setup, tune, min(2 + 3 * sigma, 5.0))
         faint = power[top] < max(4 * _noise_around(power, setup, top), np.exp(memory.line_level) / 300)
-        kin = in_a_series(_measure(state.bins[OVERALL], top), 0.4, state.bins[OVERALL], setup, memory.frames)
-        kin |= is_listed(tune, ignored)
-        top = 0 if faint or kin or power[top] < max(power[top - 1], power[top + 1]) else top
+        in_series = in_a_series(
+            _measure(state.bins[OVERALL], top), 0.4, state.bins[OVERALL], setup, memory.frames
+        )
+        in_series |= is_listed(tune, ignored)
+        top = 0 if faint or in_series or power[top] < max(power[top - 1], power[top + 1]) else top
     memory.line_misses = 0 if top else memory.line_misses + 1
     if memory.line_misses > 2:
         memory.following = NOTHING
@@ -264,5 +279,5 @@ def observe(setup: Setup, ignored: np.ndarray, state: State, answer: Any) -> Non
         # A harmonic whose size changes leaves a line too, but one that lies on the grid in the long run.
         tune, sigma, _ = motion.summarise(state.belief)
         off_grid = _off_grid(tune, setup, state.comb[0])
-        if off_grid < ON_GRID + 2.5 * sigma or (off_grid < 1 + setup.patient and memory.followed < 3):
+        if off_grid < ON_GRID + 2.5 * sigma or (off_grid < 1 + setup.can_wait and memory.followed < 3):
             answer.status = UNCERTAIN

@@ -1,6 +1,15 @@
-"""How the tune moves: interacting Kalman filters, one for each way of moving, fed with likelihood curves.
+"""How the tune moves: an interacting multiple model (IMM) filter.
 
-A belief has a row for each mode: its probability, the tune and its rate, and their covariance.
+Each mode is a Kalman filter for one kind of motion, such as rest, a ramp or a jump. From one frame to the
+next, the tune q (bins) and its rate v (bins per frame) change as
+
+    v′ = v + ε_v,    q′ = q + v′ + ε_q,
+
+where the Gaussian steps ε have the mode's own rms, and some modes hold v at 0. The mode itself changes as a
+Markov chain. A belief has a row for each mode: its probability, q, v, and their covariance.
+
+Reference: H. Blom and Y. Bar-Shalom, "The interacting multiple model algorithm for systems with Markovian
+switching coefficients", IEEE Trans. Automatic Control 33 (1988) 780.
 """
 
 import numpy as np
@@ -8,7 +17,7 @@ import numpy as np
 from betatron.tune.tracking.peak import NODES
 from betatron.tune.tracking.state import clip, highest, kernel
 
-CHANCE, TUNE, RATE, TUNE_VARIANCE, COVARIANCE, RATE_VARIANCE = range(6)
+PROBABILITY, TUNE, RATE, TUNE_VARIANCE, COVARIANCE, RATE_VARIANCE = range(6)
 COLUMNS = 6
 
 # For each mode: whether it has a rate; the rms change of the tune and of the rate in a frame, in 1/2048 in
@@ -31,7 +40,7 @@ _MODES: dict[str, tuple[bool, float, float, float, dict[str, float]]] = {
     "erratic": (True, 0.3, 0.2, 0.01, {"curving": 0.02, "resting": 0.02, "jump": 5e-3}),
 }
 MODES = len(_MODES)
-HAS_RATE, TUNE_STEP, RATE_STEP, FIRST_CHANCE = (
+HAS_RATE, TUNE_STEP, RATE_STEP, FIRST_PROBABILITY = (
     np.array([mode[column] for mode in _MODES.values()], float) for column in range(4)
 )
 TRANSITIONS = np.array([[mode[4].get(name, 0.0) for name in _MODES] for mode in _MODES.values()])
@@ -44,10 +53,12 @@ GLITCH = 2e-3
 
 @kernel
 def start(belief: np.ndarray, tune: float, variance: float, unit: float) -> None:
-    """`unit` is the `Setup`'s."""
+    """Start every mode at `tune` (bins) with this `variance`. `unit` is the number of bins in a tune of
+    1/2048.
+    """
     belief[:] = 0
     for mode in range(MODES):
-        belief[mode, CHANCE], belief[mode, TUNE] = FIRST_CHANCE[mode], tune
+        belief[mode, PROBABILITY], belief[mode, TUNE] = FIRST_PROBABILITY[mode], tune
         belief[mode, TUNE_VARIANCE], belief[mode, RATE_VARIANCE] = variance, (unit * RATE_STEP[mode]) ** 2
 
 
@@ -55,41 +66,57 @@ def start(belief: np.ndarray, tune: float, variance: float, unit: float) -> None
 def _likeliest(belief: np.ndarray) -> int:
     best = 0
     for mode in range(MODES):
-        best = mode if belief[mode, CHANCE] > belief[best, CHANCE] else best
+        best = mode if belief[mode, PROBABILITY] > belief[best, PROBABILITY] else best
     return best
 
 
 @kernel
 def predict(belief: np.ndarray, unit: float) -> None:
-    """Move the belief on by one frame."""
+    """Advance the belief by one frame: the mixing and prediction steps of the IMM filter.
+
+    Mode j gets the probability Σ_i T_ij p_i, where T is `TRANSITIONS` and p are the modes' probabilities. It
+    starts from the mean and covariance of all modes i, weighted by T_ij p_i, and then moves by its own model.
+    """
     before, origin = np.zeros((MODES, COLUMNS)), belief[_likeliest(belief), TUNE]
     for mode in range(MODES):
         for column in range(COLUMNS):
             before[mode, column] = belief[mode, column]
     for mode in range(MODES):
-        chance, tune, rate, tunes, both, rates = 1e-200, 0.0, 0.0, 0.0, 0.0, 0.0
+        probability, tune, rate, tunes, both, rates = 1e-200, 0.0, 0.0, 0.0, 0.0, 0.0
         for source in range(MODES):
-            share = TRANSITIONS[source, mode] * before[source, CHANCE]
+            share = TRANSITIONS[source, mode] * before[source, PROBABILITY]
             offset, speed = before[source, TUNE] - origin, before[source, RATE] * HAS_RATE[mode]
-            chance += share
+            probability += share
             tune += share * offset
             rate += share * speed
             tunes += share * (before[source, TUNE_VARIANCE] + offset * offset)
             both += share * (before[source, COVARIANCE] * HAS_RATE[mode] + offset * speed)
             rates += share * (before[source, RATE_VARIANCE] * HAS_RATE[mode] + speed * speed)
-        tune, rate = tune / chance, rate / chance
-        tunes, both = max(tunes / chance - tune**2, 1e-12), both / chance - tune * rate
-        rates = max(rates / chance - rate**2, 0.0) + (unit * RATE_STEP[mode]) ** 2
-        belief[mode, CHANCE], belief[mode, TUNE], belief[mode, RATE] = chance, origin + tune + rate, rate
+        tune, rate = tune / probability, rate / probability
+        tunes, both = max(tunes / probability - tune**2, 1e-12), both / probability - tune * rate
+        rates = max(rates / probability - rate**2, 0.0) + (unit * RATE_STEP[mode]) ** 2
+        belief[mode, PROBABILITY], belief[mode, TUNE], belief[mode, RATE] = (
+            probability,
+            origin + tune + rate,
+            rate,
+        )
         belief[mode, TUNE_VARIANCE] = tunes + 2 * both + rates + (unit * TUNE_STEP[mode]) ** 2
         belief[mode, COVARIANCE], belief[mode, RATE_VARIANCE] = both + rates, rates
 
 
 @kernel
 def update(belief: np.ndarray, curve: np.ndarray, middle: float, step: float) -> float:
-    """Take in a frame's log likelihood at `NODES` tunes, `step` apart around `middle`.
+    """The measurement update, from a frame's log likelihood ln L(q) at `NODES` tunes q.
 
-    Returns the frame's log likelihood under the belief as it was.
+    The tunes are `step` bins apart around `middle`. For each mode, whose prior is N(q),
+
+        posterior(q) ∝ N(q) · (L(q) + GLITCH · ⟨L⟩)
+
+    is replaced by the Gaussian of the same mean and variance, and its integral multiplies the mode's
+    probability. ⟨L⟩ is the mean over the tunes: that term allows for a frame whose peak is an outlier. The
+    rate follows through its covariance with the tune.
+
+    Returns the frame's log likelihood under the belief as it was before.
     """
     best, anywhere = highest(curve, 0, len(curve)), 0.0
     top = curve[best]
@@ -106,22 +133,25 @@ def update(belief: np.ndarray, curve: np.ndarray, middle: float, step: float) ->
         real = evidence / (evidence + GLITCH * anywhere)
         shift = real * (found - mean) * step
         kept = (real * narrowed + real * (1 - real) * (found - mean) ** 2) / variance + 1 - real
-        lever = belief[mode, COVARIANCE] / belief[mode, TUNE_VARIANCE]
+        rate_per_tune = belief[mode, COVARIANCE] / belief[mode, TUNE_VARIANCE]
         belief[mode, TUNE] += shift
-        belief[mode, RATE] += lever * shift
-        belief[mode, RATE_VARIANCE] -= lever * belief[mode, COVARIANCE] * (1 - kept)
+        belief[mode, RATE] += rate_per_tune * shift
+        belief[mode, RATE_VARIANCE] -= rate_per_tune * belief[mode, COVARIANCE] * (1 - kept)
         belief[mode, COVARIANCE] *= kept
         belief[mode, TUNE_VARIANCE] *= kept
-        belief[mode, CHANCE] *= evidence + GLITCH * anywhere
-        total += belief[mode, CHANCE]
+        belief[mode, PROBABILITY] *= evidence + GLITCH * anywhere
+        total += belief[mode, PROBABILITY]
     for mode in range(MODES):
-        belief[mode, CHANCE] /= total
+        belief[mode, PROBABILITY] /= total
     return top + np.log(total)
 
 
 @kernel
 def _posterior(curve: np.ndarray, mean: float, variance: float) -> tuple[float, float, float]:
-    """The mean, variance and log evidence of a Gaussian prior times exp(curve), in nodes."""
+    """The mean, variance and log integral of a Gaussian prior times exp(curve), with positions in nodes.
+
+    A narrow posterior is taken as Gaussian about its maximum (Laplace's method). A wide one is summed.
+    """
     at, reach = clip(mean, 0.0, NODES - 1.0), 4.5 * np.sqrt(variance)
     first, last = int(max(at - reach, 0.0)), int(min(at + reach + 1, NODES - 1.0))
     if reach > 1:
@@ -132,8 +162,8 @@ def _posterior(curve: np.ndarray, mean: float, variance: float) -> tuple[float, 
                 best, at = height, float(node)
     value, precision = 0.0, 1 / variance
     for iteration in range(3):
-        value, slope, bend = _interpolate(curve, at)
-        precision = max(1 / variance - bend, 0.5 / variance)
+        value, slope, curvature = _interpolate(curve, at)
+        precision = max(1 / variance - curvature, 0.5 / variance)
         if iteration < 2:
             at = clip(at + clip((slope - (at - mean) / variance) / precision, -1.0, 1.0), 0.0, NODES - 1.0)
     top = value - (at - mean) ** 2 / (2 * variance)
@@ -141,10 +171,10 @@ def _posterior(curve: np.ndarray, mean: float, variance: float) -> tuple[float, 
         # Wide enough to be summed over the nodes, which also sees a second maximum.
         total, moment, square = 1e-300, 0.0, 0.0
         for node in range(first, last + 1):
-            chance = np.exp(curve[node] - (node - mean) ** 2 / (2 * variance) - top)
-            total += chance
-            moment += chance * (node - at)
-            square += chance * (node - at) ** 2
+            probability = np.exp(curve[node] - (node - mean) ** 2 / (2 * variance) - top)
+            total += probability
+            moment += probability * (node - at)
+            square += probability * (node - at) ** 2
         spread = max(square / total - (moment / total) ** 2, 0.25)
         return at + moment / total, spread, top + np.log(total / np.sqrt(2 * np.pi * variance))
     return at, 1 / precision, top - np.log(precision * variance) / 2
@@ -169,21 +199,24 @@ def stillness(belief: np.ndarray) -> float:
     """The chance that the tune is at rest."""
     total = 0.0
     for mode in range(MODES):
-        total += belief[mode, CHANCE] * IS_STILL[mode]
+        total += belief[mode, PROBABILITY] * IS_STILL[mode]
     return total
 
 
 @kernel
 def summarise(belief: np.ndarray) -> tuple[float, float, float]:
-    """The tune, its sigma and its rate. Faint chances of a far jump, which would swamp it, are left out."""
+    """The mean tune and its sigma (bins) and the mean rate (bins per frame), over the modes.
+
+    Modes that are both improbable and far from the likeliest are left out, or they would dominate the sigma.
+    """
     best = belief[_likeliest(belief)]
     total, tune, square, rate = 0.0, 0.0, 0.0, 0.0
     for mode in range(MODES):
-        chance, offset = belief[mode, CHANCE], belief[mode, TUNE] - best[TUNE]
+        probability, offset = belief[mode, PROBABILITY], belief[mode, TUNE] - best[TUNE]
         distance = offset**2 + belief[mode, TUNE_VARIANCE]
-        if chance > 0.03 or distance < 30 * best[TUNE_VARIANCE]:
-            total += chance
-            tune += chance * offset
-            square += chance * distance
-            rate += chance * belief[mode, RATE]
+        if probability > 0.03 or distance < 30 * best[TUNE_VARIANCE]:
+            total += probability
+            tune += probability * offset
+            square += probability * distance
+            rate += probability * belief[mode, RATE]
     return best[TUNE] + tune / total, np.sqrt(max(square / total - (tune / total) ** 2, 1e-12)), rate / total

@@ -5,6 +5,8 @@ tails · u + (1 − tails) · u³. `tails` is 1 for a Lorentzian, and near 0 for
 
     height · profile(x) / (1 − tilt · x / 2)²  +  floor · exp(slope · x)  +  companions.
 
+x and the half-width are in bins, and `slope` and `tilt` per bin. `height` and `floor` are powers.
+
 A pickup sees a resonance twice, at the tune and at 1 − tune, and each peak is tilted by the other's tail.
 
 The companions are two more such peaks, `apart` above and below the centre. They stand for the other plane's
@@ -98,7 +100,15 @@ def evaluate(shape: np.ndarray, first: int, size: int) -> np.ndarray:
 
 @kernel
 def log_likelihood(expected: np.ndarray, power: np.ndarray, weight: np.ndarray) -> float:
-    """As if the bins were independent, and less that of a perfect fit, which keeps float32 precise."""
+    """The Whittle log likelihood of the measured power P_j, given the expected power S_j in each bin j:
+
+        ln L = Σ w_j (ln(P_j / S_j) − P_j / S_j + 1).
+
+    It takes the P_j as independent and exponentially distributed, with weights w_j. The value for a perfect
+    fit (S = P) is subtracted, which keeps float32 precise.
+
+    Reference: P. Whittle, "Estimation and information in stationary time series", Ark. Mat. 2 (1953) 423.
+    """
     total = np.float32(0)
     for at in range(len(power)):
         ratio = power[at] / expected[at]
@@ -128,9 +138,15 @@ def _priors(shape: np.ndarray, means: np.ndarray, sigmas: np.ndarray, turns: flo
 def fit(
     shape: np.ndarray, power: np.ndarray, weight: np.ndarray, first: int, samples: float, turns: float
 ) -> float:
-    """Move `shape` to the most probable one by Fisher scoring, and return its log posterior.
+    """Move `shape` to the maximum of its posterior by Fisher scoring, and return the log posterior there.
 
-    `samples` is how many independent exponential samples a unit of weight is worth.
+    Each step δ of the parameters θ solves (F + D + 1 / σ²) δ = g − (θ − μ) / σ², with
+
+        g_a = n Σ w_j (P_j − S_j) ∂_a S_j / S_j²,    F_ab = n Σ w_j ∂_a S_j ∂_b S_j / S_j².
+
+    P is `power` and w is `weight`, both from bin `first` on, and S is the expected power. n is `samples`: how
+    many independent exponential samples a unit of weight is worth. μ and σ are the priors' means and widths,
+    and D is a diagonal damping. A step that lowers the posterior is shortened.
     """
     count, size = PARAMETERS if shape[APART] else APART, len(power)
     means, sigmas, step = np.zeros(PARAMETERS), np.zeros(PARAMETERS), np.zeros(PARAMETERS)
@@ -149,8 +165,8 @@ def fit(
             if giving_up:
                 break
             continue
-        gain, best, halvings = posterior - best, posterior, 0
-        if gain < 0.1 or iteration == 24:
+        improvement, best, halvings = posterior - best, posterior, 0
+        if improvement < 0.1 or iteration == 24:
             break
         for one in range(count):
             row, gradient = rows[one], np.float32(0)
@@ -204,9 +220,16 @@ def likelihood_curve(
     samples: float,
     curve: np.ndarray,
 ) -> float:
-    """The log likelihood of each of `NODES` centres around the shape's, over that of no peak at all.
+    """Fill `curve` with the log likelihood ratio of a peak at each of `NODES` centres, against no peak.
 
-    `rows` is what `evaluate` gave. The frame's overall gain is left free. Returns the nodes' distance.
+    The centres lie evenly around the shape's. With the frame's overall scale left free, the Whittle
+    likelihood of centre c is
+
+        ln Λ(c) = −n [W ln(Σ w_j r_j / e_j / Σ w_j r_j) + Σ w_j ln e_j].
+
+    r_j is the power in bin j over the background (floor and companions), and e_j = 1 + peak_j(c) /
+    background_j. w is `weight`, W is its sum, and n is `samples`. `rows` is what `evaluate` gave. Returns the
+    spacing of the centres, in bins.
     """
     start, inverse = np.float32(first - shape[CENTRE]), np.float32(np.exp(-shape[WIDTH]))
     height, tails = np.float32(np.exp(shape[HEIGHT])), np.float32(np.exp(shape[TAILS]))

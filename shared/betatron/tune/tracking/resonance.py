@@ -1,4 +1,9 @@
-"""Following a resonance: each frame's likelihood moves the tune, and their aligned mean gives the shape."""
+"""Following a resonance once it is found.
+
+Each frame gives a likelihood for the tune, which updates the filters. The frames are also averaged, each
+shifted so that its peak lies at the same place. The line shape is fitted to this aligned mean, which a moving
+tune doesn't smear.
+"""
 
 from typing import Any
 
@@ -32,15 +37,14 @@ from betatron.tune.tracking.state import (
     squared,
 )
 
-CERTAIN = 20.0  # The most that `presence` can be.
-DOUBT = 0.2  # What it loses a frame, so that a peak too faint to be refuted is dropped too.
+MOST_PRESENCE = 20.0  # The most that `presence` can be.
+PRESENCE_DECAY = 0.2  # What it loses a frame, so that a peak too faint to be refuted is dropped too.
 SHAPE_MEMORY = 40  # Frames.
 EXCESS_MEMORY = 32
 PULSE_MEMORY = 16
 COMPANION_EVIDENCE = 9.0
-HIGHEST_PULSES = (
-    12.0  # A peak that is higher than this over its floor, and comes in pulses, is a kicked beam.
-)
+# A peak that is higher than this over its floor, and comes in pulses, is a kicked beam.
+HIGHEST_PULSES = 12.0
 
 
 @inlined
@@ -49,7 +53,7 @@ def lock(found: np.ndarray, setup: Setup, state: State, samples: float) -> None:
     memory, bins, shape = state.memory[0], state.bins, state.shape
     for index in range(PARAMETERS):
         shape[index] = found[index]
-    memory.following, memory.presence, memory.anchor = PEAK, CERTAIN / 2, shape[CENTRE]
+    memory.following, memory.presence, memory.anchor = PEAK, MOST_PRESENCE / 2, shape[CENTRE]
     memory.age = memory.followed = memory.rival_wins = memory.sharp_frames = 0
     memory.misfit = memory.pulsing = 0
     spare = shape[CENTRE] if shape[WIDTH] < np.log(NARROW) else lines.NOWHERE
@@ -61,23 +65,28 @@ def lock(found: np.ndarray, setup: Setup, state: State, samples: float) -> None:
         kept = share * (bins[USABLE, at] > 0)
         bins[ALIGNED, at], bins[ALIGNED_WEIGHT, at] = kept * bins[RECENT, at], kept * bins[RECENT_WEIGHT, at]
         bins[EXCESS, at] = 1
-    _refit(setup, state, samples / share, setup.patient)
+    _refit(setup, state, samples / share, setup.can_wait)
     motion.start(
         state.belief,
         shape[CENTRE],
-        np.exp(2 * shape[WIDTH]) * 3 / frames**1.5 / trust(shape, 0.0) ** 2,
+        np.exp(2 * shape[WIDTH]) * 3 / frames**1.5 / tempering(shape, 0.0) ** 2,
         setup.unit,
     )
 
 
 @kernel
-def trust(shape: np.ndarray, age: float) -> float:
-    """At first a weak peak's shape is partly that of the noise, and makes the tune seem surer than it is."""
+def tempering(shape: np.ndarray, age: float) -> float:
+    """A factor from 0 to 1 on a frame's log likelihood, `age` frames after the lock.
+
+    It is (age + 1) / (age + 1 + min(12 · floor / height, 4)). At first a weak peak's shape is partly fitted
+    to noise, which would make the tune seem more precise than it is.
+    """
     return (age + 1) / (age + 1 + clip(12 * np.exp(shape[FLOOR] - shape[HEIGHT]), 0.0, 4.0))
 
 
 @kernel
 def observe(setup: Setup, state: State, samples: float, answer: Any) -> None:
+    """Update the tune with this frame's likelihood, and the line shape too if the frame agrees with it."""
     memory, shape, bins = state.memory[0], state.shape, state.bins
     shape[CENTRE] = clip(motion.summarise(state.belief)[0], setup.low, setup.high)
     width = np.exp(shape[WIDTH])
@@ -90,10 +99,12 @@ def observe(setup: Setup, state: State, samples: float, answer: Any) -> None:
 
     answer.middle, answer.width = shape[CENTRE], width
     answer.step = peak.likelihood_curve(
-        shape, rows, power, usable, first, samples * trust(shape, memory.age), answer.curve
+        shape, rows, power, usable, first, samples * tempering(shape, memory.age), answer.curve
     )
     evidence = motion.update(state.belief, answer.curve, answer.middle, answer.step)
-    memory.presence = min(memory.presence + max(evidence, -CERTAIN / 2.5) - DOUBT, CERTAIN)
+    memory.presence = min(
+        memory.presence + max(evidence, -MOST_PRESENCE / 2.5) - PRESENCE_DECAY, MOST_PRESENCE
+    )
     answer.status = OK if evidence > -4 and memory.presence > 5 else UNCERTAIN
 
     top = lines.top_near(bins[POWER], setup, shape[CENTRE], 1.0)
@@ -115,7 +126,7 @@ def observe(setup: Setup, state: State, samples: float, answer: Any) -> None:
         count = int(memory.followed)
         if count <= 8 or count % (4 if count < 32 else 8) == 0:
             # One frame can't tell a companion from a ripple.
-            thorough = setup.patient and (count % 32 == 0 or count & (count - 1) == 0)
+            thorough = setup.can_wait and (count % 32 == 0 or count & (count - 1) == 0)
             moved = _refit(setup, state, samples, thorough)
             if abs(moved) > 1:
                 motion.start(state.belief, shape[CENTRE], np.exp(2 * shape[WIDTH]) / 9, setup.unit)
@@ -124,12 +135,17 @@ def observe(setup: Setup, state: State, samples: float, answer: Any) -> None:
 
 @kernel
 def comes_in_pulses(spectrum: np.ndarray, setup: Setup, state: State) -> bool:
-    """Whether a low peak is the spectrum of short pulses of interference, and not of a beam that rings on.
+    """Whether a low peak is the spectrum of short pulses of interference, rather than of the beam.
 
-    A pulse ties together the phases of bins that the window leaves independent.
+    In a stationary signal, Hann bins three or more apart are uncorrelated. A pulse correlates their phases.
+    The statistic is the running mean of
+
+        Σ_l |Σ_j X_j X*_{j+l}|² / (BINS_PER_SAMPLE · Σ_l Σ_j |X_j X*_{j+l}|²),
+
+    for the complex spectrum X in the bins j around the peak, and lags l of 3 to 7 bins.
     """
     memory, shape = state.memory[0], state.shape
-    if not (setup.phased and setup.patient) or shape[HEIGHT] - shape[FLOOR] > np.log(HIGHEST_PULSES):
+    if not (setup.has_phases and setup.can_wait) or shape[HEIGHT] - shape[FLOOR] > np.log(HIGHEST_PULSES):
         return False
     reach = 2 * np.exp(shape[WIDTH]) + 6
     near = slice(max(int(shape[CENTRE] - reach), setup.first), min(int(shape[CENTRE] + reach), setup.stop))
@@ -157,10 +173,10 @@ def _compare(bins: np.ndarray, first: int, expected: np.ndarray, memory: Any) ->
     for at in range(len(expected)):
         level += usable[at] * min(power[at] / expected[at], np.float32(1e3))
         total += usable[at]
-    gain, squares, count = np.float32(1 / min(memory.followed + 1, EXCESS_MEMORY)), np.float32(0), ONE
+    alpha, squares, count = np.float32(1 / min(memory.followed + 1, EXCESS_MEMORY)), np.float32(0), ONE
     for at in range(len(expected)):
         ratio = min(power[at] / expected[at] * (total / level), np.float32(8))
-        excess[at] += gain * (ONE + min(weight[at], ONE) * (ratio - ONE) - excess[at])
+        excess[at] += alpha * (ONE + min(weight[at], ONE) * (ratio - ONE) - excess[at])
         squares += usable[at] * (ratio - ONE) * (ratio - ONE)
         count += np.float32(usable[at] > 0)
     memory.misfit += (squares / count - memory.misfit) / min(memory.followed, 16)
@@ -219,9 +235,13 @@ def _refit(setup: Setup, state: State, samples: float, thorough: bool) -> float:
         if not shape[APART]:
             companions.propose(other, power, weight, first, samples)
         if other[APART] or shape[APART]:
-            gain = peak.fit(other, power, weight, first, samples, setup.turns) - posterior
+            improvement = peak.fit(other, power, weight, first, samples, setup.turns) - posterior
             needed = COMPANION_EVIDENCE * max(1.0, memory.misfit * samples * 2)
-            if (gain > -needed / 2) if shape[APART] else (gain > needed and companions.are_distinct(other)):
+            if (
+                (improvement > -needed / 2)
+                if shape[APART]
+                else (improvement > needed and companions.are_distinct(other))
+            ):
                 moved = other[CENTRE] - shape[CENTRE]
                 for index in range(PARAMETERS):
                     shape[index] = other[index]

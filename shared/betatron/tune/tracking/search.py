@@ -52,9 +52,12 @@ def search(
     held: np.ndarray,
     best: np.ndarray,
 ) -> float:
-    """Put the shape of the highest real peak in `best`, which stays 0 if there is none.
+    """Put the shape of the best significant resonance in `best`, which stays 0 if there is none.
 
-    The peak `held` is passed over. Returns how far the best broad bump that failed stands out.
+    The strongest candidates of `_find_bumps` are fitted, tested against a bare floor, and ranked by `merit`.
+    `held` is the shape that is already followed, and is skipped. Returns the significance, in standard
+    deviations, of the best broad candidate that failed the test: it may be a resonance that needs more
+    frames.
     """
     mean, size = mean_of(bins[RECENT], bins[RECENT_WEIGHT]), bins.shape[1]
     weight, bumps = np.zeros(size, np.float32), np.zeros((4, size), np.float32)
@@ -105,7 +108,7 @@ def search(
     apart = abs(loudest - best[CENTRE]) > 3 * np.exp(best[WIDTH]) and not lines.is_listed(
         float(loudest), ignored
     )
-    if not setup.patient and apart and mean[loudest] > 30 * np.exp(best[HEIGHT]):
+    if not setup.can_wait and apart and mean[loudest] > 30 * np.exp(best[HEIGHT]):
         best[:] = 0
     if slim and abs(best[CENTRE] - slim) > 1.5:
         lines.note(bins, slim, frames)
@@ -114,7 +117,7 @@ def search(
 
 @kernel
 def advantage(one: np.ndarray, other: np.ndarray, power: np.ndarray, weight: np.ndarray, first: int) -> float:
-    """How much better one shape explains the bins from `first` on than the other."""
+    """The Whittle log likelihood of shape `one` less that of `other`, over the bins from `first` on."""
     ones, others = peak.evaluate(one, first, len(power)), peak.evaluate(other, first, len(power))
     return peak.log_likelihood(ones[PARAMETERS], power, weight) - peak.log_likelihood(
         others[PARAMETERS], power, weight
@@ -129,7 +132,11 @@ def _pass_over(bumps: np.ndarray, shape: np.ndarray) -> None:
 
 @kernel
 def merit(shape: np.ndarray) -> float:
-    """Halfway from the height to the height over the floor, which says little once the tails hide it."""
+    """The score by which peaks are ranked: ln(height) − ln(floor) / 2.
+
+    That is halfway between ranking by height and by signal-to-noise ratio. The floor counts as at least e⁻⁴
+    of the height, because a lower one is hidden by the peak's tails and is poorly known.
+    """
     return shape[HEIGHT] - 0.5 * max(shape[FLOOR], shape[HEIGHT] - 4)
 
 
@@ -170,9 +177,12 @@ def _is_a_hump(shape: np.ndarray, bins: np.ndarray, setup: Setup) -> bool:
 def _find_bumps(
     mean: np.ndarray, weight: np.ndarray, setup: Setup, samples: float, bumps: np.ndarray
 ) -> None:
-    """How far the log power around each bin stands above both sides, at the width where it does most.
+    """Score each bin as a candidate peak, by comparing the mean log power around it with that on both sides:
 
-    The other rows of `bumps` get that width, the height and the floor.
+        z = (centre − sides) / sqrt(1.3 / n · (1 / W_centre + 1 / W_sides)).
+
+    W are the summed weights and n is `samples`, so z is in standard deviations. Widths are tried in factors
+    of 2. The rows of `bumps` get the highest z, and the logs of its width, height and floor.
     """
     size = setup.stop - setup.first
     levels, counts = np.zeros(size + 1), np.zeros(size + 1)
@@ -206,7 +216,11 @@ def _find_bumps(
 def _confirm(
     shape: np.ndarray, mean: np.ndarray, weight: np.ndarray, bins: np.ndarray, setup: Setup, samples: float
 ) -> bool:
-    """Fit a bump, and say whether it is more than noise."""
+    """Fit `shape` to a candidate, and say whether it is significant.
+
+    Its log posterior must exceed that of a floor without a peak by `EVIDENCE`, or by more in averaged
+    spectra.
+    """
     first, stop, posterior = setup.first, setup.stop, 0.0
     for _ in range(2):
         first, stop = peak.span(shape, setup)
@@ -237,7 +251,7 @@ def _confirm(
     unmasked, other[:] = np.zeros(len(power), np.float32), 0
     other[CENTRE], other[WIDTH] = top, np.log(1.5)
     other[HEIGHT], other[FLOOR] = np.log(mean[top]), shape[FLOOR]
-    for with_sidebands in range(1 + setup.patient):
+    for with_sidebands in range(1 + setup.can_wait):
         for at in range(first, stop):
             unmasked[at - first] = (
                 bins[RECENT_WEIGHT, at] if with_sidebands or abs(at - top) <= 5 else weight[at]

@@ -37,9 +37,9 @@ class Setup(NamedTuple):
         first, stop: the bins that are analysed: the window and a margin.
         spacing: from one mains harmonic to the next; 0 if there are none, or too close to tell apart.
         turns: in a frame.
-        unit: 1/2048 in tune, in which `motion` gives its steps.
-        phased: whether the spectra are complex, or only magnitudes.
-        patient: whether more frames will follow, so that a doubtful answer can wait for them.
+        unit: the number of bins in a tune of 1/2048, the unit in which `motion` gives its steps.
+        has_phases: whether the spectra are complex, or only magnitudes.
+        can_wait: whether more frames will follow, so that a doubtful answer can wait for them.
     """
 
     low: float
@@ -49,11 +49,11 @@ class Setup(NamedTuple):
     spacing: float
     turns: float
     unit: float
-    phased: bool
-    patient: bool
+    has_phases: bool
+    can_wait: bool
 
 
-COMB = np.dtype([(name, float) for name in ("looks", "spacing", "variance", "present")])
+COMB = np.dtype([(name, float) for name in ("n_spectra", "spacing", "variance", "present")])
 
 HARMONIC = np.dtype(
     [
@@ -64,8 +64,8 @@ HARMONIC = np.dtype(
         ("below", float),  # The power beside it.
         ("above", float),
         ("background", float),
-        ("leftover", float),  # The power that subtracting a sinusoid leaves.
-        ("surprise", float),  # The power that the earlier frames didn't predict.
+        ("residual", float),  # The power that subtracting a sinusoid leaves.
+        ("innovation_power", float),  # The power that the earlier frames didn't predict.
         ("phasor", complex),  # Its amplitude, with the phase that the whole comb shares taken out.
         # This frame's.
         ("amplitude", complex),
@@ -78,11 +78,11 @@ HARMONIC = np.dtype(
 MEMORY = np.dtype(
     [
         ("frames", float),  # Since the level last changed for good.
-        ("gain", float),  # Brings the spectra to a size that float32 has room around.
+        ("scale", float),  # Keeps the spectra far from float32's overflow and underflow.
         ("levels", float, 4),  # The mean log power in each quarter of the band.
         ("bursts", float),  # In a row.
-        ("roughness", float),  # The power's scatter from bin to bin.
-        ("restlessness", float),  # The same from frame to frame.
+        ("bin_scatter", float),  # The power's scatter from bin to bin.
+        ("frame_scatter", float),  # The same from frame to frame.
         ("following", np.int64),
         ("age", float),  # Frames since the lock.
         ("followed", float),  # Those of them that showed the peak or line.
@@ -91,10 +91,10 @@ MEMORY = np.dtype(
         # Of a resonance.
         ("presence", float),  # The log odds that it is still there.
         ("anchor", float),  # Its centre in the aligned mean.
-        ("misfit", float),
-        ("rival_wins", float),
-        ("sharp_frames", float),
-        ("pulsing", float),  # The running mean of how far the phases around it are tied together.
+        ("misfit", float),  # The mean square of power / expected power - 1.
+        ("rival_wins", float),  # Searches in a row that found a better peak elsewhere.
+        ("sharp_frames", float),  # Frames in a row in which it was as narrow as a line.
+        ("pulsing", float),  # The running mean of the phase correlation between the bins around it.
         ("in_pulses", float),  # Whether that shows it to be interference.
         # Of a line.
         ("line_level", float),
@@ -107,7 +107,7 @@ MEMORY = np.dtype(
 # `State.bins` has these rows, each with a float32 for every bin. The first are this frame's.
 POWER = 0  # Without the comb.
 WEIGHT = 1  # How much of the beam's signal that leaves, from 0 to 1.
-BOTH_POWER, BOTH_WEIGHT = 2, 3  # The same for the frame and the look before it together.
+BOTH_POWER, BOTH_WEIGHT = 2, 3  # The same for the frame and the midpoint frame before it together.
 USABLE = 4  # `BOTH_WEIGHT`, but 0 around narrow lines.
 # These are remembered.
 OVERALL = 5  # The running mean of the raw power, also outside the band.
@@ -164,6 +164,11 @@ def highest(values: np.ndarray, first: int, stop: int) -> int:
 
 @kernel
 def line_offset(left: complex, middle: complex, right: complex) -> float:
-    """How far a sinusoid lies from the middle of three Hann bins. Exact where there is no noise."""
+    """A sinusoid's offset from the middle of three Hann bins, in bins. Exact where there is no noise.
+
+        δ = 2 Re[(X₊ − X₋) / (X₋ + 2 X₀ + X₊)]
+
+    X are magnitudes, or complex amplitudes whose phases are counted from the middle of the frame.
+    """
     total = left + middle + middle + right
     return clip(2 * ((right - left) * total.conjugate()).real / (squared(total) + 1e-60), -1.0, 1.0)

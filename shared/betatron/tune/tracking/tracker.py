@@ -26,11 +26,11 @@ class Tracker:
     """Follows the tune through the spectra of frames of `turns` turns.
 
     Args:
-        phased: whether the spectra are complex, or only magnitudes.
-        patient: whether there is more than a frame or two, so that a doubtful answer can wait.
+        has_phases: whether the spectra are complex, or only magnitudes.
+        can_wait: whether there is more than a frame or two, so that a doubtful answer can wait.
     """
 
-    def __init__(self, turns: int, options: TrackingOptions, phased: bool, patient: bool = True) -> None:
+    def __init__(self, turns: int, options: TrackingOptions, has_phases: bool, can_wait: bool = True) -> None:
         size = turns // 2 + 1
         low, high = (tune * turns for tune in options.tune_range)
         margin = max(MARGIN, (FEWEST_BINS - (high - low)) / 2)
@@ -38,7 +38,7 @@ class Tracker:
         spacing = options.mains / options.frev * turns
         spacing = spacing if spacing >= CLOSEST_HARMONICS else 0.0
         self.setup = Setup(
-            low, high, first, stop, spacing, float(turns), turns / FRAME_TURNS, phased, patient
+            low, high, first, stop, spacing, float(turns), turns / FRAME_TURNS, has_phases, can_wait
         )
         self.ignored = np.array(options.ignored_lines, float) / options.frev * turns
 

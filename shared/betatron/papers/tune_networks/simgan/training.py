@@ -33,12 +33,19 @@ Weights = list[np.ndarray]
 
 
 def regularisation(change: tf.Tensor, eta: float | tf.Tensor) -> tf.Tensor:
-    """Equation 6, averaged over the batch."""
+    """Equation 6, averaged over the batch: Σ [max(Δ, 0) + η · max(−Δ, 0)], summed over the bins.
+
+    Δ is `change`, the refined spectrum less the simulated one. η is the cost of lowering a bin, relative to
+    that of raising it.
+    """
     return tf.reduce_mean(tf.reduce_sum(tf.nn.relu(change) + eta * tf.nn.relu(-change), axis=1))
 
 
 def surprise(logits: tf.Tensor, label: int) -> tf.Tensor:
-    """Minus the log of the discriminator's probability for `label`: the terms of Equations 4 and 5."""
+    """The cross-entropy −⟨ln p⟩, where p is the discriminator's probability for `label`.
+
+    These are the terms of Equations 4 and 5.
+    """
     return -tf.reduce_mean(tf.nn.log_softmax(logits)[..., label])
 
 

@@ -65,7 +65,10 @@ class Result(os.PathLike[str]):
         return Report.read(self._file("report.json").parent)
 
     def table(self, name: str | None = None) -> "pd.DataFrame":
-        """One of the job's CSV, TFS or Parquet files. The default is `tune.csv` or `magnets.tfs`."""
+        """One of the job's CSV, TFS or Parquet files. The default is `tune.csv` or `magnets.tfs`.
+
+        The DataFrame of a TFS file also has its `headers`.
+        """
         import pandas as pd
 
         tables = [file for file in self.files if file.endswith(_TABLES)]
@@ -78,9 +81,12 @@ class Result(os.PathLike[str]):
             )
         path = self.folder / str(name)
         if path.suffix == ".tfs":
-            import tfs
+            from tfs import TfsDataFrame
 
-            return tfs.read(path)
+            from betatron.files.tfs import read_as_written
+
+            rows, headers = read_as_written(path)
+            return TfsDataFrame(rows, headers=headers)
         return pd.read_csv(path) if path.suffix == ".csv" else pd.read_parquet(path)
 
     def _repr_html_(self) -> str | None:

@@ -1,7 +1,5 @@
 """/api/v1/history: tunes and magnet errors across jobs and streams."""
 
-import tempfile
-from pathlib import Path
 from typing import Any, Literal
 
 from apiflask import APIBlueprint
@@ -90,13 +88,12 @@ def _encoded(columns: list[str], rows: list[Any], format: str) -> bytes:
     types = dict.fromkeys(columns, float) | dict.fromkeys({"channel", "frames"} & set(columns), int)
     table = pd.DataFrame(rows, columns=columns).astype(types | dict.fromkeys(text, "string"))
     if format == "tfs":
-        import tfs
+        from betatron.files.tfs import format_table
 
         # TFS has no times, no missing text and no escape for quotes.
         table[text] = table[text].fillna("").replace('"', "'", regex=True).astype(object)
-        with tempfile.TemporaryDirectory() as folder:
-            tfs.write(path := Path(folder, "table.tfs"), table.rename(columns=str.upper), colwidth=24)
-            return path.read_bytes()
+        # Seconds since 1970 take sixteen digits to keep their microseconds.
+        return format_table(table.rename(columns=str.upper), {}, digits=16).encode()
     table["time"] = pd.to_datetime(table["time"], unit="s", utc=True).dt.round("us")
     if format == "parquet":
         return table.to_parquet(index=False)

@@ -1,20 +1,24 @@
 """Opening a zip or tar archive that a user gives in place of a folder."""
 
+import bz2
+import gzip
+import io
+import lzma
 import shutil
 import tarfile
 import tempfile
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, cast
 
 from betatron.errors import InputError, reading
 
 MAX_BYTES = 1 << 30
 MAX_ENTRIES = 10_000
 _SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
-# tarfile reads a header, such as a long name, whole.
+# For all the headers of one tar entry, such as a long name.
 _MAX_HEADER_BYTES = 1 << 16
 
 
@@ -61,17 +65,47 @@ def _zip_entries(path: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:
             yield entry.filename, entry.file_size, None if entry.is_dir() else archive.open(entry)
 
 
-class _BoundedHeader(tarfile.TarInfo):
-    def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:
-        if self.size < 0 or self.type == tarfile.GNUTYPE_SPARSE:
-            raise tarfile.ReadError("it has a sparse or malformed entry")
-        if not self.isreg() and self.size > _MAX_HEADER_BYTES:
-            raise tarfile.ReadError("it has an oversized header")
-        return super()._proc_member(archive)  # type: ignore[misc]
+class _HeaderLimit:
+    """A tar stream that limits how much is read as one entry's headers, which tarfile holds in memory.
+
+    The limit is on the stream because tarfile has no public hook that sees every header: newer Pythons
+    don't call a subclass's `TarInfo.frombuf`.
+    """
+
+    def __init__(self, stream: io.BufferedIOBase) -> None:
+        self._stream, self.seek, self.tell = stream, stream.seek, stream.tell
+        self.bytes_left: int | None = _MAX_HEADER_BYTES  # None while a file's content is read.
+
+    def seekable(self) -> bool:
+        return True
+
+    def read(self, size: int) -> bytes:
+        if self.bytes_left is not None:
+            if not 0 <= size <= self.bytes_left:
+                raise tarfile.ReadError("it has an oversized header")
+            self.bytes_left -= size
+        return self._stream.read(size)
+
+
+def _decompressed(path: Path) -> io.BufferedIOBase:
+    """The content tells the compression, as in `tarfile.open`, since the suffix may be wrong."""
+    for compressed in (gzip.GzipFile, bz2.BZ2File, lzma.LZMAFile):
+        with suppress(OSError, lzma.LZMAError), compressed(path) as trial:
+            trial.read(1)
+            return compressed(path)
+    return path.open("rb")
 
 
 def _tar_entries(path: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:
     """Links and devices are passed over."""
-    with tarfile.open(path, tarinfo=_BoundedHeader) as archive:
-        for entry in archive:
-            yield entry.name, entry.size, archive.extractfile(entry) if entry.isreg() else None
+    with _decompressed(path) as stream:
+        limit = _HeaderLimit(stream)
+        with tarfile.open(fileobj=cast(IO[bytes], limit), mode="r:") as archive:
+            for entry in archive:
+                if entry.size < 0 or entry.type == tarfile.GNUTYPE_SPARSE:
+                    raise tarfile.ReadError("it has a sparse or malformed entry")
+                if not entry.isreg() and entry.size > _MAX_HEADER_BYTES:
+                    raise tarfile.ReadError("it has an oversized header")
+                limit.bytes_left = None
+                yield entry.name, entry.size, archive.extractfile(entry) if entry.isreg() else None
+                limit.bytes_left = _MAX_HEADER_BYTES

@@ -9,7 +9,8 @@ import pytest
 from betatron.cli.stack import BETATRON
 from betatron.errors import NotFoundError
 from betatron.store import s3
-from betatron.store.artifacts import Stored, StoreError, open_artifacts
+from betatron.store.artifact_url import open_artifacts
+from betatron.store.artifacts import Stored, StoreError
 from tests.support.servers import seaweedfs, wait_for
 from tests.support.service import journal, running_service, started, undisturbed
 

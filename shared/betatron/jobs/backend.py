@@ -6,12 +6,13 @@ from sqlalchemy.orm import sessionmaker
 
 from betatron.jobs.broker import Broker
 from betatron.settings import Settings
-from betatron.store.artifacts import Artifacts, open_artifacts
+from betatron.store.artifact_url import open_artifacts
+from betatron.store.artifacts import Artifacts
 from betatron.store.database import connect
 
 
 class Backend:
-    """Make one in each process, after any fork."""
+    """The database, the broker and the artifact store. Make one in each process, after any fork."""
 
     def __init__(self, settings: Settings, pre_ping: bool = True) -> None:
         self.settings = settings

@@ -11,7 +11,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, TypeVar
-from urllib.parse import unquote, urlsplit
 
 from betatron.errors import BetatronError, NotFoundError
 
@@ -117,17 +116,6 @@ class FolderArtifacts(Artifacts):
         if not (self.root / file.key).is_file():
             raise missing(file)
         return self.root / file.key
-
-
-def open_artifacts(url: str) -> Artifacts:
-    if url.startswith("s3:"):
-        from betatron.store.s3 import S3Artifacts
-
-        return S3Artifacts(url)
-    parts = urlsplit(url)
-    if parts.netloc or not parts.path:
-        raise BetatronError(f"{url}: a folder's URL has three slashes, as in file:///srv/betatron")
-    return FolderArtifacts(Path(unquote(parts.path)))
 
 
 def concurrently(transfer: Callable[..., T], arguments: Iterable[tuple[Any, ...]]) -> list[T]:

@@ -14,7 +14,7 @@ from betatron.api.jobs import MAX_WAITING
 from betatron.errors import BetatronError
 from betatron.jobs.backend import Backend
 from betatron.jobs.kinds import all_kinds
-from betatron.jobs.sweep import chores
+from betatron.jobs.sweep import sweep_loops
 from betatron.settings import Settings
 
 
@@ -61,6 +61,6 @@ class Server(BaseApplication):
 
     def load(self) -> Flask:
         backend = Backend(self.settings)
-        for chore in chores(backend):
-            threading.Thread(target=chore, daemon=True).start()
+        for loop in sweep_loops(backend):
+            threading.Thread(target=loop, daemon=True).start()
         return create_app(backend)

@@ -160,11 +160,11 @@ class Client:
         return [Resource(**item) for item in self.connection.items(address(collection), limit)]
 
     def resource(self, collection: str, reference: str) -> Resource:
-        """One of those by id or name, with its files and its lineage."""
+        """An upload, dataset, model, lattice or result, by id or name, with its files and its lineage."""
         return Resource(**self.connection.get(address(collection, reference)))
 
     def fetch(self, collection: str, reference: str, out: AnyPath | None = None) -> Result:
-        """Its files, in `out` or else in a temporary folder."""
+        """Download a resource's files, into `out` or else a temporary folder."""
         resource = self.resource(collection, reference)
         kind = None if resource.type == "upload" else self.job(resource.id).kind
         return self._save(collection, resource.id, kind, out)

@@ -79,7 +79,7 @@ class Connection:
             {"Idempotency-Key": uuid.uuid4().hex} if method == "POST" else {}
         )
         given = {name: _query_value(value) for name, value in (query or {}).items() if value is not None}
-        return self._patiently(
+        return self._with_retries(
             lambda: self._checked(self._http.request(method, path, params=given, headers=headers, **body))
         )
 
@@ -108,7 +108,7 @@ class Connection:
                     output.write(chunk)
                     on_bytes(output.tell())
 
-        self._patiently(attempt)
+        self._with_retries(attempt)
 
     def _checked(self, response: httpx.Response) -> httpx.Response:
         if response.status_code in _PASSING:
@@ -124,7 +124,7 @@ class Connection:
             return str(response.json()["message"])
         return f"{self.server} answered {response.status_code} {response.reason_phrase}"
 
-    def _patiently(self, attempt: Callable[[], T]) -> T:
+    def _with_retries(self, attempt: Callable[[], T]) -> T:
         deadline, pause = None, 0.05
         while True:
             try:

@@ -72,7 +72,7 @@ class Broker:
         self._celery = celery_app(url, max_retries=0)
 
     def send(self, messages: Sequence[Message]) -> None:
-        """Call this after the commit. If the broker is down, the sweep sends them later."""
+        """Call this after committing the steps. If the broker is down, the sweep sends them later."""
         if not messages:
             return
         try:
@@ -84,7 +84,7 @@ class Broker:
             log.warning("the broker is away, so %d steps will be sent later: %s", len(messages), error)
 
     def next_deadline(self, queue: str, priority: int) -> float:
-        """That of the message which has waited longest. Infinite if there is none."""
+        """The deadline of the queue's oldest message. Infinite if the queue is empty."""
         message: Any = self.redis.lindex(f"{queue}:{priority}" if priority else queue, -1)
         return json.loads(message)["headers"]["deadline"] if message else math.inf
 

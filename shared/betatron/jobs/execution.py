@@ -35,19 +35,23 @@ PATIENCE_SECONDS = 1800
 
 
 class Runner:
-    """Lives in a pool process. The worker's `Keeper` holds the lease of whatever this posts on its desk."""
+    """Runs steps in a pool process.
+
+    It writes which step is running to the process's folder. The worker's `Keeper` reads that, and renews
+    the step's lease.
+    """
 
     def __init__(self, backend: Backend, workspace: Workspace, worker: str) -> None:
         self.backend, self.worker = backend, worker
-        self.desk, self.cache = workspace.new_desk(), workspace.cache
-        self.scratch = self.desk.folder / "step"
+        self.process_folder, self.cache = workspace.new_process_folder(), workspace.cache
+        self.scratch = self.process_folder.path / "step"
         self.out = self.scratch / "out"
         self.out.mkdir(parents=True)
         self._activity: Activity | None = None
-        self._posting = threading.Lock()
+        self._activity_lock = threading.Lock()
 
     def run(self, step_id: int) -> None:
-        claim = self._persist(steps.claim, self.backend, step_id, self.worker)
+        claim = self._retry(steps.claim, self.backend, step_id, self.worker)
         if claim is None:
             return
         try:
@@ -55,45 +59,45 @@ class Runner:
         except BetatronError as error:
             # Users know their files by the names that they uploaded.
             cause = re.sub(rf"{re.escape(str(self.scratch))}/\w+/", "", str(error))
-            self._persist(steps.fail, self.backend, claim, cause)
+            self._retry(steps.fail, self.backend, claim, cause)
         except Exception as error:
-            self._persist(steps.crash, self.backend, claim, f"{type(error).__name__}: {error}")
+            self._retry(steps.crash, self.backend, claim, f"{type(error).__name__}: {error}")
 
     def _attempt(self, claim: steps.Claim) -> None:
-        job, params, stages = self._persist(_plan, self.backend, claim.job_id)
+        job, params, stages = self._retry(_plan, self.backend, claim.job_id)
         stage, out = stages[claim.stage], self.out
         self._activity = Activity(claim, time.monotonic() + job.time_limit)
-        self.desk.post(self._activity)
+        self.process_folder.write_activity(self._activity)
         try:
-            earlier = partial(self._persist, self._fetch_earlier, job.id)
+            earlier = partial(self._retry, self._fetch_earlier, job.id)
             step = Step(claim.index, stage.count, stage.seed(params, claim.index), out, earlier, self._report)
             with copied_to_job(self.backend.engine, job.id, f"{stage.name} {claim.index}"):
-                _log_crash(stage.run, map_inputs(params, partial(self._persist, self._fetch_input)), step)
-            files = self._persist(self._store, out, claim.key)
-            self._persist(steps.finish, self.backend, claim, job, Outcome.read(job, out, files))
+                _log_crash(stage.run, map_inputs(params, partial(self._retry, self._fetch_input)), step)
+            files = self._retry(self._store, out, claim.key)
+            self._retry(steps.finish, self.backend, claim, job, Outcome.read(job, out, files))
         finally:
-            with self._posting:
+            with self._activity_lock:
                 self._activity = None
-                self.desk.post(None)
+                self.process_folder.write_activity(None)
             self._clear_scratch()
 
     def _clear_scratch(self) -> None:
-        """`out` stays, empty: making and removing a folder is a tenth of what a step costs."""
+        """`out` is emptied but kept: making and removing it would add a tenth to a step's overhead."""
         for path in [*self.out.iterdir(), *self.scratch.iterdir()]:
             if path != self.out:
                 shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
 
     def _report(self, fraction: float, message: str) -> None:
-        with self._posting:
+        with self._activity_lock:
             if not (activity := self._activity):
                 return
             activity.message = message[:300]
             if math.isfinite(fraction):
                 activity.progress = min(1.0, max(0.0, float(fraction)))
-            self.desk.post(activity)
+            self.process_folder.write_activity(activity)
 
-    def _persist(self, action: Callable[..., T], *arguments: Any) -> T:
-        """Repeat an action until the database and the artifact store let it through."""
+    def _retry(self, action: Callable[..., T], *arguments: Any) -> T:
+        """Repeat an action while the database or the artifact store is down, up to `PATIENCE_SECONDS`."""
         started = time.monotonic()
         while True:
             try:
@@ -143,7 +147,7 @@ class Runner:
 
 @lru_cache(maxsize=32)
 def _plan(backend: Backend, job_id: str) -> tuple[JobRow, BaseModel, list[Stage]]:
-    """Only the columns of the job that never change may be read from this."""
+    """A job with its parameters and stages. This is cached, so read only the columns that never change."""
     with backend.sessions() as session:
         job = lifecycle.get_job(session, job_id)
     kind = get_kind(job.kind)

@@ -31,23 +31,25 @@ class Entries:
 
 def read_entries(job: JobRow, folder: Path, summary: dict[str, Any]) -> Entries:
     if job.kind == "tune":
-        return Entries(tunes=[(_tunes(job, folder, one), _named_by(one)) for one in summary["channels"]])
+        return Entries(
+            tunes=[(_tunes(job, folder, one), _beam_and_plane(one)) for one in summary["channels"]]
+        )
     if job.kind == "magnets":
         return Entries(magnets=_magnets(folder / "magnets.tfs", job.measured_at or job.created_at))
     return Entries()
 
 
-def still_true(job: JobRow, labels: dict[str, str], params: dict[str, Any]) -> dict[str, Any]:
-    """What a rerun with these parameters may keep of a job's place in the history."""
+def kept_for_rerun(job: JobRow, labels: dict[str, str], params: dict[str, Any]) -> dict[str, Any]:
+    """The labels and the time of measurement that a rerun inherits: none if it reads other data."""
     if any(params.get(name) != job.params.get(name) for name in ("file", "measurement")):
         return {}
     channels = (job.summary or {}).get("channels", []) if job.kind == "tune" else []
-    # The new channels' names will say these again, or something else.
-    derived = {pair for channel in channels for pair in _named_by(channel).items()}
+    # Labels that came from the channels' names are left out: the rerun derives its own.
+    derived = {pair for channel in channels for pair in _beam_and_plane(channel).items()}
     return {"measured_at": job.measured_at, "labels": dict(labels.items() - derived)}
 
 
-def _named_by(channel: dict[str, Any]) -> dict[str, str]:
+def _beam_and_plane(channel: dict[str, Any]) -> dict[str, str]:
     return {key: str(channel[key]) for key in ("beam", "plane") if channel.get(key)}
 
 

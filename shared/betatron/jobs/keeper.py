@@ -18,7 +18,7 @@ from betatron.jobs import steps
 from betatron.jobs.backend import Backend
 from betatron.jobs.processes import kill_tree
 from betatron.jobs.views import Worker
-from betatron.jobs.workspace import Activity, Desk, Workspace
+from betatron.jobs.workspace import Activity, ProcessFolder, Workspace
 from betatron.store.trash import discard
 
 log = logging.getLogger(__name__)
@@ -28,19 +28,21 @@ IDLE_LEASES = 4
 
 
 class Keeper(threading.Thread):
+    """At least once a second, it checks each pool process, lists the worker as alive, and calls `tasks`."""
+
     def __init__(
         self,
         backend: Backend,
         workspace: Workspace,
         worker: Worker,
         idle_bytes: int,
-        chores: Sequence[Callable[[], None]],
+        tasks: Sequence[Callable[[], None]],
     ) -> None:
         super().__init__(daemon=True)
         self.backend, self.workspace, self.worker = backend, workspace, worker
-        self.idle_bytes, self.chores = idle_bytes, chores
+        self.idle_bytes, self.tasks = idle_bytes, tasks
         self._wake, self._working = threading.Event(), threading.RLock()
-        self._leaving, self._listed_at = False, -float("inf")
+        self._stopping, self._listed_at = False, -float("inf")
         self._deaths: dict[int, str] = {}
         resume = self._working.release
         os.register_at_fork(before=self._prepare_fork, after_in_parent=resume, after_in_child=resume)
@@ -49,27 +51,27 @@ class Keeper(threading.Thread):
         self._deaths[step_id] = cause
         self._wake.set()
 
-    def leave(self) -> None:
+    def begin_shutdown(self) -> None:
         """From now on, hand every step back to the queue. This is safe in a signal handler."""
-        self._leaving = True
+        self._stopping = True
 
     def run(self) -> None:
         while True:
-            for chore in (self._watch_pool, self._list_worker, *self.chores):
-                self._guarded(chore)
+            for task in (self._watch_pool, self._list_worker, *self.tasks):
+                self._guarded(task)
             self._wake.wait(min(1.0, self.backend.settings.lease_seconds / 4))
             self._wake.clear()
 
     def close(self) -> None:
-        self.leave()
+        self.begin_shutdown()
         self._guarded(self._watch_pool)
-        self._working.acquire()  # For good: the workspace is about to go.
+        self._working.acquire()  # Never released: the workspace is about to be removed.
         self.backend.broker.unlist_worker(self.worker.name)
 
-    def _guarded(self, chore: Callable[[], None]) -> None:
+    def _guarded(self, task: Callable[[], None]) -> None:
         try:
             with self._working:
-                chore()
+                task()
         except Exception as error:
             log.warning("will try again: %s", error)
 
@@ -79,46 +81,49 @@ class Keeper(threading.Thread):
         self.backend.engine.dispose()
 
     def _watch_pool(self) -> None:
-        for desk in self.workspace.desks():
+        for folder in self.workspace.process_folders():
             with suppress(psutil.NoSuchProcess):
-                self._watch(desk)
+                self._watch(folder)
 
-    def _watch(self, desk: Desk) -> None:
+    def _watch(self, folder: ProcessFolder) -> None:
         lease = self.backend.settings.lease_seconds
-        # In this order, the activity of a dead process is its last.
-        process, activity = _child(desk.pid), desk.activity()
+        # The process is looked up first: if it is dead, the activity read after that is its last.
+        process, activity = _child(folder.pid), folder.read_activity()
         if process is None:
-            self._bury(desk, activity)
-        elif process.status() == psutil.STATUS_ZOMBIE and not self._leaving:
+            self._clean_up_dead(folder, activity)
+        elif process.status() == psutil.STATUS_ZOMBIE and not self._stopping:
             return  # Celery will reap it, and say how it died.
         elif activity:
-            self._watch_step(desk, process, activity)
-        elif process.memory_info().rss > self.idle_bytes and desk.idle_seconds() > IDLE_LEASES * lease:
+            self._watch_step(folder, process, activity)
+        elif process.memory_info().rss > self.idle_bytes and folder.idle_seconds() > IDLE_LEASES * lease:
             kill_tree(process)
 
-    def _watch_step(self, desk: Desk, process: psutil.Process, activity: Activity) -> None:
-        """Each of these ends the lease before the process, so that its death isn't taken for a crash."""
+    def _watch_step(self, folder: ProcessFolder, process: psutil.Process, activity: Activity) -> None:
+        """Renew a step's lease, or kill its process if the step is no longer wanted.
+
+        The lease always ends before the process is killed, so that the death doesn't count as a crash.
+        """
         claim = activity.claim
-        if self._leaving:
+        if self._stopping:
             steps.hand_back(self.backend, claim, "its worker was stopped")
         elif time.monotonic() > activity.ends_at:
             steps.fail(self.backend, claim, "a step ran past the job's time limit")
         if steps.renew(self.backend, claim, activity.progress, activity.message):
             return
-        if (latest := desk.activity()) and latest.claim == claim:
+        if (latest := folder.read_activity()) and latest.claim == claim:
             log.info("ending a step that is no longer wanted", extra={"fields": {"job": claim.job_id}})
             kill_tree(process)
             with self.backend.engine.begin() as sql:
                 discard(sql, [claim.key])
 
-    def _bury(self, desk: Desk, activity: Activity | None) -> None:
+    def _clean_up_dead(self, folder: ProcessFolder, activity: Activity | None) -> None:
         if activity:
             step_id = activity.claim.step_id
             if step_id not in self._deaths:
                 self._wake.wait(0.2)  # Celery may be about to say how it died.
             cause = self._deaths.pop(step_id, "its process died")
-            (steps.hand_back if self._leaving else steps.crash)(self.backend, activity.claim, cause)
-        shutil.rmtree(desk.folder, ignore_errors=True)
+            (steps.hand_back if self._stopping else steps.crash)(self.backend, activity.claim, cause)
+        shutil.rmtree(folder.path, ignore_errors=True)
 
     def _list_worker(self) -> None:
         seconds = self.backend.settings.lease_seconds

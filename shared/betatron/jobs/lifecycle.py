@@ -14,7 +14,7 @@ from betatron.errors import BetatronError, ConflictError, InputError, NotFoundEr
 from betatron.jobs import steps
 from betatron.jobs.backend import Backend
 from betatron.jobs.broker import priority_of
-from betatron.jobs.history import still_true
+from betatron.jobs.history import kept_for_rerun
 from betatron.jobs.kind import Kind, map_inputs
 from betatron.jobs.kinds import get_kind
 from betatron.jobs.logs import note
@@ -58,7 +58,7 @@ def rerun(backend: Backend, job_id: str, changes: Rerun, origin: Origin) -> JobR
         old = get_job(session, job_id)
         tags, labels = labels_of(session, [job_id])[job_id]
     params = old.params | changes.params
-    kept: Any = {"kind": old.kind, "time_limit": old.time_limit, "tags": tags} | still_true(
+    kept: Any = {"kind": old.kind, "time_limit": old.time_limit, "tags": tags} | kept_for_rerun(
         old, labels, params
     )
     again = Submission(params=params, name=changes.name or old.name, **kept)
@@ -88,7 +88,7 @@ def retry(backend: Backend, job_id: str) -> None:
         if job is None:
             state = get_job(session, job_id).state
             raise ConflictError(f"only a failed or cancelled job can be retried, and this one is {state}")
-        _require_room(backend, session, 0)
+        _require_queue_space(backend, session, 0)
         left = update(StepRow).where(StepRow.job_id == job_id, StepRow.state == "stopped")
         reset = left.values(state="waiting", crashes=0, progress=0, message=None)
         stage = min(session.scalars(reset.returning(StepRow.stage)))
@@ -129,7 +129,7 @@ def _submit(backend: Backend, submission: Submission, origin: Origin) -> JobRow:
     request = json.dumps([submission.model_dump(mode="json"), origin.rerun_of], sort_keys=True)
     request_sha256 = hashlib.sha256(request.encode()).hexdigest()
     with backend.sessions.begin() as session:
-        if origin.idempotency_key and (earlier := _earlier(session, origin, request_sha256)):
+        if origin.idempotency_key and (earlier := _already_submitted(session, origin, request_sha256)):
             return earlier
         inputs: set[str] = set()
         params = map_inputs(params, lambda reference: _pinned(session, reference, inputs))
@@ -137,7 +137,7 @@ def _submit(backend: Backend, submission: Submission, origin: Origin) -> JobRow:
         total = sum(stage["count"] for stage in stages)
         if total > MAX_STEPS:
             raise InputError(f"the job would have {total:,} steps, and the limit is {MAX_STEPS:,}: split it")
-        _require_room(backend, session, total)
+        _require_queue_space(backend, session, total)
         job = JobRow(
             id=new_id(),
             kind=kind.name,
@@ -166,14 +166,14 @@ def _submit(backend: Backend, submission: Submission, origin: Origin) -> JobRow:
     return job
 
 
-def _earlier(session: Session, origin: Origin, request_sha256: str) -> JobRow | None:
+def _already_submitted(session: Session, origin: Origin, request_sha256: str) -> JobRow | None:
     job = session.scalar(_SAME_KEY, {"key": origin.idempotency_key, "by": origin.key})
     if job and job.request_sha256 != request_sha256:
         raise ConflictError(f"this Idempotency-Key was used for a different request, which made job {job.id}")
     return job
 
 
-def _require_room(backend: Backend, session: Session, more_steps: int) -> None:
+def _require_queue_space(backend: Backend, session: Session, more_steps: int) -> None:
     limit = backend.settings.max_queued_steps
     if session.scalars(_BACKLOG).one() + more_steps > limit:
         raise QueueFullError(f"the queue is full: at most {limit:,} steps may be waiting or running")

@@ -64,7 +64,7 @@ def _on_threads(stage: Stage, run_step: Callable[[int], None]) -> None:
 
 
 def usable_cores() -> int:
-    """Within this process's affinity, and its container's quota."""
+    """How many cores this process may use, given its affinity and its container's quota."""
     from joblib import cpu_count
 
     return cpu_count()

@@ -52,7 +52,7 @@ def storable(text: str, length: int = 8000) -> str:
 
 @contextmanager
 def copied_to_job(engine: Engine, job_id: str, step: str) -> Iterator[None]:
-    """Meanwhile, whatever this process logs also goes into the job's log."""
+    """Inside this block, whatever this process logs also goes into the job's log."""
     handler = _JobHandler(engine, job_id, step)
     _context.update(job=job_id, step=step)
     logging.root.addHandler(handler)

@@ -22,7 +22,7 @@ _LIBRARIES = ("numpy", "scipy", "numba", "scikit-learn", "keras", "cpymad")
 
 @dataclass(frozen=True)
 class Outcome:
-    """It is read before the transaction that records it, which holds up other writers."""
+    """What a step wrote. It is read before the transaction that records it, so that the locks are brief."""
 
     files: Sequence[Stored]
     summary: dict[str, Any] | None = None

@@ -94,7 +94,7 @@ class Claim:
 
 
 def claim(backend: Backend, step_id: int, worker: str) -> Claim | None:
-    """None if the message was a repeat, or the job has ended."""
+    """Take a queued step for a worker. None if its message was a repeat, or the job has ended."""
     with backend.autocommit.connect() as sql:
         lease = backend.settings.lease_seconds
         row = sql.execute(_CLAIM, {"step": step_id, "name": worker, "lease": lease}).one_or_none()
@@ -148,7 +148,7 @@ def crash(backend: Backend, claim: Claim, cause: str, *conditions: ColumnElement
 
 
 def hand_back(backend: Backend, claim: Claim, cause: str) -> None:
-    """Queue the step again, through no fault of its own."""
+    """Queue the step again without counting a crash, as when its worker is stopped."""
     _interrupt(backend, claim, cause, 0)
 
 

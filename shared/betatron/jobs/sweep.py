@@ -1,4 +1,7 @@
-"""Finding work that was dropped. Every API process does this, and several may at once."""
+"""The sweep: finding expired leases and lost messages, and emptying the trash.
+
+Every API process runs it, and several may do so at once.
+"""
 
 import logging
 import time
@@ -24,7 +27,7 @@ _UNCLAIMED = (
 )
 
 
-def chores(backend: Backend) -> list[Callable[[], None]]:
+def sweep_loops(backend: Backend) -> list[Callable[[], None]]:
     """Loops to run on a thread each, so that a slow broker or store can't delay the others."""
     period = min(2.0, backend.settings.lease_seconds / 4)
     tasks = expire_leases, resend_lost, lambda backend: empty_trash(backend.engine, backend.artifacts)
@@ -39,7 +42,11 @@ def expire_leases(backend: Backend) -> None:
 
 
 def resend_lost(backend: Backend) -> None:
-    """A queue is first in, first out. So a step queued before its oldest message has no message in it."""
+    """Send a new message for each queued step whose message the broker has lost.
+
+    A queue is first in, first out. So if a step was queued before the queue's oldest message, and no worker
+    has claimed it in time, its message is gone.
+    """
     with backend.autocommit.connect() as sql:
         unclaimed = sql.execute(_UNCLAIMED).all()
     for queue, priority, oldest in unclaimed:

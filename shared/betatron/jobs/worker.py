@@ -32,14 +32,14 @@ from betatron.settings import Settings
 log = logging.getLogger(__name__)
 
 # What a service runs beside its pool, in a process of its own, where no job can hold it up.
-RESIDENTS = {"inference": "betatron.inference.streams:serve"}
+SIDE_PROCESSES = {"inference": "betatron.inference.streams:serve"}
 # What an idle pool process may hold. Inference stays warm, with its libraries and kernels loaded.
 IDLE_BYTES, WARM_IDLE_BYTES = 150 << 20, 500 << 20
 TRAINING_NICENESS = 5
 
 
-class Resident:
-    """Calling this starts the process, unless it is running."""
+class SideProcess:
+    """A process that runs `function` beside the pool. Calling this object starts it, unless it is running."""
 
     def __init__(self, function: str, settings: Settings) -> None:
         self.function, self.settings = function, settings
@@ -61,7 +61,7 @@ class Resident:
 
 
 def run_worker(service: str, concurrency: int, settings: Settings) -> None:
-    """Until SIGTERM or SIGINT, which hand the running steps back to the queue."""
+    """Run a worker until SIGTERM or SIGINT, which hand the running steps back to the queue."""
     os.environ["BETATRON_REQUIRE_CONFINEMENT"] = "1"
     if service == "training":
         os.nice(TRAINING_NICENESS)
@@ -73,7 +73,7 @@ def run_worker(service: str, concurrency: int, settings: Settings) -> None:
         version=__version__,
         started_at=datetime.now(UTC),
     )
-    residents = [Resident(RESIDENTS[service], settings)] if service in RESIDENTS else []
+    side_processes = [SideProcess(SIDE_PROCESSES[service], settings)] if service in SIDE_PROCESSES else []
     idle_bytes = WARM_IDLE_BYTES if service == "inference" else IDLE_BYTES
     # The sweep finds lost messages. And with emulated acknowledgements, one that meets a dead Redis
     # stays outstanding, and the worker never takes another message.
@@ -88,12 +88,12 @@ def run_worker(service: str, concurrency: int, settings: Settings) -> None:
         worker_proc_alive_timeout=60,
     )
     with new_workspace() as workspace:
-        keeper = Keeper(Backend(settings), workspace, worker, idle_bytes, residents)
+        keeper = Keeper(Backend(settings), workspace, worker, idle_bytes, side_processes)
 
         @cache
         def runner() -> Runner:
             made = Runner(Backend(settings, pre_ping=False), workspace, worker.name)
-            tempfile.tempdir = str(made.desk.folder)
+            tempfile.tempdir = str(made.process_folder.path)
             return made
 
         @celery.task(name=RUN_STEP)
@@ -115,7 +115,7 @@ def run_worker(service: str, concurrency: int, settings: Settings) -> None:
         warnings.simplefilter("ignore", CPendingDeprecationWarning)
         signals.setup_logging.connect(lambda **_: None, weak=False)  # Celery then leaves logging alone.
         signals.task_failure.connect(report_death)
-        signals.worker_shutting_down.connect(lambda **_: keeper.leave(), weak=False)
+        signals.worker_shutting_down.connect(lambda **_: keeper.begin_shutdown(), weak=False)
         signals.worker_ready.connect(begin)
         versions()
         gc.freeze()  # The collector would otherwise copy every page that the children share.

@@ -20,7 +20,7 @@ _PREFIX = "betatron-worker-"
 
 @dataclass
 class Activity:
-    """`ends_at` is on the monotonic clock."""
+    """The step that a pool process is running. `ends_at` is its time limit, on the monotonic clock."""
 
     claim: Claim
     ends_at: float
@@ -28,28 +28,28 @@ class Activity:
     message: str = ""
 
 
-class Desk:
+class ProcessFolder:
     """One pool process's folder. It holds all of that process's temporary files, to be removed together.
 
     The activity is one line that is overwritten in place, since making and renaming a file for each
-    step costs as much as claiming it. A checksum tells a reader that it met a write half way.
+    step costs as much as claiming it. A checksum lets a reader detect a half-written line.
     """
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.pid, self._note = folder, int(folder.name), folder / "activity"
+    def __init__(self, path: Path) -> None:
+        self.path, self.pid, self._activity_file = path, int(path.name), path / "activity"
 
     @cached_property
     def _descriptor(self) -> int:
-        return os.open(self._note, os.O_WRONLY | os.O_CREAT, 0o600)
+        return os.open(self._activity_file, os.O_WRONLY | os.O_CREAT, 0o600)
 
-    def post(self, activity: Activity | None) -> None:
+    def write_activity(self, activity: Activity | None) -> None:
         text = json.dumps(activity, default=vars).encode()
         os.pwrite(self._descriptor, b"%d %b\n" % (zlib.crc32(text), text), 0)
 
-    def activity(self) -> Activity | None:
+    def read_activity(self) -> Activity | None:
         for _ in range(3):
             try:
-                checksum, _space, text = self._note.read_bytes().partition(b"\n")[0].partition(b" ")
+                checksum, _space, text = self._activity_file.read_bytes().partition(b"\n")[0].partition(b" ")
             except FileNotFoundError:
                 break
             if checksum == b"%d" % zlib.crc32(text):
@@ -58,21 +58,23 @@ class Desk:
         return None
 
     def idle_seconds(self) -> float:
-        return time.time() - self._note.stat().st_mtime if self._note.exists() else 0
+        return time.time() - self._activity_file.stat().st_mtime if self._activity_file.exists() else 0
 
 
 class Workspace:
+    """Holds a folder for each pool process, named by its pid, and the cache of downloads that they share."""
+
     def __init__(self, root: Path) -> None:
         self.root, self.cache = root, root / "cache"
 
-    def new_desk(self) -> Desk:
-        desk = Desk(self.root / str(os.getpid()))
-        desk.folder.mkdir(parents=True, exist_ok=True)
+    def new_process_folder(self) -> ProcessFolder:
+        folder = ProcessFolder(self.root / str(os.getpid()))
+        folder.path.mkdir(parents=True, exist_ok=True)
         self.cache.mkdir(exist_ok=True)
-        return desk
+        return folder
 
-    def desks(self) -> list[Desk]:
-        return [Desk(folder) for folder in self.root.iterdir() if folder.name.isdecimal()]
+    def process_folders(self) -> list[ProcessFolder]:
+        return [ProcessFolder(folder) for folder in self.root.iterdir() if folder.name.isdecimal()]
 
     def mark_healthy(self) -> None:
         """For a container's health check."""
@@ -81,7 +83,10 @@ class Workspace:
 
 @contextmanager
 def new_workspace() -> Iterator[Workspace]:
-    """Also removes those that killed workers left behind: a live one keeps its own locked."""
+    """Make a workspace, and remove it afterwards.
+
+    A running worker keeps its workspace locked. Any unlocked one was left by a killed worker, and is removed.
+    """
     for lock in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/lock"):
         with suppress(OSError), lock.open("r+") as abandoned:
             fcntl.flock(abandoned, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -116,7 +116,7 @@ def magnet_errors(
 
 
 def _add(sql: Sql, table: Any, columns: Sequence[str], rows: Iterable[Sequence[Any]], **common: Any) -> None:
-    """Through the driver: a fill has 200,000 frames, and the job's lock is held meanwhile."""
+    """Insert with the driver, for speed: a fill has 200,000 frames, and the job is locked meanwhile."""
     connection = sql.connection() if isinstance(sql, Session) else sql
     target = f"{table.__tablename__} ({', '.join([*columns, *common])})"
     whole = ((*row, *common.values()) for row in rows)

@@ -14,7 +14,7 @@ from betatron.errors import ConflictError, InputError, NotFoundError
 from betatron.store.artifacts import Artifacts, Stored
 from betatron.store.database import Now, Sql, insert_rows
 from betatron.store.tables import FileRow, InputRow, JobRow, ResourceRow, new_id
-from betatron.store.trash import discard, reprieve
+from betatron.store.trash import discard, undo_discard
 
 MAX_UPLOAD_FILES = 10_000
 MAX_UPLOAD_SECONDS = 24 * 3600
@@ -57,7 +57,7 @@ def add_upload(engine: Engine, artifacts: Artifacts, files: Iterable[tuple[str, 
             discard(sql, [upload_id])
         raise
     with engine.begin() as sql:
-        if not reprieve(sql, upload_id):
+        if not undo_discard(sql, upload_id):
             raise InputError("the upload took more than a day")
         add_files(sql, upload_id, stored)
         add_resource(sql, upload_id, "upload", stored[0].path.partition("/")[0], None)
@@ -115,7 +115,7 @@ def find_resource(sql: Sql, reference: str, type: str | None = None) -> Row[*tup
 
 
 def files_of(sql: Sql, owner_id: str, prefix: str = "") -> list[Stored]:
-    """Those whose paths start with `prefix`. They are sorted here, since the databases' collations differ."""
+    """An owner's files whose paths start with `prefix`. Python sorts them, since SQL collations differ."""
     return [Stored(*row) for row in sorted(sql.execute(_FILES, {"id": owner_id, "prefix": prefix}))]
 
 

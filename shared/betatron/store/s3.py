@@ -65,7 +65,7 @@ class S3Artifacts(Artifacts):
             _trim(cache)
 
     def _place(self, cache: Path, target: Path, file: Stored) -> bool:
-        """Whether it had to be downloaded."""
+        """Put a file at `target`, from the cache if it is there. True if it had to be downloaded."""
         # Hard links, so that trimming the cache takes nothing from a running step.
         cached = cache / file.sha256
         with suppress(FileNotFoundError):

@@ -17,7 +17,7 @@ def discard(sql: Sql, keys: Sequence[str], after_seconds: float = 0) -> None:
         sql.execute(insert(TrashRow).values(due=Now() + after_seconds), [{"key": key} for key in keys])
 
 
-def reprieve(sql: Sql, key: str) -> bool:
+def undo_discard(sql: Sql, key: str) -> bool:
     """Undo `discard`. False if it is too late."""
     waiting = delete(TrashRow).where(TrashRow.key == key, TrashRow.due > Now())
     return sql.scalar(waiting.returning(TrashRow.id)) is not None

@@ -6,8 +6,9 @@ from scipy.linalg import solve_triangular
 from benchmarks.magnet_machines import arguments, at_bpms, machines, measure, per_error, rms, trained_ridge
 from betatron import BetatronError, find_magnet_errors
 from betatron.optics.learning.predictor import Predictor
-from betatron.optics.linear.response import Quantity, Response
 from betatron.optics.linear.twiss import nominal_optics, twiss
+from betatron.optics.observations.kinds.phase import Phase
+from betatron.optics.observations.readings import Readings
 from betatron.optics.simulation.ensemble import Ensemble
 from tests.support.madx_machines import load_ensemble
 
@@ -94,8 +95,8 @@ def visibility(ensemble):
     magnets, measured, blocks = ensemble.magnets, ensemble.model.measured, []
     for ring, columns in zip(ensemble.rings, magnets.columns, strict=True):
         optics, nodes = nominal_optics(ring), at_bpms(ring, ring.elements)[0]
-        for plane in (Quantity.PHASE_X, Quantity.PHASE_Y):
-            phases = Response.of(ring, optics, np.full(len(nodes), plane), nodes).matrix(per_error(ring))
+        for plane in range(2):
+            phases = Readings.of(Phase(plane), nodes).response(ring, optics).matrix(per_error(ring))
             noise = measured.phase_noise * np.sqrt(measured.reference_beta / optics.beta[plane, nodes[:-1]])
             blocks.append(np.zeros((len(noise), len(magnets.names))))
             blocks[-1][:, columns] = np.diff(phases, axis=0) / noise[:, None]

@@ -17,10 +17,8 @@ from betatron.arrays import robust_rms
 from betatron.optics.lattice.loading import load_rings
 from betatron.optics.lattice.magnets import Magnets
 from betatron.optics.learning.predictor import Predictor
-from betatron.optics.linear.response import Response
 from betatron.optics.linear.twiss import nominal_optics, twiss
-from betatron.optics.observations.measurement import read_measurement
-from betatron.optics.observations.readings import place_measurement
+from betatron.optics.observations.measurement import Measurement, place_measurement
 from tests.support.optics import held_out
 
 
@@ -41,7 +39,7 @@ def prototype(ring, measurement):
     for _ in range(40):
         scale, left = sigma * widening, residual(optics)
         weight = np.sqrt(5 / (4 + (left / scale) ** 2)) / scale
-        phases = Response.of(ring, optics, read.quantity, read.node).matrix(per_error(ring))
+        phases = read.response(ring, optics).matrix(per_error(ring))
         jacobian = (phases[rows] - phases[rows - 1]) * weight[:, None]
         gradient = jacobian.T @ (weight * left) - precision @ errors
         step = cho_solve(cho_factor(jacobian.T @ jacobian + precision), gradient)
@@ -57,13 +55,13 @@ def prototype(ring, measurement):
 
 
 def compare(name, model, folder, work):
-    ring, measurement = load_rings(model)[0], read_measurement(folder)
+    ring, measurement = load_rings(model)[0], Measurement.load(folder)
     ridge = trained_ridge(work / f"ridge {name}", [str(model)], 15_000, "phases")
     methods = [
         lambda _: nominal_optics(ring),
         lambda shown: twiss(ring, Predictor(ridge, [ring], [shown]).predict()[0][1][0]),
         lambda shown: prototype(ring, shown),
-        lambda shown: find_magnet_errors([ring], [shown]).estimate.optics[0],
+        lambda shown: find_magnet_errors([ring], [shown], correct=False).estimate.optics[0],
     ]
     *others, fit = (1e3 * held_out(ring, measurement, method) for method in methods)
     own = 1e3 * find_magnet_errors([ring], [measurement]).summary.residual_held_out

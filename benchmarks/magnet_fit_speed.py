@@ -12,18 +12,18 @@ from benchmarks import magnet_omc3 as omc3
 from benchmarks.magnet_machines import arguments
 from betatron import find_magnet_errors
 from betatron.optics.lattice.loading import load_rings
-from betatron.optics.observations.measurement import read_measurement
+from betatron.optics.observations.measurement import Measurement
 
 
 def main():
     work = arguments(__doc__).work
     case = omc3.DATA / "optics/lhc2015_injection"
     rings = [load_rings(case / f"model_b{beam}")[0] for beam in (1, 2)]
-    measured, times = [read_measurement(case / f"b{beam}") for beam in (1, 2)], []
+    measured, times = [Measurement.load(case / f"b{beam}") for beam in (1, 2)], []
     with threadpool_limits(1):
         for _ in range(4):
             start = time.process_time()
-            find_magnet_errors(rings, measured)
+            find_magnet_errors(rings, measured, correct=False)
             times.append(time.process_time() - start)
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     print(

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 import betatron
-from betatron.optics.observations.measurement import read_measurement
+from betatron.optics.observations.measurement import Measurement
 from tests.support.madx_machines import Machine, madx_machines, simulate_measurement
 
 KEPT = ["NAME", "KEYWORD", "S", "BETX", "BETY", "MUX", "MUY", "DX"]
@@ -50,7 +50,7 @@ def measure(twiss, measured, rng, on_bpms=False, missing=0.0, phases_only=False)
     with tempfile.TemporaryDirectory() as folder:
         settings = measured.model_copy(update={"phase_noise": 0}) if on_bpms else measured
         simulate_measurement(Path(folder), twiss.reset_index(drop=True), settings, rng, missing)
-        found = read_measurement(folder)
+        found = Measurement.load(folder)
     if on_bpms:
         for pairs, column in zip(found.phases, ("BETX", "BETY"), strict=True):
             beta = twiss.set_index("NAME")[column][pairs["NAME"]].to_numpy()

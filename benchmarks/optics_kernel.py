@@ -91,9 +91,9 @@ def main():
     tunes = twiss(ring).tunes
 
     def batches(count=100):
-        room = kernel.room()
+        buffers = kernel.buffers()
         for _ in range(count):
-            kernel.deviations(draws, trims, room)
+            kernel.deviations(draws, trims, buffers)
 
     ours = best_seconds(batches) / 100 / LANES
     peers = {"pyAT": pyat_seconds(ring.elements, tunes)}
@@ -104,6 +104,12 @@ def main():
     print(f"kernel: {1e6 * ours:.2f} µs a twiss")
     for name, seconds in peers.items():
         print(f"{name}: {1e3 * seconds:.1f} ms, {seconds / ours:,.0f} times the kernel")
+    errors = dict(zip(ring.magnet_names, draws[:, 0].tolist(), strict=True))
+    ring.twiss(errors)
+    table = best_seconds(lambda: ring.twiss(errors))
+    print(f"ring.twiss(), {len(ring.elements)} elements as a DataFrame: {1e3 * table:.2f} ms")
+    if "xtrack" in peers:
+        print(f"  xtrack takes {peers['xtrack'] / table:.0f} times as long (target 20)")
     fastest = min(peers.values())
     print(f"against the fastest of these: {fastest / ours:,.0f} times (target {TARGET:,})")
 

@@ -21,12 +21,16 @@ _HOMES = {
     "ConflictError": "errors",
     "InputError": "errors",
     "JobFailedError": "client",
+    "LiveTracker": "tune.live",
+    "Measurement": "optics.observations.measurement",
     "NotFoundError": "errors",
     "Result": "results",
+    "Ring": "optics.lattice.ring",
     "UnavailableError": "client",
     "estimate_tune": "tune.estimate",
     "find_magnet_errors": "optics.magnet_errors",
     "run": "results",
+    "twiss_many": "optics.simulation.many_machines",
 }
 __all__ = list(_HOMES)
 

@@ -10,8 +10,9 @@ from betatron.files.tfs import write_table
 from betatron.optics.lattice.magnets import Magnets
 from betatron.optics.lattice.recipe import BeamRecipe, Recipe
 from betatron.optics.linear.twiss import nominal_optics, twiss
-from betatron.optics.observations.measurement import NO_VALUES, Measurement
-from betatron.optics.observations.readings import cross_validate, place_measurement
+from betatron.optics.observations.folder import NO_VALUES
+from betatron.optics.observations.measurement import Measurement, place_measurement
+from betatron.optics.observations.readings import cross_validate
 
 FLAT = {f"on_{kind}{point}": 0 for kind in ("x", "sep", "a", "o", "oh", "ov") for point in "1258"}
 FLAT |= {"on_alice": 0, "on_lhcb": 0, "on_disp": 0}

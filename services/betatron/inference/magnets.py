@@ -5,4 +5,4 @@ from betatron.optics.magnet_errors import find_magnet_errors
 
 def fit(params: MagnetsParams, step: Step) -> None:
     options = params.model_dump(exclude={"model", "measurement"})
-    find_magnet_errors(params.model, params.measurement, **options).write(step.out)
+    find_magnet_errors(params.model, params.measurement, **options).write_into(step.out)

@@ -2,12 +2,12 @@ from betatron.files.tfs import write_table
 from betatron.jobs.kind import SUMMARY, Step
 from betatron.jobs.kinds.optics_models import RebuildParams
 from betatron.optics.learning.rebuild import rebuild_optics, rebuilt_report
-from betatron.optics.observations.measurement import read_measurement
+from betatron.optics.observations.measurement import Measurement
 
 
 def rebuild(params: RebuildParams, step: Step) -> None:
     table, summary = rebuild_optics(
-        params.method, [read_measurement(folder) for folder in params.measurement]
+        params.method, [Measurement.load(folder) for folder in params.measurement]
     )
     write_table(step.out / "rebuilt.tfs", table)
     (step.out / SUMMARY).write_text(summary.model_dump_json(indent=2))

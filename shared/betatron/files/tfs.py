@@ -5,6 +5,7 @@ reader; its writer takes longer than fitting the LHC; and importing it loads two
 """
 
 import io
+import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -33,6 +34,24 @@ class TfsFile:
     path: Path
     rows: pd.DataFrame
     headers: dict[str, str]
+
+    @classmethod
+    def of_frame(cls, frame: pd.DataFrame, label: str, headers: Mapping[str, Any] | None = None) -> "TfsFile":
+        """A DataFrame as if it had been read from a file named `label`. Its index may hold the names."""
+        rows = pd.DataFrame(frame).copy().rename(columns=lambda name: str(name).upper())
+        index = str(rows.index.name or "NAME").upper()
+        if index not in rows and not pd.api.types.is_numeric_dtype(rows.index):
+            rows = rows.rename_axis(index).reset_index()
+        if rows.empty or rows.columns.has_duplicates:
+            raise InputError(f"{label}: must have rows, and name each column once")
+        rows = rows.reset_index(drop=True).astype(dict.fromkeys(rows.select_dtypes("integer"), float))
+        given = {**frame.attrs, **getattr(frame, "headers", {}), **(headers or {})}
+        return cls(Path(label), rows, {str(name).upper(): str(value) for name, value in given.items()})
+
+    def having(self, required: Sequence[str]) -> "TfsFile":
+        if missing := [column for column in required if column not in self]:
+            raise InputError(f"{self.path}: the table has no column {', '.join(missing)}")
+        return self
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -74,6 +93,15 @@ def read_text(path: Path, what: str) -> str:
         if path.stat().st_size > MAX_TEXT_BYTES:
             raise InputError(f"{path}: is over {MAX_TEXT_BYTES >> 20} MiB, too large for {what}")
         return path.read_text("utf-8-sig", errors="replace")
+
+
+def table_from(
+    given: "str | os.PathLike[str] | pd.DataFrame", label: str, required: Sequence[str]
+) -> TfsFile:
+    """A TFS file, or a DataFrame that messages call `label`."""
+    if isinstance(given, pd.DataFrame):
+        return TfsFile.of_frame(given, label).having(required)
+    return read_table(Path(given), required)
 
 
 def read_table(path: Path, required: Sequence[str] = (), may_be_empty: bool = False) -> TfsFile:

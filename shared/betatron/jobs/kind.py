@@ -7,9 +7,10 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from betatron.manifest import MANIFEST_FILE
+from betatron.options import Input, Options
 
 Queue = Literal["spectra", "madx", "training", "inference", "evaluation"]
 Product = Literal["result", "dataset", "model", "lattice"]
@@ -26,22 +27,8 @@ WORK = "work"
 SUMMARY = MANIFEST_FILE
 
 
-class Params(BaseModel):
+class Params(Options):
     """Base of every kind's parameters."""
-
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-
-@dataclass(frozen=True)
-class Input:
-    """Marks a `str` or `list[str]` parameter that names a file or folder: `Annotated[str, Input()]`.
-
-    On the command line it is a path. Over HTTP it is the id of an upload, or the id or name of what
-    an earlier job made, optionally followed by `/` and a path inside it. A handler always gets a
-    local path. The `built_in` names pass through unchanged.
-    """
-
-    built_in: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

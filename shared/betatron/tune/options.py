@@ -5,15 +5,12 @@ from zoneinfo import ZoneInfo
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
-    ConfigDict,
     Field,
-    ValidationError,
     field_validator,
     model_validator,
 )
 
-from betatron.errors import InputError, describe
+from betatron.options import Options
 from betatron.recordings.limits import MIN_TURNS
 
 LHC_REVOLUTION_FREQUENCY = 11245.55  # Hz
@@ -44,10 +41,8 @@ def _is_a_tune_range(window: tuple[float, float]) -> tuple[float, float]:
 Window = Annotated[tuple[float, float], AfterValidator(_is_a_tune_range)]
 
 
-class TrackingOptions(BaseModel):
+class TrackingOptions(Options):
     """What files and live streams have in common."""
-
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     window: Window | None = Field(
         None,
@@ -65,14 +60,6 @@ class TrackingOptions(BaseModel):
         max_length=100,
         description="Lines that are never the tune, in Hz; 0 for none. Default at the LHC: 2000, 3190, 4000.",
     )
-
-    @classmethod
-    def checked(cls, options: dict[str, Any]) -> Self:
-        """From a library call's keywords. A bad one is an `InputError` that names it."""
-        try:
-            return cls(**options)
-        except ValidationError as error:
-            raise InputError(describe(error)) from None
 
     @model_validator(mode="after")
     def _only_spectra_have_a_scale(self) -> Self:

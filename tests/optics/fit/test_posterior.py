@@ -9,7 +9,7 @@ from betatron.optics.fit.variances import Variances
 from betatron.optics.lattice.lhc import named_circuits
 from betatron.optics.lattice.magnets import Magnets
 from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
-from betatron.optics.observations.readings import place_measurement
+from betatron.optics.observations.measurement import place_measurement
 from tests.support.optics import measure, optics_with, random_errors
 
 
@@ -28,7 +28,7 @@ def test_smoother_equals_the_dense_posterior(rings, rng):
         block, rows = np.zeros((len(read.node), len(variance))), np.arange(len(read.node))
         block[:, :count] = np.transpose([walk.response.change(one) for one in effects.toarray().T])
         block[rows, walk.layout.noise_terms] = 1
-        same_plane = read.quantity[:, None] == read.quantity[read.phases]
+        same_plane = np.isin(rows, read.phases)[:, None] & (read.plane[:, None] == read.plane[read.phases])
         block[:, walk.layout.slip_terms] = same_plane & (rows[:, None] >= read.phases)
         blocks.append(block)
     response = np.vstack(blocks)

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
 
 from betatron.optics.lattice.lhc import named_circuits
 from betatron.optics.lattice.loading import load_rings
@@ -11,7 +10,6 @@ from betatron.optics.lattice.madx.scripts import error_table
 from betatron.optics.lattice.madx.sequences import open_beam, set_errors
 from betatron.optics.lattice.recipe import BUILT_IN, BeamRecipe, Recipe, read_recipe
 from betatron.optics.lattice.ring import TWISS_COLUMNS, ring_from_twiss
-from betatron.optics.linear.response import Quantity, Response, values
 from betatron.optics.linear.twiss import nominal_optics, twiss
 from tests.support.optics import assert_same_optics, lhc_beam, write_model
 
@@ -36,7 +34,7 @@ def collider(number):
 def check_against_madx(madx, direction, rng, size=2e-3):
     ring = ring_from_twiss(madx.twiss(COLUMNS), direction)
     change = ring.k1l * rng.normal(0, size, len(ring.s))
-    change[ring.strays] = rng.normal(0, 3e-5, len(ring.strays))
+    change[ring.b2_nodes] = rng.normal(0, 3e-5, len(ring.b2_nodes))
     nodes = np.flatnonzero(change)
     set_errors(madx, error_table(dict(zip(ring.names[nodes], direction * change[nodes], strict=True))))
     optics = twiss(ring, ring.k1l + change)
@@ -72,7 +70,7 @@ def test_lhc_matches_madx(reference_data, number, rng):
     with open_beam(reference_data / "lattices/lhc2018", *lhc_beam(number, files)) as madx:
         check_wiring(madx, 3 - 2 * number, rng)
         ring = check_against_madx(madx, 3 - 2 * number, rng, size=2e-4)
-    assert len(ring.strays) > 350
+    assert len(ring.b2_nodes) > 350
 
 
 def test_beam_2s_circuits_act_alike_in_a_sequence_that_runs_forwards(rings):
@@ -89,17 +87,6 @@ def test_combined_function_bends_and_thin_lenses_match_madx(tmp_path, bv, rng):
     with open_beam(tmp_path, Recipe(files=["ring.madx"], energy=450, beams=[beam]), beam) as madx:
         ring = check_against_madx(madx, bv, rng, size=1e-2)
     assert len(ring.magnets) == 24
-
-
-@pytest.mark.parametrize("quantity", Quantity)
-def test_response_is_the_derivative(ring, machine, quantity, rng):
-    nodes, step = np.arange(len(ring.s)), rng.normal(0, 1e-8, len(ring.s))
-    quantities = np.full(len(nodes), quantity)
-    up, down = (values(twiss(ring, machine.k1l + sign * step), quantities, nodes) for sign in (1, -1))
-    response, expected = Response.of(ring, machine, quantities, nodes), (up - down) / 2
-    np.testing.assert_allclose(response.change(step), expected, atol=1e-5 * np.abs(expected).max())
-    matrix = response.matrix(sparse.eye_array(len(nodes), format="csr"))
-    np.testing.assert_allclose(matrix @ step, response.change(step), atol=1e-15)
 
 
 def as_omc3_writes(table):

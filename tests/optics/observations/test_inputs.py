@@ -15,12 +15,13 @@ import pytest
 from betatron import BetatronError, InputError, find_magnet_errors
 from betatron.files import archives
 from betatron.files.tfs import write_table
-from betatron.jobs.kinds.magnets import PRIORS
-from betatron.optics.lattice.families import PRESETS, read_families
+from betatron.jobs.kinds.magnets import MagnetsParams
+from betatron.optics.lattice.families import read_families
 from betatron.optics.lattice.loading import load_rings
 from betatron.optics.lattice.magnets import Magnets
+from betatron.optics.lattice.presets import PRESETS
 from betatron.optics.lattice.ring import TWISS_COLUMNS
-from betatron.optics.observations.measurement import read_measurement
+from betatron.optics.observations.measurement import Measurement
 from tests.support.optics import measure, write_model, write_phases
 
 GETLLM = ("PHASE{}", "STDPH{}", "PH{}MDL")
@@ -33,6 +34,8 @@ $\t%s\t\t\t%le\t\t%le\t\t%s
 \t^MQT\t\t0\t0\tQUAD
 \t^MS\\.\t\t0\t\t0.003\tSEXT
 """
+
+PRIORS = MagnetsParams.model_fields["prior"].metadata[0].built_in
 
 
 @pytest.fixture
@@ -50,16 +53,16 @@ def assert_same(one, other):
 
 
 def test_getllm_free_phases_go_before_driven_ones(case, ring, machine, rng):
-    free, folder = read_measurement(case / "b1"), case / "getllm"
+    free, folder = Measurement.load(case / "b1"), case / "getllm"
     write_phases(folder, free, "getphase{}.out", GETLLM)
     for name in ("getphasex_free.out", "getphasey_free.out", "getNDx.out"):
         (folder / name).write_text("@ Command %s \"GetLLM.py --it's\n@ MUX %le None\n")
-    assert_same(read_measurement(folder), free)
+    assert_same(Measurement.load(folder), free)
     write_phases(folder, measure(ring, machine, rng), "getphase{}.out", GETLLM)
     write_phases(folder, free, "getphase{}_free.out", GETLLM)
-    assert_same(read_measurement(folder), free)
+    assert_same(Measurement.load(folder), free)
     with pytest.raises(InputError, match="only the driven motion"):
-        read_measurement(write_phases(case / "driven", free, "phase_driven_{}.tfs"))
+        Measurement.load(write_phases(case / "driven", free, "phase_driven_{}.tfs"))
 
 
 @pytest.mark.parametrize(
@@ -72,17 +75,17 @@ def test_getllm_free_phases_go_before_driven_ones(case, ring, machine, rng):
     ],
 )
 def test_resaved_files_read_the_same(case, resave):
-    clean, [ring] = read_measurement(case / "b1"), load_rings(case / "model")
+    clean, [ring] = Measurement.load(case / "b1"), load_rings(case / "model")
     for path in case.glob("*/*"):
         path.write_bytes(resave(path.read_text()).encode())
-    assert_same(read_measurement(case / "b1"), clean)
+    assert_same(Measurement.load(case / "b1"), clean)
     np.testing.assert_array_equal(load_rings(case / "model")[0].maps, ring.maps)
 
 
 def test_a_model_column_of_zeros_is_no_model(case):
-    clean = read_measurement(case / "b1")
+    clean = Measurement.load(case / "b1")
     zeroed = replace(clean, phases=tuple(table.assign(MODEL=0.0) for table in clean.phases))
-    read = read_measurement(write_phases(case / "zeroed", zeroed))
+    read = Measurement.load(write_phases(case / "zeroed", zeroed))
     assert all(table["MODEL"].isna().all() for table in read.phases)
 
 
@@ -102,10 +105,10 @@ def test_archives_stand_for_folders(case, form):
         find_magnet_errors(*packed).table, find_magnet_errors(case / "model", case / "b1").table
     )
     with pytest.raises(InputError, match=f"^{packed[0]}: no x phase advances"):
-        read_measurement(packed[0])
+        Measurement.load(packed[0])
     shutil.copytree(case / "b1", case / "b2")
     with pytest.raises(InputError, match=r"holds 2 measurements \(b1, b2\)"):
-        read_measurement(case)
+        Measurement.load(case)
 
 
 def test_archives_stay_in_their_folder_and_within_bounds(tmp_path, monkeypatch):

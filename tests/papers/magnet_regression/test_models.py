@@ -16,7 +16,7 @@ from betatron.optics.lattice.recipe import BUILT_IN
 from betatron.optics.learning.model import load_model
 from betatron.optics.learning.predictor import Predictor
 from betatron.optics.linear.twiss import nominal_optics, twiss
-from betatron.optics.observations.measurement import read_measurement
+from betatron.optics.observations.measurement import Measurement
 from tests.support.madx_machines import load_ensemble, madx_machines, simulate_measurement
 
 
@@ -45,7 +45,7 @@ def cases(tmp_path_factory):
         folder = tmp_path_factory.mktemp("machine")
         for beam, table in enumerate(machine.twiss):
             simulate_measurement(folder / str(beam), table, ensemble.model.measured, rng, missing=0.1)
-        made.append((machine, [read_measurement(folder / str(beam)) for beam in (0, 1)]))
+        made.append((machine, [Measurement.load(folder / str(beam)) for beam in (0, 1)]))
     return made
 
 

@@ -8,15 +8,21 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from betatron.arrays import Floats
+from betatron.arrays import Floats, Indices
+from betatron.errors import InputError
 from betatron.files.tfs import write_table
 from betatron.optics.correction.circuit_files import changes_as_script
 from betatron.optics.lattice.circuits import Circuits, single_magnets
 from betatron.optics.lattice.lhc import beam_number, is_shared, usual_correctors
 from betatron.optics.lattice.ring import Ring
-from betatron.optics.linear.response import Quantity, Response, values
+from betatron.optics.linear.strengths import Strengths
 from betatron.optics.linear.twiss import Optics, nominal_optics, twiss_of_all
+from betatron.optics.observations.kinds.beta import Beta
+from betatron.optics.observations.kinds.normalised_dispersion import NormalisedDispersion
+from betatron.optics.observations.kinds.tune import Tune
 from betatron.optics.observations.measured_machine import MeasuredMachine
+from betatron.optics.observations.observable import Observable
+from betatron.optics.observations.readings import Readings
 
 # Each of these costs as much as 1% of rms beta-beating at the BPMs in one plane.
 _DISPERSION_COST = 0.01  # √m of rms normalised dispersion
@@ -26,12 +32,11 @@ _STRENGTH_COST = 1.0  # rms change, as a multiple of the limits
 _MAX_ITERATIONS, _RELEASES = 20, 8
 # A damping that only the tunes' cost overcomes.
 _ONLY_TUNES = 1e3
-MAX_CORRECTORS = 4000
 # Of the magnets that correct by default. The time grows as its square and cube.
 _MOST_SINGLE_MAGNETS = 600
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Correction:
     """The `changes` to add to the `circuits` in the machine, their `limits`, and the `optics` after them."""
 
@@ -39,6 +44,19 @@ class Correction:
     changes: Floats
     limits: Floats
     optics: list[Optics]
+    rings: Sequence[Ring]
+
+    def __repr__(self) -> str:
+        return f"<Correction of {len(self.circuits)} circuits>"
+
+    def apply(self, machine: Ring) -> Ring:
+        """A ring with the same elements as one of the fitted beams, with these changes added."""
+        for ring, effects in zip(self.rings, self.circuits.effects, strict=True):
+            if ring.element_names.equals(machine.element_names):
+                change = np.zeros(len(ring.elements))
+                change[ring.rows] = effects @ self.changes
+                return machine.with_strengths(Strengths.upright(machine.k1l + change[machine.rows]))
+        raise InputError("the correction is for a ring with other elements")
 
     @property
     def table(self) -> pd.DataFrame:
@@ -67,20 +85,23 @@ class _Goal:
         self.ring, self.machine, self.circuits = ring, machine, np.unique(effects.indices)
         self.effects = effects[:, self.circuits]
         per_bpm, end = len(ring.bpms) ** -0.5, np.array([len(ring.s) - 1])
-        parts = [(Quantity.NORMALISED_DISPERSION, ring.bpms, per_bpm / _DISPERSION_COST)]
+        design = nominal_optics(ring)
+
+        def wanted(kind: Observable, nodes: Indices, cost: float, optics: Optics = design) -> Readings:
+            return Readings.of(kind, nodes, kind.predict(optics, nodes), cost)
+
+        parts = [wanted(NormalisedDispersion(), ring.bpms, _DISPERSION_COST / per_bpm)]
         for plane in range(2):
             parts += [
-                (Quantity(Quantity.BETA_X + plane), ring.bpms, per_bpm / 0.01),
-                (Quantity(Quantity.BETA_X + plane), ring.ips, 1 / _IP_COST),
-                (Quantity(Quantity.TUNE_X + plane), end, 1 / _TUNE_COST),
+                wanted(Beta(plane), ring.bpms, 0.01 / per_bpm),
+                wanted(Beta(plane), ring.ips, _IP_COST),
+                wanted(Tune(plane), end, _TUNE_COST, machine),
             ]
-        kinds, groups, weights = zip(*parts, strict=True)
-        counts = [len(group) for group in groups]
-        self._where = np.repeat(kinds, counts), np.concatenate(groups)
-        self._weights = np.repeat(weights, counts)
-        self._is_tune = np.isin(self._where[0], (Quantity.TUNE_X, Quantity.TUNE_Y))
-        measured, design = (values(optics, *self._where) for optics in (machine, nominal_optics(ring)))
-        self._wanted = np.where(self._is_tune, measured, design)
+        self._wanted = Readings.join(parts)
+        self._weights, self._is_tune = (
+            1 / self._wanted.error,
+            self._wanted.where(lambda kind: isinstance(kind, Tune)),
+        )
 
     def strengths(self, change: Floats) -> Floats:
         return self.machine.k1l + self.effects @ change[self.circuits]
@@ -91,13 +112,13 @@ class _Goal:
         return float(miss @ miss)
 
     def add_derivatives(self, optics: Optics, normal: Floats, gradient: Floats) -> None:
-        jacobian = Response.of(self.ring, optics, *self._where).matrix(self.effects)
+        jacobian = self._wanted.response(self.ring, optics).matrix(self.effects)
         jacobian *= self._weights[:, None]
         normal[np.ix_(self.circuits, self.circuits)] += jacobian.T @ jacobian
         gradient[self.circuits] += self._miss(optics) @ jacobian
 
     def _miss(self, optics: Optics) -> Floats:
-        return self._weights * (values(optics, *self._where) - self._wanted)
+        return -self._weights * self._wanted.residual(optics)
 
 
 def default_correctors(problem: MeasuredMachine, machine: Sequence[Optics]) -> Circuits:
@@ -120,6 +141,8 @@ def correct(
 ) -> Correction:
     """Minimise the beating of all beams together, at the tunes that they have.
 
+    The cost is Σ (miss / its cost)² over beta, the dispersion and the tunes, plus the mean square of
+    the changes over their limits. Levenberg-Marquardt steps on the exact optics lower it.
     A circuit without a limit of its own may change a magnet by `max_change` times its `strength_scale`.
     """
     count, reach = len(circuits), np.zeros(len(circuits))
@@ -156,7 +179,7 @@ def correct(
         change, optics, cost = trial, trial_optics, trial_cost
         if finished:
             break
-    return Correction(circuits, change * limits, limits, optics)
+    return Correction(circuits, change * limits, limits, optics, rings)
 
 
 def _bounded_step(normal: Floats, gradient: Floats, start: Floats) -> Floats:

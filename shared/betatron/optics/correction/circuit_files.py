@@ -1,22 +1,27 @@
 """Files that choose or wire circuits, and files of changes to them."""
 
 import json
+import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from betatron.arrays import Floats
 from betatron.errors import InputError, reading
-from betatron.files.tfs import read_table, read_text
+from betatron.files.tfs import read_text, table_from
 from betatron.optics.lattice.circuits import Circuits, Wires
 from betatron.optics.lattice.lhc import SKEW, in_other_beam
 from betatron.optics.lattice.madx.scripts import ELEMENT, VARIABLE, error_statements
-from betatron.optics.lattice.magnets import whole_magnet
-from betatron.optics.lattice.ring import Ring
+from betatron.optics.lattice.ring import Ring, whole_magnet
 
+MAX_CORRECTORS = 4000
+# A file, or a DataFrame with its columns.
+GivenTable: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 _OMC3_CATEGORIES = ("MQM", "MQT", "MQTL", "MQY")
 # These match text that has lost its spaces and capitals.
 _NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?"
@@ -26,12 +31,13 @@ _MAGNET_CHANGE = re.compile(
 )
 
 
-def read_circuits(paths: Sequence[Path], known: Circuits, rings: Sequence[Ring]) -> Circuits:
+def read_circuits(sources: Sequence[GivenTable], known: Circuits, rings: Sequence[Ring]) -> Circuits:
     """The circuits that these files choose from the `known` ones, or wire. The tightest limit counts."""
     wires: list[Wires] = [{} for _ in rings]
     limits: dict[str, float] = {}
-    for path in paths:
-        rows, wiring = _read_choice(path, known, rings)
+    for source in sources:
+        path, text = _opened(source, "circuits", "a list of circuits")
+        rows, wiring = _read_choice(source, path, text, known, rings)
         if not (chosen := wiring.only(name for name, _ in rows)):
             raise InputError(
                 f"{path}: names no circuit of this model; give a table of CIRCUIT, NAME and FACTOR"
@@ -40,14 +46,16 @@ def read_circuits(paths: Sequence[Path], known: Circuits, rings: Sequence[Ring])
         for name, limit in rows:
             limits[name] = np.fmin(limit, limits.get(name, np.nan))
     circuits = Circuits.wired(rings, wires).only(limits)
+    if len(circuits) > MAX_CORRECTORS:
+        raise InputError(f"{path}: a correction can use at most {MAX_CORRECTORS} circuits")
     return replace(circuits, limits=np.array([limits[name] for name in circuits.names]))
 
 
-def read_changes(path: Path, circuits: Circuits) -> Floats:
+def read_changes(source: GivenTable, circuits: Circuits) -> Floats:
     """The change of each of the circuits, from a correction's script or a table of NAME and DELTA."""
-    text = read_text(path, "a correction")
-    if re.search(r"^[ \t]*\$", text, re.M):
-        table = read_table(path, ["DELTA"])
+    path, text = _opened(source, "applied", "a correction")
+    if text is None or re.search(r"^[ \t]*\$", text, re.M):
+        table = table_from(source, path.name, ["DELTA"])
         given = table.text(next((one for one in table.columns if one.endswith("NAME")), table.columns[0]))
         # A table doesn't say whether a name is a variable's or a magnet's. The variable goes first.
         names = [name if _unknown([name.lower()], circuits) else name.lower() for name in given]
@@ -81,14 +89,20 @@ def changes_as_script(circuits: Circuits, changes: Floats, rings: Sequence[Ring]
     return untying + [f"{name} = {name} {change:+.9e};" for name, change in rows]
 
 
+def _opened(source: GivenTable, option: str, what: str) -> tuple[Path, str | None]:
+    """What messages call it, and its text if it is a file."""
+    if isinstance(source, pd.DataFrame):
+        return Path(option), None
+    return Path(source), read_text(Path(source), what)
+
+
 def _read_choice(
-    path: Path, known: Circuits, rings: Sequence[Ring]
+    source: GivenTable, path: Path, text: str | None, known: Circuits, rings: Sequence[Ring]
 ) -> tuple[list[tuple[str, float]], Circuits]:
     """Each row's circuit and limit, and the wiring to find them in."""
-    text = read_text(path, "a list of circuits")
-    if text.lstrip().startswith(("{", "[")):
+    if text and text.lstrip().startswith(("{", "[")):
         return [(name, np.nan) for name in _omc3_correctors(path, text)], known
-    table = read_table(path, ["CIRCUIT"])
+    table = table_from(source, path.name, ["CIRCUIT"])
     names = [name.lower() for name in table.names("CIRCUIT")]
     if invalid := [name for name in names if not re.fullmatch(VARIABLE, name)]:
         raise InputError(f"{path}: {invalid[0][:60]!r} is not a MAD-X variable")

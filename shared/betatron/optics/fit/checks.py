@@ -6,7 +6,7 @@ import numpy as np
 
 from betatron.arrays import Floats, robust_rms, wrap
 from betatron.optics.fit.solve import Fit, FitError
-from betatron.optics.observations.measurement import PLANES
+from betatron.optics.observations.observable import PLANES
 
 _REGION = 6
 # A held-out residual, in 2π, that no working BPM system explains.
@@ -20,16 +20,16 @@ def check_fit(fit: Fit, held_out: Sequence[Sequence[Floats]]) -> None:
         failure = f"{given.measurement.folder}: the fit found no machine that explains it"
         before = read.residual(given.nominal)
         for plane, letter in enumerate(PLANES):
-            rows = read.quantity == plane
+            rows = read.phases_in(plane)
             residual = robust_rms(held_out[beam][plane])
             if residual > max(_UNEXPLAINED_RMS, 0.5 * robust_rms(read.advance_residual(plane, before))):
                 raise FitError(
                     f"{failure}: the {letter} plane is noise, {residual:.3f} × 2π rms at held-out BPMs"
                 )
             faulty, jumps = fit.left_out[beam][rows].sum(), np.count_nonzero(fit.jumps[beam][rows])
-            if faulty > 0.3 * rows.sum() or jumps > max(3, 0.05 * rows.sum()):
+            if faulty > 0.3 * len(rows) or jumps > max(3, 0.05 * len(rows)):
                 raise FitError(
-                    f"{failure}: of {rows.sum()} BPMs in {letter}, {faulty} disagree with it and the phase "
+                    f"{failure}: of {len(rows)} BPMs in {letter}, {faulty} disagree with it and the phase "
                     f"jumps at {jumps}; is the model the right one?"
                 )
         regions = [unexplained_regions(fit, beam, plane) for plane in range(2)]
@@ -49,7 +49,8 @@ def check_fit(fit: Fit, held_out: Sequence[Sequence[Floats]]) -> None:
 def unexplained_regions(fit: Fit, beam: int, plane: int) -> list[str]:
     """Where so many neighbouring BPMs disagree with the fit that the model is likelier at fault than they."""
     read, names = fit.equations.beams[beam].readings, fit.equations.beams[beam].ring.names
-    rows = np.flatnonzero((read.quantity == plane) & (fit.left_out[beam] | (fit.jumps[beam] != 0)))
+    rows = read.phases_in(plane)
+    rows = rows[(fit.left_out[beam] | (fit.jumps[beam] != 0))[rows]]
     miss = fit.misses[beam]
     # BPMs that share one miss have a common fault, such as a crate that counts turns wrongly.
     runs = np.split(rows, 1 + np.flatnonzero(np.diff(rows) > 4))

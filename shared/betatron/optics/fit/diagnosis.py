@@ -7,20 +7,20 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from betatron.arrays import Floats, Indices, wrap
+from betatron.arrays import Floats, Indices
 from betatron.optics.fit.found_errors import error_columns
 from betatron.optics.fit.posterior import Posterior
 from betatron.optics.fit.solve import Fit
 from betatron.optics.fit.variances import IGNORED
 from betatron.optics.fit.verdicts import Rejection, Suspect
 from betatron.optics.fit.walk import Walk, lay_out
-from betatron.optics.linear.response import Quantity
+from betatron.optics.observations.kinds.beta import Beta
+from betatron.optics.observations.kinds.dispersion import Dispersion
 from betatron.optics.observations.readings import Readings, cross_validate
 
 # A faulty magnet's error has this many times its family's rms, and half of all machines have one.
 _FAULT_SIZE, _FAULTS_EXPECTED = 10.0, 0.5
 _MAX_FAULTS, _WORTH_NAMING = 10, 0.05
-_QUANTITY_NAMES = ("phase x", "phase y", "tune x", "tune y", "beta x", "beta y", "dispersion")
 
 
 def estimates(fit: Fit, weights: sparse.csr_array) -> dict[str, Floats]:
@@ -58,6 +58,8 @@ def combinations(fit: Fit) -> pd.DataFrame:
 def suspects(fit: Fit) -> tuple[Indices, list[Suspect]]:
     """Each magnet's rank, from 1, by the odds that it is faulty; and the magnets and circuits worth naming.
 
+    A fault adds the variance V to a term. With its `score` s and `information` I (see `Posterior`), the
+    evidence for it is log B = (s² / (I + 1/V) − log(1 + V·I)) / 2.
     The likeliest fault is accepted before looking for another, so that its neighbours don't fill the list.
     """
     names, count = fit.equations.unknowns.names, len(fit.equations.problem.magnets.names)
@@ -88,21 +90,14 @@ def rejections(fit: Fit) -> list[Rejection]:
     found = []
     for beam, given in enumerate(fit.equations.beams):
         ring, read = given.ring, given.readings
-        for row in np.flatnonzero(fit.left_out[beam] | (fit.jumps[beam] != 0)):
-            quantity, miss, reason = read.quantity[row], fit.misses[beam][row], "faulty"
-            if not fit.left_out[beam][row]:
-                miss, reason = fit.jumps[beam][row], "jump"
-            elif quantity <= Quantity.PHASE_Y and abs(abs(miss) - 0.5) < 0.05:
-                reason = "reversed"
-            elif quantity <= Quantity.PHASE_Y:
-                a_turn = abs(wrap(fit.optics[beam].tunes)[quantity])
-                reason = "off by a turn" if a_turn > 0.05 and abs(abs(miss) - a_turn) < 0.01 else reason
-            is_tune = quantity in (Quantity.TUNE_X, Quantity.TUNE_Y)
-            name = f"Q{quantity - Quantity.TUNE_X + 1}" if is_tune else str(ring.names[read.node[row]])
+        for row in np.flatnonzero(fit.left_out[beam] | (fit.jumps[beam] != 0)).tolist():
+            kind, miss, reason = read.kind_at(row), fit.jumps[beam][row], "jump"
+            if fit.left_out[beam][row]:
+                miss = fit.misses[beam][row]
+                reason = kind.fault(miss, fit.optics[beam])
+            name = kind.name_at(ring, read.node[row])
             found.append(
-                Rejection(
-                    beam=given.place, name=name, quantity=_QUANTITY_NAMES[quantity], reason=reason, miss=miss
-                )
+                Rejection(beam=given.place, name=name, quantity=kind.label, reason=reason, miss=miss)
             )
     return found
 
@@ -110,13 +105,14 @@ def rejections(fit: Fit) -> list[Rejection]:
 def optics_sigma(fit: Fit) -> list[Floats]:
     """For each beam, (3, nodes): the error bars of βx and βy, both relative, and of the dispersion in m.
 
-    They are what the other readings predict for further readings that count for nothing. Inside a
-    local circuit, these miss that circuit's own kick, which is far too small to show so near it.
+    Each node gets further readings of these, with so large a variance V that they don't affect the fit.
+    The variance of what the real readings predict for one is then 1/information − V. Between the
+    magnets of a local circuit, this misses that circuit's own kick, which is far too small to show there.
     """
-    equations, zero = fit.equations, np.zeros(1)
-    wanted, beams = (Quantity.BETA_X, Quantity.BETA_Y, Quantity.DISPERSION), []
+    equations = fit.equations
+    wanted, beams = (Beta(0), Beta(1), Dispersion()), []
     for beam in equations.beams:
-        more = [Readings.of(one, np.arange(len(beam.ring.s)), zero, zero) for one in wanted]
+        more = [Readings.of(one, np.arange(len(beam.ring.s))) for one in wanted]
         beams.append(replace(beam, readings=Readings.join([beam.readings, *more])))
     wider = lay_out(equations.unknowns, equations.is_local, [beam.readings for beam in beams])
     variance, added = np.full(wider[-1].slip_terms[-1] + 1, IGNORED), []

@@ -9,7 +9,7 @@ from betatron.optics.fit.checks import check_fit, unexplained_regions
 from betatron.optics.fit.found_errors import Estimate
 from betatron.optics.fit.solve import solve
 from betatron.optics.observations.measured_machine import MeasuredMachine
-from betatron.optics.observations.measurement import PLANES
+from betatron.optics.observations.observable import PLANES
 
 
 # NumPy and SciPy each have a BLAS, whose idle threads spin while the other works.

@@ -12,7 +12,7 @@ from scipy.linalg.lapack import dtrtri
 from betatron.arrays import Floats, Indices, Mask
 from betatron.optics.fit import smoother
 from betatron.optics.fit.walk import Walk
-from betatron.optics.linear.response import GAINS, add_passed
+from betatron.optics.linear.response import TERMS, add_passed
 
 # Of the readings that tie the walk's end to the shared copy of it: as near exact as rounding allows.
 _CLOSURE_VARIANCE = 1e-13
@@ -61,7 +61,7 @@ class _Filtered:
 
     def put(self, of_events: Floats, of_terms: Floats) -> None:
         """Copy the events' values to their terms. The closure, which comes last, has none."""
-        of_terms[self.walk.layout.term[:-GAINS]] = of_events[:-GAINS]
+        of_terms[self.walk.layout.term[:-TERMS]] = of_events[:-TERMS]
 
 
 class Posterior:
@@ -75,10 +75,10 @@ class Posterior:
         self.walks, self.variance = walks, variance
         self._shared = np.unique(np.concatenate([walk.layout.shared for walk in walks]))
         count, self._beams = len(self._shared), []
-        normal = np.diag(np.r_[1 / variance[self._shared], np.zeros(GAINS * len(walks))])
+        normal = np.diag(np.r_[1 / variance[self._shared], np.zeros(TERMS * len(walks))])
         projected = np.zeros(len(normal))
         for beam, walk in enumerate(walks):
-            end_state = count + GAINS * beam + np.arange(GAINS)
+            end_state = count + TERMS * beam + np.arange(TERMS)
             columns = np.concatenate([np.searchsorted(self._shared, walk.layout.shared), end_state])
             self._beams.append(_Filtered.of(walk, variance, columns))
             gram = self._beams[-1].white.T @ self._beams[-1].white

@@ -2,7 +2,8 @@
 
 A walk is a list of events, each with a vector h and a variance. A *kick* adds h times a random number
 to the state. A *reading* gives h·state plus noise. With K the covariance of the readings, these
-functions apply K^(-1/2) and K^(-1), in time proportional to the number of events (de Jong's smoother).
+functions apply K^(-1/2) and K^(-1), in time proportional to the number of events
+(de Jong, J. Am. Stat. Assoc. 84, 1989).
 """
 
 import numpy as np
@@ -11,7 +12,7 @@ from numba import njit
 from betatron.arrays import Floats, Mask
 from betatron.kernels import cached
 
-# The eight gains of `response`, and the slip of the measured phase in each plane.
+# The eight driving terms of `response`, and the slip of the measured phase in each plane.
 STATE = 10
 
 _kernel = cached(fastmath={"contract", "reassoc"}, error_model="numpy")
@@ -19,7 +20,10 @@ _kernel = cached(fastmath={"contract", "reassoc"}, error_model="numpy")
 
 @_kernel
 def filter_gains(vectors: Floats, is_reading: Mask, variance: Floats) -> tuple[Floats, Floats]:
-    """At each reading: how a surprise moves the state, and 1 / the rms surprise given earlier readings."""
+    """At each reading: the Kalman gain P·h / F, and 1/√F.
+
+    P is the state's covariance given the earlier readings, and F = hᵀ·P·h + variance that of the innovation.
+    """
     gains, weight = np.zeros_like(vectors), np.zeros(len(vectors))
     covariance, spread = np.zeros((STATE, STATE)), np.zeros(STATE)
     for event in range(len(vectors)):
@@ -50,12 +54,12 @@ def whiten(vectors: Floats, is_reading: Mask, gains: Floats, weight: Floats, sig
     state, reading = np.zeros((STATE, signals.shape[1])), 0
     for event in range(len(vectors)):
         if is_reading[event]:
-            surprise = signals[reading]
+            innovation = signals[reading]
             reading += 1
-            _add_projection(surprise, -1.0, vectors[event], state)
-            _add_outer(state, gains[event], surprise)
-            for k in range(len(surprise)):
-                surprise[k] *= weight[event]
+            _add_projection(innovation, -1.0, vectors[event], state)
+            _add_outer(state, gains[event], innovation)
+            for k in range(len(innovation)):
+                innovation[k] *= weight[event]
 
 
 @_kernel

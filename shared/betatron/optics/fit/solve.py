@@ -125,9 +125,9 @@ def _first_doubts(problem: MeasuredMachine) -> Floats:
     for beam in problem.beams:
         read = beam.readings
         residual, size = read.residual(beam.nominal), np.zeros(len(read.node))
-        residual[read.phases] = read.stray[read.phases]
-        for quantity in np.unique(read.quantity):
-            size[read.quantity == quantity] = robust_rms(residual[read.quantity == quantity])
+        residual[read.phases] = read.departure[read.phases]
+        for _, rows in read.by_kind():
+            size[rows] = robust_rms(residual[rows])
         doubts.append(
             [size**2, np.where(np.abs(residual) > 4 * size, 100 * residual**2, 0).clip(max=IGNORED)]
         )

@@ -13,12 +13,12 @@ from betatron.optics.observations.measured_machine import MeasuredMachine
 
 # Groups of unknowns, beside the families. The first two keep their prior size; the others learn it.
 FIXED, SCALE = "(fixed)", "(dispersion scale)"
-STRAY, ARC, CIRCUIT = "(dipoles)", "(arc trims)", "(circuits)"
+DIPOLES, ARC, CIRCUIT = "(dipoles)", "(arc trims)", "(circuits)"
 
 # The error that a circuit's magnets have in common, from its current or calibration, over their own.
 _CIRCUIT_SHARE = 0.3
 # Three LHC dipoles with 0.7 units of b2 have this fraction of a main quadrupole's strength.
-_STRAY_RMS = 1.3e-3
+_DIPOLE_B2_RMS = 1.3e-3
 # As tune shifts: whatever the operators did to set the tunes, and what single arcs' trims add to that.
 _TRIM_RMS, _ARC_RMS = 0.1, 2e-3
 # The analysis fixes the normalised dispersion only up to a common factor.
@@ -102,7 +102,9 @@ def list_unknowns(problem: MeasuredMachine) -> Unknowns:
             entries.add_dense(columns, trims)
         trims = _per_tune_shift(of_arcs.toarray(), shifts) * _ARC_RMS
         entries.add_dense(new(ARC, count=trims.shape[1]), trims)
-        entries.add(ring.strays, new(STRAY, count=len(ring.strays)), _STRAY_RMS * ring.typical_strength)
+        entries.add(
+            ring.b2_nodes, new(DIPOLES, count=len(ring.b2_nodes)), _DIPOLE_B2_RMS * ring.typical_strength
+        )
         new(SCALE, _DISPERSION_SCALE_RMS)
 
     in_magnets, effects = relative.matrix(len(own), len(sizes)), []

@@ -14,25 +14,21 @@ from scipy import sparse
 
 from betatron.arrays import Floats, Indices
 from betatron.optics.fit.posterior import Posterior
-from betatron.optics.fit.unknowns import ARC, CIRCUIT, FIXED, SCALE, STRAY, Unknowns
+from betatron.optics.fit.unknowns import ARC, CIRCUIT, DIPOLES, FIXED, SCALE, Unknowns
 from betatron.optics.fit.walk import Layout
-from betatron.optics.linear.response import Quantity
 from betatron.optics.observations.measured_machine import MeasuredBeam
 
 # A variance that makes a reading count for nothing, or lets a phase start anywhere.
 IGNORED = 1e2
 # How many sigmas make a term an outlier.
 _NOISE_LIMIT, _MAGNET_LIMIT, _SLIP_LIMIT = 2.5, 3.5, 4.0
-_TUNE_RMS = 2e-4
-# What is assumed, before the data say otherwise, for the noise that the error bars leave out.
-_UNSTATED_RMS = {Quantity.BETA_X: 3e-3, Quantity.BETA_Y: 3e-3, Quantity.NORMALISED_DISPERSION: 1e-3}
-_UNSTATED_PHASE_RMS, _SLIP_RMS = 1e-4, 5e-5
-# A size is held as firmly as by this many well-measured terms: a family's and the dipoles' towards the
-# scale common to all families, and that scale and the noises towards what was stated.
-_FAMILY_BELIEF, _SCALE_BELIEF, _NOISE_BELIEF = 20.0, 3.0, 0.2
+# The weight of each size's prior, as a number of well-measured terms that would count as much. A family's
+# and the dipoles' sizes are drawn towards the scale common to all families. That scale, and each noise,
+# are drawn towards what was stated.
+_FAMILY_WEIGHT, _SCALE_WEIGHT, _NOISE_WEIGHT = 20.0, 3.0, 0.2
 _SMALLEST_SCALE = 0.25
-# A size that keeps moving one way takes ever longer steps: by this factor each time, up to so many plain
-# steps, and so far (as a logarithm) beyond a plain one.
+# The update converges slowly, so a size that keeps moving one way is over-relaxed: its step grows by the
+# first factor each time, up to the second. The third bounds what that adds to the size's logarithm.
 _STRIDE_GROWTH, _LONGEST_STRIDE, _FURTHEST_BEYOND = 1.5, 10.0, 0.3
 
 
@@ -40,7 +36,7 @@ _STRIDE_GROWTH, _LONGEST_STRIDE, _FURTHEST_BEYOND = 1.5, 10.0, 0.3
 class _Component:
     terms: Indices
     shape: Floats
-    belief: float = _NOISE_BELIEF
+    weight: float = _NOISE_WEIGHT
 
 
 class Variances:
@@ -54,19 +50,19 @@ class Variances:
         self._fixed[: len(unknowns.rms)] = np.isin(unknowns.group, (FIXED, SCALE)) * unknowns.rms**2
         self.excess = np.zeros(count)
 
-        families = sorted(set(unknowns.group) - {FIXED, SCALE, STRAY, ARC, CIRCUIT})
+        families = sorted(set(unknowns.group) - {FIXED, SCALE, DIPOLES, ARC, CIRCUIT})
         self._families = len(families)
         components = []
-        for group in (*families, STRAY, ARC, CIRCUIT):
+        for group in (*families, DIPOLES, ARC, CIRCUIT):
             terms = np.flatnonzero(unknowns.group == group)
-            components.append(_Component(terms, unknowns.rms[terms] ** 2, _SCALE_BELIEF))
+            components.append(_Component(terms, unknowns.rms[terms] ** 2, _SCALE_WEIGHT))
         for beam, layout in zip(beams, layouts, strict=True):
             components += self._add_beam(beam, layout)
         entries = [np.concatenate([getattr(one, part) for one in components]) for part in ("shape", "terms")]
         columns = np.repeat(np.arange(len(components)), [len(one.terms) for one in components])
         self._shapes = sparse.csr_array((entries[0], (entries[1], columns)), shape=(count, len(components)))
-        self._belief = np.array([one.belief for one in components])
-        self._belief[: self._families] = _FAMILY_BELIEF
+        self._weight = np.array([one.weight for one in components])
+        self._weight[: self._families] = _FAMILY_WEIGHT
         self._sizes = np.ones(len(components))
         self._stride, self._last_step = np.ones(len(components)), np.zeros(len(components))
         self.scale = 1.0
@@ -81,14 +77,19 @@ class Variances:
         return self.usual + self.excess
 
     def learn_sizes(self, posterior: Posterior) -> None:
+        """One step of MacKay's update (Neural Computation 4, 1992) for each component's size s.
+
+        s becomes (Σ mean²/shape + n·s₀) / (γ + n). Here γ counts the component's terms that the data
+        determine, s₀ is the size expected beforehand, and n the weight of that expectation.
+        """
         squares = self._sizes**2 * (posterior.score**2 @ self._shapes)
         measured = self._sizes * (posterior.information @ self._shapes)
         families, expected = slice(self._families), np.ones(len(squares))
-        common = (squares[families].sum() + _SCALE_BELIEF) / (measured[families].sum() + _SCALE_BELIEF)
+        common = (squares[families].sum() + _SCALE_WEIGHT) / (measured[families].sum() + _SCALE_WEIGHT)
         # The dipoles' size comes next. The data hardly tell it from the quadrupoles', so it follows theirs.
         expected[: self._families + 1] = common = max(common, _SMALLEST_SCALE**2)
         self.scale = float(np.sqrt(common))
-        step = np.log((squares + self._belief * expected) / (measured + self._belief) / self._sizes)
+        step = np.log((squares + self._weight * expected) / (measured + self._weight) / self._sizes)
         # Components of similar shape would otherwise trade variance for dozens of iterations.
         longer = np.minimum(_STRIDE_GROWTH * self._stride, _LONGEST_STRIDE)
         self._stride, self._last_step = np.where(step * self._last_step > 0, longer, 1), step
@@ -115,23 +116,15 @@ class Variances:
 
     def _add_beam(self, beam: MeasuredBeam, layout: Layout) -> list[_Component]:
         read, components = beam.readings, []
-        for quantity in np.unique(read.quantity):
-            rows = np.flatnonzero(read.quantity == quantity)
-            terms, stated, ones = layout.noise_terms[rows], read.error[rows] ** 2, np.ones(len(rows))
-            if quantity in (Quantity.TUNE_X, Quantity.TUNE_Y):
-                # A tune is surer than the sum of hundreds of advances, so they give way first.
-                self._fixed[terms], self._limit[terms] = _TUNE_RMS**2, np.inf
-            elif quantity in _UNSTATED_RMS:
-                unstated = _UNSTATED_RMS[quantity] ** 2 * np.where(stated, 1, 10)
-                components += [_Component(terms, stated), _Component(terms, unstated)]
-            else:
-                beta, linked = beam.nominal.beta[quantity, read.node[rows]], read.linked[rows]
-                floor = _UNSTATED_PHASE_RMS**2 * ones
-                components += [
-                    _Component(terms, shape) for shape in (stated, floor, floor * np.median(beta) / beta)
-                ]
-                slips = layout.slip_terms[np.searchsorted(read.phases, rows)]
+        for kind, rows in read.by_kind():
+            terms, noise = layout.noise_terms[rows], kind.noise(read.part(kind, rows), beam.nominal)
+            components += [_Component(terms, shape) for shape in noise.shapes]
+            if noise.fixed:
+                self._fixed[terms], self._limit[terms] = noise.fixed, np.inf
+            if kind.accumulates:
+                slips = layout.slip_terms[np.searchsorted(read.phases, np.arange(rows.start, rows.stop))]
+                linked = read.linked[rows]
+                # Where no measured advance leads to a phase, it may start anywhere.
                 self._fixed[slips[~linked]], self._limit[slips[linked]] = 1.0, _SLIP_LIMIT
-                shapes = (_SLIP_RMS**2 * ones, 0.01 * read.link_error[rows] ** 2)
-                components += [_Component(slips[linked], shape[linked]) for shape in shapes]
+                components += [_Component(slips[linked], shape[linked]) for shape in noise.slip_shapes]
         return components

@@ -16,7 +16,7 @@ from betatron.arrays import Floats, Indices, Mask
 from betatron.errors import InputError
 from betatron.optics.fit.smoother import STATE
 from betatron.optics.fit.unknowns import Unknowns
-from betatron.optics.linear.response import GAINS, Quantity, Response, values
+from betatron.optics.linear.response import TERMS, Response
 from betatron.optics.linear.twiss import Optics
 from betatron.optics.observations.measured_machine import MeasuredBeam
 from betatron.optics.observations.readings import Readings
@@ -77,7 +77,7 @@ def lay_out(unknowns: Unknowns, is_local: Mask, readings: Sequence[Readings]) ->
         acts[scale] = True
         local, shared = np.flatnonzero(acts & is_local), np.flatnonzero(acts & ~is_local)
         last_nodes = effects.indices[effects.indptr[local + 1] - 1]
-        groups = [last_nodes, read.node[read.phases], read.node, np.full(GAINS, effects.shape[0])]
+        groups = [last_nodes, read.node[read.phases], read.node, np.full(TERMS, effects.shape[0])]
         events = np.argsort(np.argsort(np.concatenate(groups), kind="stable"))
         kicks, slips, rows, closure = np.split(events, np.cumsum([len(group) for group in groups[:-1]]))
         term, is_reading = np.full(len(events), -1), np.zeros(len(events), bool)
@@ -107,20 +107,20 @@ class Walk:
     @classmethod
     def at(cls, layout: Layout, beam: MeasuredBeam, optics: Optics) -> "Walk":
         read = beam.readings
-        response = Response.of(beam.ring, optics, read.quantity, read.node)
+        response = read.response(beam.ring, optics)
         vectors = np.zeros((len(layout.term), STATE))
-        vectors[layout.kicks, :GAINS] = layout.local @ response.gains
-        vectors[layout.rows, :GAINS] = response.near
-        vectors[layout.closure, :GAINS] = np.eye(GAINS)
-        slip = GAINS + read.quantity[read.phases]
+        vectors[layout.kicks, :TERMS] = layout.local @ response.terms
+        vectors[layout.rows, :TERMS] = response.near
+        vectors[layout.closure, :TERMS] = np.eye(TERMS)
+        slip = TERMS + read.plane[read.phases]
         vectors[layout.slips, slip] = vectors[layout.rows[read.phases], slip] = 1
 
-        count, predicted = len(layout.shared), values(optics, read.quantity, read.node)
-        signals = np.zeros((len(read.node) + GAINS, count + GAINS + 1))
+        count, predicted = len(layout.shared), read.predict(optics)
+        signals = np.zeros((len(read.node) + TERMS, count + TERMS + 1))
         rows = (np.cumsum(layout.is_reading) - 1)[layout.rows]
         signals[rows, :count] = response.matrix(layout.shared_effects)
-        signals[rows, layout.scale] = predicted * (read.quantity == Quantity.NORMALISED_DISPERSION)
+        signals[rows, layout.scale] = predicted * read.where(lambda kind: kind.has_common_scale)
         signals[rows, count:-1] = response.around
-        signals[-GAINS:, count:-1] = -np.eye(GAINS)
+        signals[-TERMS:, count:-1] = -np.eye(TERMS)
         signals[rows, -1] = read.value - predicted + response.change(optics.k1l - beam.setting)
         return cls(layout, response, vectors, signals)

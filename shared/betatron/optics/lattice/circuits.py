@@ -10,8 +10,8 @@ from scipy import sparse
 
 from betatron.arrays import Floats
 from betatron.optics.lattice.madx.scripts import is_element_name
-from betatron.optics.lattice.magnets import Magnets, whole_magnet
-from betatron.optics.lattice.ring import Ring
+from betatron.optics.lattice.magnets import Magnets
+from betatron.optics.lattice.ring import Ring, whole_magnet
 
 # One beam's d(k1l) / d(variable) in the sign that it sees, by circuit and node.
 Wires = dict[tuple[str, int], float]

@@ -1,62 +1,30 @@
-"""Magnet families, and how large their gradient errors are expected to be."""
+"""Reading a prior: the magnets' families, and how large their gradient errors are expected to be."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from betatron.errors import InputError
-from betatron.files.tfs import read_table
+from betatron.files.tfs import table_from
 from betatron.optics.lattice.patterns import checked_pattern
+from betatron.optics.lattice.presets import PRESETS, Family
 
 DEFAULT_RMS = 20e-4
 MAX_FAMILIES = 5000
 
 
-@dataclass(frozen=True)
-class Family:
-    """Magnets whose names match `pattern`. `rms` and `systematic` are rms relative gradient errors."""
-
-    name: str
-    pattern: str
-    rms: float
-    systematic: float = 0.0
-
-
-# The LHC's magnetic measurements, as used by Fol, Tomás and Franchetti. The first match counts.
-LHC_FAMILIES = (
-    Family("MQX", "MQX", 4e-4, systematic=10e-4 / 3**0.5),
-    Family("MQTL", "MQTL", 75e-4),
-    Family("MQT", "MQT", 15e-4),
-    Family("MQW", "MQW", 15e-4),
-    Family("MQY", "MQY", 11e-4),
-    Family("MQM", "MQM", 12e-4),
-    Family("MQ", r"MQ\.", 19e-4),
-)
-
-
-def _lhc_with(**rms_in_units: float) -> tuple[Family, ...]:
-    return tuple(Family(one.name, one.pattern, 1e-4 * rms_in_units[one.name]) for one in LHC_FAMILIES)
-
-
-PRESETS: dict[str, tuple[Family, ...]] = {
-    "lhc": LHC_FAMILIES,
-    # The sizes that omc3 assumes.
-    "lhc-injection": _lhc_with(MQX=10, MQTL=72, MQT=72, MQW=33, MQY=11, MQM=13, MQ=14),
-    "lhc-top-energy": _lhc_with(MQX=10, MQTL=75, MQT=75, MQW=15, MQY=8, MQM=12, MQ=18),
-    "uniform": (),
-}
-
-
-def read_families(prior: str | Path) -> tuple[Family, ...]:
+def read_families(prior: str | Path | pd.DataFrame) -> tuple[Family, ...]:
     """A preset's families, those of omc3's error_deffs.txt, or those of a table of PATTERN and RMS."""
-    if str(prior) in PRESETS:
-        return PRESETS[str(prior)]
-    path = Path(prior)
-    if not path.exists():
-        raise InputError(f"{path}: no such file, and not one of the presets {', '.join(PRESETS)}")
-    table = read_table(path, ["PATTERN"])
+    if not isinstance(prior, pd.DataFrame):
+        if str(prior) in PRESETS:
+            return PRESETS[str(prior)]
+        if not Path(prior).exists():
+            raise InputError(f"{prior}: no such file, and not one of the presets {', '.join(PRESETS)}")
+    table = table_from(prior, "the prior", ["PATTERN"])
+    path = table.path
     if "MAINFIELD" in table:
         table = replace(table, rows=table.rows[np.array(table.names("MAINFIELD")) == "QUAD"])
     if not ("RMS" in table or "DK1" in table) or not 0 < len(table) <= MAX_FAMILIES:

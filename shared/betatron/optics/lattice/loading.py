@@ -1,8 +1,10 @@
 """Loading what `--model` names: a twiss table, an omc3 model folder, or a lattice."""
 
+import os
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,10 +12,12 @@ import pandas as pd
 from betatron.errors import InputError, reading
 from betatron.files.archives import unpacked
 from betatron.files.fingerprint import Fingerprint
+from betatron.files.tfs import read_table
+from betatron.optics.lattice.in_memory import as_twiss_file
 from betatron.optics.lattice.madx.sources import STORED_TABLES, TABLES_FOLDER, LatticeFiles, find_source
 from betatron.optics.lattice.madx.tables import read_tables, source_tables
 from betatron.optics.lattice.ring import Ring, ring_from_twiss
-from betatron.optics.lattice.twiss_table import ELEMENTS_FILE, read_twiss
+from betatron.optics.lattice.twiss_table import ELEMENTS_FILE, completed_twiss
 from betatron.optics.linear.maps import maps_between
 from betatron.optics.linear.twiss import twiss
 
@@ -23,8 +27,14 @@ MAX_MAGNETS, MAX_ELEMENTS = 20_000, 500_000
 _REMEMBERED = 4
 
 
-def load_rings(model: str | Path) -> list[Ring]:
-    """The beams of a model, or of an archive of one. A twiss table has one; a lattice may have two."""
+def load_rings(model: Any) -> list[Ring]:
+    """The beams of anything that `Ring.load` takes. A twiss table has one; a lattice may have two."""
+    if isinstance(model, Ring):
+        return [model]
+    if not isinstance(model, str | os.PathLike):
+        table = as_twiss_file(model)
+        return [_checked_ring(table.path, *completed_twiss(table))]
+    model = os.fspath(model)
     if source := find_source(model):
         return list(_rings_of_source(source))
     if (stored := Fingerprint.of_folder(Path(model), [STORED_TABLES])).hashes:
@@ -58,7 +68,7 @@ def _table_content(path: Path) -> Fingerprint:
 
 @lru_cache(_REMEMBERED)
 def _ring_of_table(file: Fingerprint) -> Ring:
-    return _checked_ring(file.path, *read_twiss(file.path))
+    return _checked_ring(file.path, *completed_twiss(read_table(file.path)))
 
 
 @lru_cache(_REMEMBERED)

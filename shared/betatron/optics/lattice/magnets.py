@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from betatron.arrays import Floats, Indices
-from betatron.optics.lattice.families import DEFAULT_RMS, LHC_FAMILIES, Family
-from betatron.optics.lattice.ring import Ring
+from betatron.optics.lattice.families import DEFAULT_RMS
+from betatron.optics.lattice.presets import LHC_FAMILIES, Family
+from betatron.optics.lattice.ring import Ring, whole_magnet
 
 _NAME_LENGTH = 48
 
@@ -57,11 +58,6 @@ class Magnets:
         k1l = ring.k1l.copy()
         k1l[ring.magnets] *= 1 + errors[self.columns[beam]]
         return k1l
-
-
-def whole_magnet(name: str) -> str:
-    """The name of the magnet that a slice such as MQ.12R1.B1..3 was cut from."""
-    return re.sub(r"\.\.[^[]*", "", name) if ".." in name else name
 
 
 def _own_family(name: str) -> Family:

@@ -1,15 +1,23 @@
 """A ring reduced to what gradient errors can change: its magnets, and fixed maps between them."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from betatron.arrays import Floats, Indices, Mask
-from betatron.optics.linear.maps import magnet_matrices, maps_between, with_exit_face
+from betatron.errors import InputError
+from betatron.optics.linear.maps import exit_face_strength, maps_between, whole_magnets
+from betatron.optics.linear.strengths import Strengths
+from betatron.optics.linear.twiss import Optics, twiss
+
+if TYPE_CHECKING:
+    from tfs import TfsDataFrame
 
 TWISS_COLUMNS = (
     "NAME", "KEYWORD", "S", "L", "BETX", "ALFX", "MUX", "BETY", "ALFY", "MUY", "DX", "DPX", "K1L",
@@ -18,9 +26,12 @@ IP_PATTERN = r"IP\d+"
 _MONITORS = ("MONITOR", "HMONITOR", "VMONITOR")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Ring:
     """One beam's linear lattice, as nodes: its magnets, BPMs and IPs in order, then the ring's end.
+
+    >>> ring = Ring.load("collider")
+    >>> ring.twiss(errors={"MQ.20R5.B1": 0.01}).loc["IP1", "BETX"]  # doctest: +SKIP
 
     Attributes:
         names: of the nodes, in upper case. A name's later uses are numbered: QF, QF[2].
@@ -31,7 +42,7 @@ class Ring:
             horizontally defocusing lens at its exit face in 1/m. Zero for other nodes.
         maps: (nodes, 2, 2, 3). For each plane, the map from the previous node's exit to this node's
             entry; the third column is the dispersion generated on the way.
-        strays: the nodes, thin multipoles amid the dipoles, where a gradient can stand in for theirs.
+        b2_nodes: idle thin multipoles amid the dipoles, where a gradient can stand in for the dipoles' b2.
         direction: MAD-X's `bv`. A magnet's `k1*l` is `direction * k1l`.
         elements, rows: the twiss table that the ring came from, and each node's row in it.
     """
@@ -44,10 +55,73 @@ class Ring:
     edge: Floats
     maps: Floats
     is_bpm: Mask
-    strays: Indices
+    b2_nodes: Indices
     direction: int
     elements: pd.DataFrame
     rows: Indices
+
+    @classmethod
+    def load(cls, model: Any, beam: int = 1) -> "Ring":
+        """From a twiss file, an omc3 model folder, a lattice, or a twiss table of tfs, cpymad or xtrack.
+
+        `beam` chooses one of a model that has two.
+        """
+        from betatron.optics.lattice.loading import load_rings
+
+        rings = load_rings(model)
+        if beam not in range(1, len(rings) + 1):
+            raise InputError(f"there is no beam {beam}: this model has {len(rings)}, counted from 1")
+        return rings[beam - 1]
+
+    def twiss(self, errors: Mapping[str, float] | None = None) -> "TfsDataFrame":
+        """The optics at the exit of every element, by NAME, with MAD-X's columns and the headers Q1 and Q2.
+
+        `errors` are relative gradient errors, by magnet. The tunes are not matched again.
+        """
+        from tfs import TfsDataFrame  # It takes a fifth of a second to import.
+
+        columns = self._columns_with(self._with_relative(errors))
+        tunes = {"Q1": float(columns["MUX"][-1]), "Q2": float(columns["MUY"][-1])}
+        headers = tunes | {"LENGTH": float(self.s[-1]), "BV_FLAG": self.direction}
+        return TfsDataFrame(self._fixed_columns | columns, index=self.element_names, headers=headers)
+
+    def with_errors(self, errors: Mapping[str, float]) -> "Ring":
+        """The ring whose magnets have these relative gradient errors."""
+        return self.with_strengths(self._with_relative(errors))
+
+    def with_strengths(self, strengths: Strengths) -> "Ring":
+        """The ring whose design has these strengths at this one's nodes."""
+        return ring_from_twiss(self.elements.assign(**self._columns_with(strengths)), self.direction)
+
+    def with_bpms(self, names: Collection[str]) -> "Ring":
+        """The ring in which these elements are BPMs too, whatever the table calls them."""
+        others = [name for name in names if name not in self.node_of]
+        rows = self.element_names.get_indexer(pd.Index(others))
+        if not (rows >= 0).any():
+            return self
+        keywords = self.elements["KEYWORD"].to_numpy(object, copy=True)
+        unmarked = self.rows[self.bpms][~np.isin(keywords[self.rows[self.bpms]], _MONITORS)]
+        keywords[np.r_[rows[rows >= 0], unmarked]] = "MONITOR"
+        return ring_from_twiss(self.elements.assign(KEYWORD=keywords), self.direction)
+
+    def __repr__(self) -> str:
+        tunes = "{:.4f}, {:.4f}".format(*self.elements[["MUX", "MUY"]].iloc[-1])
+        parts = f"{len(self.magnet_names)} magnets, {len(self.bpms)} BPMs"
+        return f"<Ring of {self.s[-1]:.6g} m: {parts}, tunes {tunes}>"
+
+    @cached_property
+    def magnet_names(self) -> list[str]:
+        """Of the powered quadrupoles, in order. The slices of a thin model count as one magnet."""
+        return list(dict.fromkeys(map(whole_magnet, self.names[self.magnets].tolist())))
+
+    @cached_property
+    def bpm_names(self) -> list[str]:
+        return self.names[self.bpms].tolist()
+
+    @cached_property
+    def element_names(self) -> pd.Index:
+        """Of every row of `elements`, numbered as the nodes' are."""
+        return pd.Index(_numbered(self.elements["NAME"]), name="NAME")
 
     @cached_property
     def magnets(self) -> Indices:
@@ -88,36 +162,75 @@ class Ring:
 
     def bodies(self, k1l: Floats) -> Floats:
         """(nodes, 2, 2, 3): each node's own map, from its entry to its exit, at these strengths."""
-        return with_exit_face(magnet_matrices(k1l, self.length, self.angle), self.edge)
+        return whole_magnets(k1l, self.length, self.angle, self.edge)
+
+    def _with_relative(self, errors: Mapping[str, float] | None) -> Strengths:
+        k1l = self.k1l.copy()
+        for name, error in ({} if errors is None else errors).items():
+            if (nodes := self._nodes_of_magnet.get(name.upper())) is None:
+                raise InputError(f"{name} is no powered magnet of this ring")
+            for node in nodes:
+                k1l[node] *= 1 + error
+        return Strengths.upright(k1l)
+
+    @cached_property
+    def _nodes_of_magnet(self) -> dict[str, list[int]]:
+        """By the name of a magnet, and of each of its slices."""
+        found: dict[str, list[int]] = {}
+        for node, name in zip(self.magnets.tolist(), self.names[self.magnets].tolist(), strict=True):
+            for key in {name, whole_magnet(name)}:
+                found.setdefault(key, []).append(node)
+        return found
+
+    @cached_property
+    def _every_element(self) -> "Ring":
+        return ring_from_twiss(self.elements, self.direction, every_element=True)
+
+    @cached_property
+    def _fixed_columns(self) -> dict[str, Any]:
+        names = ("KEYWORD", "S", "L", "ANGLE", "E1", "E2", "K2L")
+        return {name: self.elements[name].array for name in names if name in self.elements}
+
+    def _columns_with(self, strengths: Strengths) -> dict[str, Floats]:
+        """The columns of `elements` that depend on the strengths."""
+        k1l, k1sl = np.zeros((2, len(self.elements)))
+        k1l[self.rows], k1sl[self.rows] = strengths.k1l, strengths.k1sl
+        optics: Optics | None = twiss(self._every_element, Strengths(k1l, k1sl))
+        if optics is None:
+            raise InputError("with these strengths the ring has no stable optics")
+        values = (*optics.beta, *optics.alpha, *optics.phase, *optics.dispersion, k1l)
+        return dict(
+            zip(("BETX", "BETY", "ALFX", "ALFY", "MUX", "MUY", "DX", "DPX", "K1L"), values, strict=True)
+        )
 
 
-def ring_from_twiss(table: pd.DataFrame, direction: int = 1) -> Ring:
-    """Build a ring from the nominal optics at the exit of each element. The last row is the ring's end."""
+def ring_from_twiss(table: pd.DataFrame, direction: int = 1, every_element: bool = False) -> Ring:
+    """Build a ring from the nominal optics at the exit of each element. The last row is the ring's end.
+
+    With `every_element`, each row is a node.
+    """
     table = table.assign(NAME=table["NAME"].str.upper(), KEYWORD=table["KEYWORD"].str.upper())
     has_gradient = table.filter(["K1L", "TRIM1", "TRIM2"]).any(axis=1)
     is_magnet = ((table["KEYWORD"] == "QUADRUPOLE") | has_gradient).to_numpy()
     is_bpm = table["KEYWORD"].isin(_MONITORS).to_numpy()
     if not is_bpm.any():
         is_bpm = table["NAME"].str.startswith("BP").to_numpy()
-    is_stray = _strays(table)
-    chosen = is_magnet | is_bpm | is_stray | table["NAME"].str.fullmatch(IP_PATTERN).to_numpy()
+    is_b2_node = _b2_rows(table)
+    chosen = is_magnet | is_bpm | is_b2_node | table["NAME"].str.fullmatch(IP_PATTERN).to_numpy()
     chosen[-1] = True
-    rows = np.flatnonzero(chosen)
+    rows = np.flatnonzero(chosen | every_element)
 
     def of_magnets(column: str) -> Floats:
         return np.where(is_magnet, table.get(column, 0.0), 0.0)[rows]
 
     length, k1l = of_magnets("L"), of_magnets("K1L")
     angle = of_magnets("ANGLE") * (length > 0)
-    # MAD-X lists the faces of a ring run backwards with the opposite sign.
-    edge = angle / np.where(angle, length, 1) * np.tan(direction * of_magnets("E2"))
-    bodies = with_exit_face(magnet_matrices(k1l, length, angle), edge)
+    edge = exit_face_strength(angle, length, of_magnets("E2"), direction)
+    bodies = whole_magnets(k1l, length, angle, edge)
     exit_to_exit = maps_between(table, np.r_[-1, rows[:-1]], rows)
     exit_to_exit[..., 2] -= bodies[..., 2]
-    names = table["NAME"].iloc[rows]
-    use = names.groupby(names).cumcount() + 1
     return Ring(
-        names=names.where(use == 1, names + "[" + use.astype(str) + "]").to_numpy(str),
+        names=_numbered(table["NAME"]).iloc[rows].to_numpy(str),
         s=table["S"].to_numpy(float)[rows],
         length=length,
         k1l=k1l,
@@ -125,14 +238,25 @@ def ring_from_twiss(table: pd.DataFrame, direction: int = 1) -> Ring:
         edge=edge,
         maps=np.linalg.solve(bodies[..., :2], exit_to_exit).astype(float),
         is_bpm=is_bpm[rows],
-        strays=np.flatnonzero(is_stray[rows]),
+        b2_nodes=np.flatnonzero(is_b2_node[rows]),
         direction=direction,
         elements=table,
         rows=rows,
     )
 
 
-def _strays(table: pd.DataFrame) -> Mask:
+def whole_magnet(name: str) -> str:
+    """The name of the magnet that a slice such as MQ.12R1.B1..3 was cut from."""
+    return re.sub(r"\.\.[^[]*", "", name) if ".." in name else name
+
+
+def _numbered(names: pd.Series) -> pd.Series:
+    """With a name's later uses numbered, as MAD-X does: QF, QF[2]."""
+    use = names.groupby(names).cumcount() + 1
+    return names.where(use == 1, names + "[" + use.astype(str) + "]")
+
+
+def _b2_rows(table: pd.DataFrame) -> Mask:
     """In each bending stretch between powered magnets, the idle thin multipole nearest its middle."""
     s, powered = table["S"].to_numpy(float), np.flatnonzero(table["K1L"])
     idle = (table["KEYWORD"] == "MULTIPOLE") & (table["K1L"] == 0) & ~table["NAME"].duplicated(keep=False)

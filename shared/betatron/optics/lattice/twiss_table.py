@@ -1,13 +1,11 @@
 """A twiss file as people have it, completed to what a ring needs: keywords, lengths and the ring's end."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 
 from betatron.arrays import Floats
 from betatron.errors import InputError
-from betatron.files.tfs import TfsFile, read_table
+from betatron.files.tfs import TfsFile
 from betatron.optics.lattice.ring import TWISS_COLUMNS
 from betatron.optics.linear.maps import maps_between
 
@@ -17,10 +15,16 @@ _OPTICS = [column for column in TWISS_COLUMNS if column not in ("NAME", "KEYWORD
 _MEASURABLE = 2e-4
 
 
-def read_twiss(path: Path) -> tuple[pd.DataFrame, int]:
-    """A twiss file as a table with lengths and keywords that ends at the ring's end, and its `bv`."""
-    stored = read_table(path, ["NAME", *_OPTICS])
-    table = stored.rows.assign(NAME=stored.names("NAME"))
+def completed_twiss(stored: TfsFile) -> tuple[pd.DataFrame, int]:
+    """A twiss table with lengths and keywords that ends at the ring's end, and its `bv`."""
+    path = stored.having(["NAME", *_OPTICS]).path
+    if "ELEMENT_TYPE" in stored:
+        stored = _from_xsuite(stored)
+        names = stored.names("NAME")
+    else:
+        # cpymad appends a count to each name.
+        names = [name.partition(":")[0] for name in stored.names("NAME")]
+    table = stored.rows.copy().assign(NAME=names)
     for column in (*_OPTICS, *(column for column in ("L", "ANGLE", "E2") if column in table)):
         values = stored.numbers(column)
         if not (good := values > 0 if column.startswith("BET") else np.isfinite(values)).all():
@@ -42,6 +46,16 @@ def read_twiss(path: Path) -> tuple[pd.DataFrame, int]:
     return table, -1 if stored.number("BV_FLAG", -backwards) < 0 else 1
 
 
+def _from_xsuite(stored: TfsFile) -> TfsFile:
+    """Xsuite gives the optics at each element's entry, and has other names for three columns."""
+    rows = stored.rows.rename(columns={"ELEMENT_TYPE": "KEYWORD", "LENGTH": "L", "ROT_S_RAD": "TILT"})
+    at_exit = rows[[column for column in _OPTICS if column != "K1L"]].shift(-1)
+    rows = rows.assign(**dict(at_exit.items())).iloc[:-1]
+    # A thin element's `length` is that of the magnet that it stands for.
+    rows = rows.assign(L=np.diff(stored.numbers("S")), KEYWORD=rows["KEYWORD"].replace({"Bend": "SBEND"}))
+    return TfsFile(stored.path, rows, {})
+
+
 def _closed(table: pd.DataFrame, stored: TfsFile) -> pd.DataFrame:
     """A selection of elements may stop short of the ring's end. Add that, if only a drift is missing."""
     end = table.iloc[-1].copy()
@@ -58,7 +72,7 @@ def _closed(table: pd.DataFrame, stored: TfsFile) -> pd.DataFrame:
     end["S"] += gap
     end[["NAME", "KEYWORD"]] = "END", "MARKER"
     end[[column for column in ("L", "ANGLE", "K1L", "K2L") if column in end]] = 0.0
-    return pd.concat([table, pd.DataFrame([end])], ignore_index=True)
+    return pd.concat([table, pd.DataFrame([end])], ignore_index=True).copy()  # The copy joins its blocks.
 
 
 def _lengths_from_optics(table: pd.DataFrame) -> Floats:

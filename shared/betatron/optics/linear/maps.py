@@ -15,7 +15,11 @@ from betatron.kernels import cached
 
 @cached(error_model="numpy")
 def magnet_matrices(k1l: Floats, length: Floats, angle: Floats) -> Floats:
-    """The maps of magnets' bodies, thick or thin. Positive `k1l` (1/m) focuses in x. `angle` is in rad."""
+    """The maps of magnets' bodies, thick or thin. Positive `k1l` (1/m) focuses in x. `angle` θ is in rad.
+
+    With φ² = (k1l + θ²/l)·l in x and −k1l·l in y, a body of length l is [[cos φ, l·sin φ/φ],
+    [−φ·sin φ/l, cos φ]], and in x it generates the dispersion (θ·l·(1 − cos φ)/φ², θ·sin φ/φ).
+    """
     maps = np.zeros((len(k1l), 2, 2, 3))
     for n in range(len(k1l)):
         bend = angle[n] if length[n] else 0.0
@@ -30,15 +34,45 @@ def magnet_matrices(k1l: Floats, length: Floats, angle: Floats) -> Floats:
     return maps
 
 
-def with_exit_face(bodies: Floats, edge: Floats) -> Floats:
-    """Add to each map a thin lens of this strength (1/m) that defocuses in x."""
-    if edge.any():
-        bodies[:, :, 1] += np.outer(edge, [1, -1])[:, :, None] * bodies[:, :, 0]
-    return bodies
+def exit_face_strength(angle: Floats, length: Floats, e2: Floats, direction: int) -> Floats:
+    """tan(e2)/ρ in 1/m: the thin lens, defocusing in x, that a bend's exit face is. Zero if it is thin."""
+    # MAD-X lists the faces of a ring run backwards with the opposite sign.
+    return angle / np.where(length, length, np.inf) * np.tan(direction * e2)
+
+
+def face_matrices(edge: Floats) -> Floats:
+    """The maps of faces of this `exit_face_strength`."""
+    return magnet_matrices(-edge, np.zeros(len(edge)), np.zeros(len(edge)))
+
+
+def whole_magnets(k1l: Floats, length: Floats, angle: Floats, edge: Floats) -> Floats:
+    """The maps of the bodies and their exit faces. An entry face belongs to the fixed map before."""
+    bodies = magnet_matrices(k1l, length, angle)
+    return compose(face_matrices(edge), bodies) if edge.any() else bodies
+
+
+@cached()
+def compose(second: Floats, first: Floats) -> Floats:
+    """The products of two arrays of maps."""
+    steps = np.empty_like(first)
+    for node in range(len(first)):
+        for plane in range(2):
+            for row in range(2):
+                a, b = second[node, plane, row, 0], second[node, plane, row, 1]
+                for column in range(3):
+                    steps[node, plane, row, column] = (
+                        a * first[node, plane, 0, column] + b * first[node, plane, 1, column]
+                    )
+                steps[node, plane, row, 2] += second[node, plane, row, 2]
+    return steps
 
 
 def maps_between(table: pd.DataFrame, start: Indices, end: Indices) -> Floats:
-    """(n, 2, 2, 3) maps between rows of a twiss table. Row -1 is the ring's start: its end, a turn ago."""
+    """(n, 2, 2, 3) maps between rows of a twiss table. Row -1 is the ring's start: its end, a turn ago.
+
+    They follow from β, α and the phase advance at both ends (Courant and Snyder, 1958). The third column
+    is what the dispersion at the end has beyond that of the start, mapped there.
+    """
     maps = np.zeros((len(start), 2, 2, 3))
     for plane, letter in enumerate("XY"):
         beta, alpha, phase = (table[column + letter].to_numpy(float) for column in ("BET", "ALF", "MU"))

@@ -1,10 +1,15 @@
 """First-order changes of the optics when gradients change.
 
-A change δ of k1l at one node affects everything through eight numbers, its `gains`: in each plane the
-mean β over the magnet and the complex amplitude of the beating wave that it launches, and that of the
-dispersion wave. A quantity at node i then changes by
+A change δ of k1l at one node reaches the rest of the ring through eight numbers, its driving terms. With
+z = √β·e^(iφ), D the dispersion and ⟨⟩ the mean over the magnet's length, they are
 
-    near[i] · (sum of δ·gains over the nodes up to i) + around[i] · (sum of δ·gains over the ring).
+    ±⟨|z|²⟩ in x and y, which shifts the phase,
+    ±⟨z²⟩   in x and y (complex), which launches a wave of beta-beating, and
+    ⟨D·z⟩   in x (complex), which launches a wave of dispersion.
+
+Any quantity at node i then changes by
+
+    near[i] · (sum of δ·terms over the nodes up to i) + around[i] · (sum of δ·terms over the ring).
 
 So the fit needs no response matrix of single magnets, and its cost grows only linearly with the ring.
 """
@@ -14,36 +19,23 @@ from __future__ import annotations
 import cmath
 import math
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
 from betatron.arrays import Floats, Indices
 from betatron.kernels import cached
-from betatron.optics.linear.maps import magnet_matrices
+from betatron.optics.linear.maps import compose, face_matrices, magnet_matrices
 from betatron.optics.linear.twiss import Optics
 
 if TYPE_CHECKING:
     from betatron.optics.lattice.ring import Ring
 
-GAINS = 8
+TERMS = 8
+# Where each driving term is among them, by plane. A complex one has its real and imaginary part.
+PHASE_SHIFT, BEATING, DISPERSION_WAVE = (0, 3), (slice(1, 3), slice(4, 6)), slice(6, 8)
 _POINTS, _WEIGHTS = np.polynomial.legendre.leggauss(3)
-
-
-class Quantity(IntEnum):
-    """Phases and tunes are in 2π, and beta is its logarithm. Add the plane to an X member."""
-
-    PHASE_X = 0
-    PHASE_Y = 1
-    TUNE_X = 2
-    TUNE_Y = 3
-    BETA_X = 4
-    BETA_Y = 5
-    NORMALISED_DISPERSION = 6
-    DISPERSION = 7
 
 
 @dataclass(frozen=True)
@@ -51,47 +43,35 @@ class Response:
     """How some quantities, each at one of `nodes`, follow the strengths at all nodes."""
 
     nodes: Indices
-    gains: Floats
+    terms: Floats
     near: Floats
     around: Floats
 
-    @classmethod
-    def of(cls, ring: Ring, optics: Optics, quantities: Indices, nodes: Indices) -> Response:
-        near, around = np.zeros((2, len(nodes), GAINS))
-        for quantity in np.unique(quantities):
-            rows = quantities == quantity
-            near[rows], around[rows] = _sensitivities(optics, Quantity(quantity), nodes[rows])
-        return cls(nodes, gains(ring, optics), near, around)
-
     def change(self, k1l: Floats) -> Floats:
         """Of each quantity, for this change of the strength at every node (1/m)."""
-        sums = np.cumsum(self.gains * k1l[:, None], axis=0)
+        sums = np.cumsum(self.terms * k1l[:, None], axis=0)
         return np.einsum("ij,ij->i", self.near, sums[self.nodes]) + self.around @ sums[-1]
 
     def matrix(self, effects: sparse.csr_array) -> Floats:
         """(quantities, variables): the derivatives by variables with these (nodes, variables) `effects`."""
-        result = self.around @ (effects.T @ self.gains).T
-        add_passed(result, self.nodes, self.near, self.gains, effects)
+        result = self.around @ (effects.T @ self.terms).T
+        add_passed(result, self.nodes, self.near, self.terms, effects)
         return result
 
 
-def values(optics: Optics, quantities: Indices, nodes: Indices) -> Floats:
-    tunes = np.broadcast_to(optics.tunes[:, None], optics.phase.shape)
-    table = [optics.phase, tunes, np.log(optics.beta), optics.normalised_dispersion, optics.dispersion[0]]
-    return np.vstack(table)[quantities, nodes]
-
-
-def gains(ring: Ring, optics: Optics) -> Floats:
+def driving_terms(ring: Ring, optics: Optics) -> Floats:
     """(nodes, 8), from the optics inside each magnet, found by tracking back from its exit."""
     back = -(_POINTS[:, None] + 1) / 2
     maps = magnet_matrices(*((back * whole).ravel() for whole in (optics.k1l, ring.length, ring.angle)))
-    return _mean_gains(maps, ring.edge, optics.beta, optics.alpha, optics.phase, optics.dispersion)
+    if ring.edge.any():
+        maps = compose(maps, face_matrices(np.tile(-ring.edge, len(_POINTS))))
+    return _mean_terms(maps, optics.beta, optics.alpha, optics.phase, optics.dispersion)
 
 
 def add_passed(out: Floats, places: Indices, near: Floats, kicks: Floats, sizes: sparse.csr_array) -> None:
     """To row i of `out`, add near[i] · (the sum of `kicks` times `sizes`, over the places up to places[i]).
 
-    `kicks` is (places, gains), and `sizes` is (places, columns).
+    `kicks` is (places, terms), and `sizes` is (places, columns).
     """
     order = np.argsort(places, kind="stable")
     pointers, columns = sizes.indptr.astype(np.intp), sizes.indices.astype(np.intp)
@@ -100,54 +80,29 @@ def add_passed(out: Floats, places: Indices, near: Floats, kicks: Floats, sizes:
 
 def tune_response(ring: Ring, optics: Optics) -> Floats:
     """(2, nodes): d(tune) / d(k1l), in m."""
-    return gains(ring, optics)[:, [0, 3]].T / (4 * np.pi)
+    return driving_terms(ring, optics)[:, list(PHASE_SHIFT)].T / (4 * np.pi)
 
 
-def _sensitivities(optics: Optics, quantity: Quantity, nodes: Indices) -> Floats:
-    """(2, nodes, 8): `near` and `around`."""
-    result = np.zeros((2, len(nodes), GAINS))
-    plane = quantity % 2 if quantity <= Quantity.BETA_Y else 0
-    phase, tune = optics.phase[plane, nodes], optics.tunes[plane]
-    wave = slice(3 * plane + 1, 3 * plane + 3)
-    if quantity <= Quantity.PHASE_Y:
-        result[0, :, 3 * plane] = 1 / (4 * np.pi)
-        result[..., wave] = _pairs(-1j * _wave(2 * phase, 2 * tune)) / (8 * np.pi)
-        # Phases count from the ring's start.
-        result[1, :, wave] -= _pairs(-1j * _wave(np.zeros(1), 2 * tune)[1]) / (8 * np.pi)
-    elif quantity <= Quantity.TUNE_Y:
-        result[1, :, 3 * plane] = 1 / (4 * np.pi)
-    elif quantity <= Quantity.BETA_Y:
-        result[..., wave] = -_pairs(_wave(2 * phase, 2 * tune)) / 2
-    else:
-        result[..., 6:] = -_pairs(_wave(phase, tune)) / 2
-        if quantity == Quantity.DISPERSION:
-            return result * np.sqrt(optics.beta[0, nodes, None])
-        result[..., wave] = _pairs(_wave(2 * phase, 2 * tune)) * optics.normalised_dispersion[nodes, None] / 4
-    return result
+def periodic_wave(phase: Floats, tune: float) -> Floats:
+    """(2, nodes, 2): the `near` and `around` of a closed wave, for a complex driving term h = |h|·e^(iφⱼ).
 
-
-def _wave(phase: Floats, tune: float) -> NDArray[np.complex128]:
-    """The periodic solution's two parts: the jump at each source passed, and what all turns add up to."""
-    return np.outer([-2j, np.exp(1j * np.pi * tune) / np.sin(np.pi * tune)], np.exp(2j * np.pi * phase))
-
-
-def _pairs(numbers: NDArray[np.complex128]) -> Floats:
-    """Real and imaginary parts along a last axis, so that `_pairs(a) @ _pairs(b)` is Re(a·b*)."""
-    return np.stack([numbers.real, numbers.imag], axis=-1)
+    The wave is |h|·cos(|φ − φⱼ| − πQ) / sin πQ, with φ = 2π·`phase`. That is Re(h*·e^(iφ)·e^(iπQ)) / sin πQ
+    before the source, and Re(−2i·h*·e^(iφ)) more once it has been passed.
+    """
+    parts = np.outer([-2j, np.exp(1j * np.pi * tune) / np.sin(np.pi * tune)], np.exp(2j * np.pi * phase))
+    return np.stack([parts.real, parts.imag], axis=-1)
 
 
 @cached(error_model="numpy")
-def _mean_gains(
-    maps: Floats, edge: Floats, beta: Floats, alpha: Floats, phase: Floats, dispersion: Floats
-) -> Floats:
+def _mean_terms(maps: Floats, beta: Floats, alpha: Floats, phase: Floats, dispersion: Floats) -> Floats:
     """`maps` lead from each node's exit back to its first quadrature point, then to its second and third."""
-    count = len(edge)
-    result = np.zeros((count, GAINS))
+    count = beta.shape[1]
+    result = np.zeros((count, TERMS))
     for node in range(count):
-        dx, dpx = dispersion[0, node], dispersion[1, node] - edge[node] * dispersion[0, node]
+        dx, dpx = dispersion[0, node], dispersion[1, node]
         for plane, sign in enumerate((1, -1)):
             position = cmath.rect(math.sqrt(beta[plane, node]), 2 * math.pi * phase[plane, node])
-            slope = position * ((1j - alpha[plane, node]) / beta[plane, node] - sign * edge[node])
+            slope = position * (1j - alpha[plane, node]) / beta[plane, node]
             for point, weight in enumerate(_WEIGHTS):
                 row = maps[point * count + node, plane, 0]
                 inside = row[0] * position + row[1] * slope

@@ -6,12 +6,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numba.extending import register_jitable
 
 from betatron.arrays import Floats
+from betatron.errors import InputError
 from betatron.kernels import cached
+from betatron.optics.linear.maps import compose
+from betatron.optics.linear.strengths import Strengths
 
 if TYPE_CHECKING:
     from betatron.optics.lattice.ring import Ring
@@ -24,11 +28,15 @@ class Optics:
     `dispersion` is (2, nodes): the horizontal dispersion in m, and its slope.
     """
 
-    k1l: Floats
+    strengths: Strengths
     beta: Floats
     alpha: Floats
     phase: Floats
     dispersion: Floats
+
+    @property
+    def k1l(self) -> Floats:
+        return self.strengths.k1l
 
     @property
     def tunes(self) -> Floats:
@@ -40,15 +48,19 @@ class Optics:
         return self.dispersion[0] / np.sqrt(self.beta[0])
 
 
-def twiss(ring: Ring, k1l: Floats | None = None) -> Optics | None:
-    """The optics with these strengths at every node (1/m; nominal by default), or None if unstable."""
-    k1l = ring.k1l if k1l is None else k1l
+def twiss(ring: Ring, strengths: Strengths | Floats | None = None) -> Optics | None:
+    """The optics with these strengths (nominal by default), or None if unstable. An array is upright k1l."""
+    if not isinstance(strengths, Strengths):
+        strengths = Strengths.upright(ring.k1l if strengths is None else strengths)
+    if strengths.k1sl.any():
+        raise InputError("skew gradients couple the planes, and these optics are uncoupled")
+    k1l = strengths.k1l
     result = np.empty((2, 5, len(k1l)))
-    steps = _compose(ring.bodies(k1l), ring.maps)
+    steps = compose(ring.bodies(k1l), ring.maps)
     for plane in range(2):
         if not _propagate(steps[:, plane], result[plane]):
             return None
-    return Optics(k1l, result[:, 0], result[:, 1], result[:, 2], result[0, 3:])
+    return Optics(strengths, result[:, 0], result[:, 1], result[:, 2], result[0, 3:])
 
 
 def twiss_of_all(rings: Sequence[Ring], strengths: Sequence[Floats]) -> list[Optics] | None:
@@ -64,31 +76,34 @@ def nominal_optics(ring: Ring) -> Optics:
     return optics
 
 
-@cached()
-def _compose(second: Floats, first: Floats) -> Floats:
-    """The products of two arrays of maps."""
-    steps = np.empty_like(first)
-    for node, plane, row, column in np.ndindex(first.shape):
-        a, b, added = second[node, plane, row, 0], second[node, plane, row, 1], second[node, plane, row, 2]
-        product = a * first[node, plane, 0, column] + b * first[node, plane, 1, column]
-        steps[node, plane, row, column] = product + added if column == 2 else product
-    return steps
+@register_jitable
+def periodic_solution(a: Any, b: Any, c: Any, d: Any, e: Any, f: Any) -> tuple[Any, Any, Any, Any, Any]:
+    """The phase μ of a turn (rad), β, α, D and D' for the one-turn map [[a, b, e], [c, d, f]].
+
+    The map is cos μ + sin μ·[[α, β], [−γ, −α]], and (D, D') is its fixed point. The entries may be numbers
+    or arrays. An unstable map gives a β of NaN.
+    """
+    cosine = (a + d) / 2
+    sine = np.copysign(np.sqrt(1 - cosine**2), b)
+    dx, dpx = ((1 - d) * e + b * f) / (2 - a - d), (c * e + (1 - a) * f) / (2 - a - d)
+    return np.arctan2(sine, cosine), b / sine, (a - d) / (2 * sine), dx, dpx
 
 
 @cached()
 def _propagate(steps: Floats, out: Floats) -> bool:
-    """Fill `out` with beta, alpha, phase, D and D' after each 2x3 step. False if there is no solution."""
+    """Fill `out` with beta, alpha, phase, D and D' after each 2x3 step. False if there is no solution.
+
+    With u = m₁₁·β − m₁₂·α, a step takes β to (u² + m₁₂²)/β, and advances the phase by atan(m₁₂/u).
+    """
     a, b, c, d, e, f = 1.0, 0.0, 0.0, 1.0, 0.0, 0.0
     for m in steps:
         a, c = m[0, 0] * a + m[0, 1] * c, m[1, 0] * a + m[1, 1] * c
         b, d = m[0, 0] * b + m[0, 1] * d, m[1, 0] * b + m[1, 1] * d
         e, f = m[0, 0] * e + m[0, 1] * f + m[0, 2], m[1, 0] * e + m[1, 1] * f + m[1, 2]
-    cosine = (a + d) / 2
-    if not abs(cosine) < 1:
+    if not abs(a + d) < 2:
         return False
-    sine = math.copysign(math.sqrt(1 - cosine**2), b)
-    beta, alpha, phase = b / sine, (a - d) / (2 * sine), 0.0
-    dx, dpx = ((1 - d) * e + b * f) / (2 - a - d), (c * e + (1 - a) * f) / (2 - a - d)
+    _, beta, alpha, dx, dpx = periodic_solution(a, b, c, d, e, f)
+    phase = 0.0
     for node, m in enumerate(steps):
         u, v = m[0, 0] * beta - m[0, 1] * alpha, m[1, 0] * beta - m[1, 1] * alpha
         advance = math.atan2(m[0, 1], u) / (2 * math.pi)

@@ -1,42 +1,47 @@
-"""One beam's measured optics, from an omc3 or GetLLM folder."""
+"""One beam's measured optics: from an omc3 or GetLLM folder, from DataFrames, or simulated."""
 
+import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import nullcontext
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from betatron.arrays import Floats, Mask
+from betatron.arrays import Floats
 from betatron.errors import InputError
 from betatron.files.archives import unpacked
-from betatron.files.tfs import TfsFile, read_table, write_table
+from betatron.files.tfs import TfsFile, table_from, write_table
+from betatron.optics.lattice.ring import Ring
+from betatron.optics.linear.twiss import nominal_optics
+from betatron.optics.observations.folder import MeasurementFolder
+from betatron.optics.observations.kinds import KINDS
+from betatron.optics.observations.kinds.beta import KMOD_FILES, Beta
+from betatron.optics.observations.kinds.normalised_dispersion import DISPERSION_FILES
+from betatron.optics.observations.kinds.phase import DRIVEN_FILE, PHASE_FILES
+from betatron.optics.observations.observable import PLANES
+from betatron.optics.observations.readings import Readings
 
-PLANES = ("x", "y")
-
-# In order of preference. GetLLM's plain file is the driven motion whenever a free one exists.
-_PHASE_FILES = ("phase_{}.tfs", "getphase{}_free.out", "getphase{}_free2.out", "getphase{}.out")
-_DRIVEN_FILE = "phase_driven_{}.tfs"
-_DISPERSION_FILES = ("normalised_dispersion_x.tfs", "getndx.out")
-_KMOD_FILES = ("beta_kmod_{}.tfs", "getkmodbeta{}.out", "lsa_results.tfs")
-_BETA_FROM_PHASE_FILES = ("beta_phase_{}.tfs", "getbeta{}_free.out")
 # The file in which omc3 writes each column.
-_OMC3_FILES = {"NDX": _DISPERSION_FILES[0]} | {
+_OMC3_FILES = {"NDX": DISPERSION_FILES[0]} | {
     stem + plane.upper(): files[0].format(plane)
-    for stem, files in (("PHASE", _PHASE_FILES), ("BET", _KMOD_FILES))
+    for stem, files in (("PHASE", PHASE_FILES), ("BET", KMOD_FILES))
     for plane in PLANES
 }
 
 PerPlane = tuple[pd.DataFrame, pd.DataFrame]
-NO_VALUES = pd.DataFrame({"NAME": np.empty(0, str), "VALUE": np.empty(0), "ERROR": np.empty(0)})
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Measurement:
     """One beam's measurement. Names are in upper case, and an ERROR of zero means that none was given.
 
+    Make one with `load`, `from_tables` or `simulate`.
+
     Attributes:
+        folder: where it came from, for messages.
         phases: for each plane, a row for each pair of BPMs: NAME, NAME2, the advance from one to the
             other, PHASE, with its ERROR, and the MODEL advance that the analysis used (NaN if the file
             doesn't say). All are in units of 2π, modulo 1.
@@ -44,6 +49,7 @@ class Measurement:
         dispersion: NAME, and the normalised dispersion's VALUE and ERROR in √m. It may be empty.
         beta: for each plane, NAME, VALUE and ERROR in m from k-modulation. They may be empty.
         beta_from_phase: the same for the beta that the analysis derived from the phases.
+        others: what further kinds of reading have read, under names of their own.
     """
 
     folder: Path
@@ -52,6 +58,61 @@ class Measurement:
     dispersion: pd.DataFrame
     beta: PerPlane
     beta_from_phase: PerPlane
+    others: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, source: str | os.PathLike[str]) -> "Measurement":
+        """Read a folder, or an archive of one. The files may be in one of its subfolders."""
+        with unpacked(Path(source)) as root:
+            if not root.is_dir():
+                cause = "is a file; give the measurement's folder" if root.exists() else "no such folder"
+                raise InputError(f"{root}: {cause}")
+            return cls._read(Path(source), MeasurementFolder.on_disk(root, _folder_of_phases(root)))
+
+    @classmethod
+    def from_tables(cls, tunes: Sequence[float] | None = None, **tables: pd.DataFrame) -> "Measurement":
+        """From DataFrames that are named like omc3's files, and have their columns.
+
+        `tunes` are needed only if the phases' tables don't have the headers Q1 and Q2.
+
+        >>> Measurement.from_tables(phase_x=x, phase_y=y, tunes=(0.28, 0.31))  # doctest: +SKIP
+        """
+        headers = {} if tunes is None else dict(zip(("Q1", "Q2"), tunes, strict=True))
+        named = {f"{name}.tfs": TfsFile.of_frame(table, name, headers) for name, table in tables.items()}
+        folder = MeasurementFolder(Path("the measurement"), named)
+        measurement = cls._read(folder.origin, folder)
+        if unread := sorted(named.keys() - folder.asked_for):
+            raise InputError(
+                f"{unread[0].removesuffix('.tfs')} is not one of omc3's tables that the fit reads"
+            )
+        return measurement
+
+    @classmethod
+    def simulate(cls, ring: Ring, noise: float = 5e-4, seed: int | None = None) -> "Measurement":
+        """The phases and tunes that this ring would show, with Gaussian `noise` (rms, in 2π) on each BPM."""
+        optics, names, rng = nominal_optics(ring), ring.bpm_names, np.random.default_rng(seed)
+        tables = {}
+        for plane, phase in zip(PLANES, optics.phase[:, ring.bpms], strict=True):
+            column, advances = f"PHASE{plane.upper()}", np.diff(rng.normal(phase, noise)) % 1
+            tables[f"phase_{plane}"] = pd.DataFrame(
+                {"NAME": names[:-1], "NAME2": names[1:], column: advances, f"ERR{column}": noise * 2**0.5}
+            )
+        return cls.from_tables(optics.tunes.tolist(), **tables)
+
+    @classmethod
+    def _read(cls, origin: Path, folder: MeasurementFolder) -> "Measurement":
+        parts = {name: part for kind in KINDS for name, part in kind.read(folder).items()}
+        own = {one.name: parts.pop(one.name) for one in fields(cls) if one.name in parts}
+        return cls(origin, **own, others=parts)
+
+    def __repr__(self) -> str:
+        (x, y), (q1, q2) = map(len, self.phases), self.tunes
+        return f"<Measurement {self.folder.name!r}: {x} and {y} phase advances, tunes {q1:.4f}, {q2:.4f}>"
+
+    @property
+    def bpm_names(self) -> set[str]:
+        """The BPMs that have a phase in either plane."""
+        return {name for table in self.phases for end in ("NAME", "NAME2") for name in table[end].tolist()}
 
     def without(self, bpms: Collection[str]) -> "Measurement":
         """As if these BPMs had given no turn-by-turn data: the pairs on either side of one are joined."""
@@ -66,31 +127,26 @@ class Measurement:
         return replace(self, beta=(x, y))
 
 
-def read_measurement(source: str | Path) -> Measurement:
-    """Read a folder, or an archive of one. The files may be in one of its subfolders."""
-    with unpacked(Path(source)) as root:
-        if not root.is_dir():
-            cause = "is a file; give the measurement's folder" if root.exists() else "no such folder"
-            raise InputError(f"{root}: {cause}")
-        files = _files_beside_phases(root)
-        (x, tune_x), (y, tune_y) = (_read_phases(root, files, plane) for plane in PLANES)
-        dispersion = _read_values(files, _DISPERSION_FILES, "NDX")
-        kmod, from_phase = _read_beta(files, _KMOD_FILES), _read_beta(files, _BETA_FROM_PHASE_FILES)
-        return Measurement(Path(source), (x, y), (tune_x, tune_y), dispersion, kmod, from_phase)
+def place_measurement(ring: Ring, measurement: Measurement) -> Readings:
+    """Every kind's readings at the ring's nodes. BPMs that the ring lacks are passed over."""
+    known = measurement.without(measurement.bpm_names - ring.node_of.keys())
+    placed = (one.place(ring, known) for kind in KINDS for one in kind.each_plane())
+    return Readings.join([readings for readings in placed if readings is not None])
 
 
-def read_kmod(source: str | Path) -> list[PerPlane]:
-    """The k-modulation results in an lsa_results.tfs, or anywhere in a folder or an archive."""
-    with unpacked(Path(source)) as root:
-        if not root.is_dir():
-            read_table(root, ["NAME"])
-            found = [_read_beta({"lsa_results.tfs": root}, _KMOD_FILES)]
+def read_kmod(source: str | os.PathLike[str] | pd.DataFrame) -> list[PerPlane]:
+    """The k-modulation results in an lsa_results.tfs or its DataFrame, or in a folder or an archive."""
+    with nullcontext(source) if isinstance(source, pd.DataFrame) else unpacked(Path(source)) as root:
+        if isinstance(root, Path) and root.is_dir():
+            origin, inside = root, sorted({path.parent for path in root.rglob("*") if path.is_file()})
+            folders = [MeasurementFolder.on_disk(root, folder) for folder in inside]
         else:
-            folders = {path.parent for path in root.rglob("*") if path.is_file()}
-            found = [_read_beta(_files_in(folder), _KMOD_FILES) for folder in sorted(folders)]
+            table = table_from(root, "kmod", ["NAME"])
+            origin, folders = table.path, [MeasurementFolder(table.path, {KMOD_FILES[-1]: table})]
+        found = [Beta.read(folder)["beta"] for folder in folders]
         if not any(len(table) for planes in found for table in planes):
             raise InputError(
-                f"{root}: no k-modulation results here; expected lsa_results.tfs or beta_kmod_x.tfs"
+                f"{origin}: no k-modulation results here; expected lsa_results.tfs or beta_kmod_x.tfs"
             )
         return found
 
@@ -108,76 +164,15 @@ def write_measurement(folder: Path, tunes: Floats, tables: Mapping[str, pd.DataF
             write_table(folder / _OMC3_FILES[column], table, Q1=tunes[0] % 1, Q2=tunes[1] % 1)
 
 
-def _files_in(folder: Path) -> dict[str, Path]:
-    return {path.name.lower(): path for path in sorted(folder.iterdir()) if path.is_file()}
-
-
-def _files_beside_phases(root: Path) -> dict[str, Path]:
-    wanted = {name.format(plane) for name in (*_PHASE_FILES, _DRIVEN_FILE) for plane in PLANES}
-    if wanted & (files := _files_in(root)).keys():
-        return files
+def _folder_of_phases(root: Path) -> Path:
+    wanted = {name.format(plane) for name in (*PHASE_FILES, DRIVEN_FILE) for plane in PLANES}
+    if any(path.name.lower() in wanted for path in root.iterdir()):
+        return root
     folders = sorted({path.parent for path in root.rglob("*") if path.name.lower() in wanted})
     if len(folders) > 1:
         names = ", ".join(str(folder.relative_to(root)) for folder in folders[:4])
         raise InputError(f"{root}: holds {len(folders)} measurements ({names}); give one for each beam")
-    return _files_in(folders[0]) if folders else {}
-
-
-def _read_phases(root: Path, files: dict[str, Path], plane: str) -> tuple[pd.DataFrame, float]:
-    letter, expected = plane.upper(), [name.format(plane) for name in _PHASE_FILES]
-    present = [files[name] for name in expected if name in files]
-    if not present and _DRIVEN_FILE.format(plane) in files:
-        raise InputError(
-            f"{root}: has only the driven motion's phases ({_DRIVEN_FILE.format(plane)}); "
-            "analyse the data again with compensation, which writes the free ones"
-        )
-    if not present:
-        raise InputError(f"{root}: no {plane} phase advances here; expected {expected[0]} or {expected[-1]}")
-    # GetLLM leaves only a header in the free files of a measurement that wasn't driven.
-    for path in present:
-        table = read_table(path, ["NAME", "NAME2", f"PHASE{letter}"], may_be_empty=path != present[-1])
-        if len(table):
-            break
-    phase, model = table.numbers(f"PHASE{letter}"), table.numbers(f"PHASE{letter}MDL", f"PH{letter}MDL")
-    if (np.abs(phase) > 1.5).sum() > 0.25 * np.isfinite(phase).sum():
-        raise InputError(f"{path}: PHASE{letter} must be in units of 2π, modulo 1")
-    pairs = {
-        "NAME": table.names("NAME"),
-        "NAME2": table.names("NAME2"),
-        "PHASE": phase,
-        "ERROR": _error_bars(table, f"ERRPHASE{letter}", f"STDPH{letter}"),
-        # A column of zeros is no model.
-        "MODEL": np.where(model == 0, np.nan, model),
-    }
-    return _rows(pairs, np.isfinite(phase)), table.number(f"Q{PLANES.index(plane) + 1}") % 1
-
-
-def _read_beta(files: dict[str, Path], choices: Sequence[str]) -> PerPlane:
-    x, y = (
-        _read_values(files, [name.format(plane) for name in choices], f"BET{plane.upper()}", above=0)
-        for plane in PLANES
-    )
-    return x, y
-
-
-def _read_values(
-    files: dict[str, Path], choices: Sequence[str], column: str, above: float = -np.inf
-) -> pd.DataFrame:
-    """NAME, VALUE and ERROR from the first of these files that has them."""
-    for path in (files[name] for name in choices if name in files):
-        table = read_table(path, ["NAME"], may_be_empty=True)
-        if column in table:
-            values, errors = table.numbers(column), _error_bars(table, f"ERR{column}", f"STD{column}")
-            return _rows({"NAME": table.names("NAME"), "VALUE": values, "ERROR": errors}, values > above)
-    return NO_VALUES
-
-
-def _error_bars(table: TfsFile, *columns: str) -> Floats:
-    return np.nan_to_num(np.abs(table.numbers(*columns)))
-
-
-def _rows(columns: Mapping[str, Any], kept: Mask) -> pd.DataFrame:
-    return pd.DataFrame({name: np.asarray(values)[kept] for name, values in columns.items()})
+    return folders[0] if folders else root
 
 
 def _joined_across(pairs: pd.DataFrame, gone: set[str]) -> pd.DataFrame:

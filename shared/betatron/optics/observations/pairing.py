@@ -10,7 +10,8 @@ from betatron.errors import InputError
 from betatron.optics.lattice.lhc import in_other_beam
 from betatron.optics.lattice.ring import Ring
 from betatron.optics.linear.twiss import nominal_optics
-from betatron.optics.observations.measurement import PLANES, Measurement
+from betatron.optics.observations.measurement import Measurement
+from betatron.optics.observations.observable import PLANES
 from betatron.optics.observations.readings import Readings
 
 MIN_PAIRS, MIN_COVERAGE = 8, 0.1
@@ -24,12 +25,17 @@ def share_on(ring: Ring, table: pd.DataFrame) -> float:
 
 
 def ring_of(measurement: Measurement, rings: Sequence[Ring], model: str) -> Ring:
-    """The beam of a model that has the measurement's BPMs."""
+    """The beam of a model that has the measurement's BPMs.
+
+    The measurement says which elements are BPMs, since tables don't always: Xsuite has no such keyword,
+    and some lattices call their pickups instruments.
+    """
     names = [name for table in measurement.phases for name in table["NAME"].tolist()]
-    ring = max(rings, key=lambda ring: len(ring.node_of.keys() & names))
+    ring = max(rings, key=lambda ring: np.count_nonzero(ring.element_names.get_indexer(pd.Index(names)) >= 0))
+    ring = ring.with_bpms(measurement.bpm_names)
     absent = [name for name in names if name not in ring.node_of]
     if 2 * len(absent) > len(names):
-        twins = sum(in_other_beam(name) in ring.node_of for name in names)
+        twins = sum(in_other_beam(name) in ring.element_names for name in names)
         cause = "the other beam's" if 2 * twins > len(names) else "another ring's"
         raise InputError(
             f"{measurement.folder}: {len(absent)} of its {len(names)} BPM readings, such as "

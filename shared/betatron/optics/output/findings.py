@@ -7,10 +7,11 @@ import numpy as np
 from betatron.arrays import rms, robust_rms
 from betatron.optics.correction.beating import Correction
 from betatron.optics.fit.found_errors import Estimate
+from betatron.optics.lattice.circuits import single_magnets
 from betatron.optics.lattice.lhc import beam_number, is_shared
 from betatron.optics.linear.twiss import Optics
 from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
-from betatron.optics.observations.measurement import PLANES
+from betatron.optics.observations.observable import PLANES
 from betatron.optics.output.summary import BeamFolder, BetaStar, MagnetsSummary, PlaneSummary
 
 # Errors this many times the prior's usually mean that the machine didn't run the model's settings.
@@ -89,7 +90,7 @@ def _doubts(problem: MeasuredMachine, estimate: Estimate, planes: list[PlaneSumm
         if one.residual_held_out > one.residual_before:
             yield f"{beam.name} {one.plane}: held-out BPMs are predicted no better than by the model."
         read, length = beam.readings, beam.ring.s[-1]
-        s = beam.ring.s[read.node[read.quantity == PLANES.index(one.plane)]]
+        s = beam.ring.s[read.node[read.phases_in(PLANES.index(one.plane))]]
         if (gap := np.diff(s, append=s[0] + length).max() / length) > _WIDE_GAP:
             yield f"{beam.name} {one.plane}: {gap:.0%} of the ring has no BPM; is a file cut off?"
     for tune in estimate.rejected:
@@ -107,8 +108,9 @@ def _cautions(problem: MeasuredMachine, correction: Correction | None) -> Iterat
             yield f"{beam.folder}/ holds {beam.name.lower()}: folders follow the order of the measurements."
         if beam.ring.repeats_names:
             yield f"`seterr` skips the repeated names in {beam.folder}/errors.tfs: call errors.madx instead."
-    if not correction:
-        yield "There is no correction, because no magnet has a name that MAD-X takes: give `circuits`."
+    if correction is None:
+        if not single_magnets(problem.rings):
+            yield "There is no correction, because no magnet has a name that MAD-X takes: give `circuits`."
     elif correction.circuits.are_magnets:
         yield "The correction changes each quadrupole by itself. If some share a supply, give `circuits`."
     elif len(problem.beams) == 1 and beam_number(problem.rings[0]):

@@ -7,8 +7,7 @@ import numpy as np
 from betatron.optics.correction.beating import Correction
 from betatron.optics.fit.found_errors import Estimate
 from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
-from betatron.optics.observations.measurement import PLANES
-from betatron.optics.observations.readings import on_ring
+from betatron.optics.observations.observable import PLANES, on_ring
 from betatron.optics.output.summary import MagnetsSummary
 from betatron.reports import Figure, Report, Table, Trace, band, line, points
 

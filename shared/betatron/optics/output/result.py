@@ -1,6 +1,6 @@
 """The result of `find_magnet_errors`, as tables and files."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,46 +10,67 @@ import pandas as pd
 
 from betatron.arrays import Floats, Indices
 from betatron.errors import InputError
+from betatron.files.out_folder import filling
 from betatron.files.tfs import write_table
 from betatron.manifest import MANIFEST_FILE
 from betatron.optics.correction.beating import Correction, correct, default_correctors
+from betatron.optics.correction.circuit_files import GivenTable, read_circuits
 from betatron.optics.fit.found_errors import Estimate
 from betatron.optics.lattice.circuits import Circuits
 from betatron.optics.lattice.madx.scripts import error_statements, error_table
 from betatron.optics.lattice.ring import Ring
 from betatron.optics.linear.twiss import Optics
 from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
+from betatron.optics.options import MagnetOptions
 from betatron.optics.output.findings import summarise
 from betatron.optics.output.report import magnets_report
 from betatron.optics.output.summary import MagnetsSummary
 from betatron.reports import Report
 
-# Not every result has these, and an earlier one's correction must not pass for this one's.
-_OPTIONAL_FILES = (
-    "combinations.tfs",
-    *(f"beam1/{name}" for name in ("twiss_corrected.tfs", "errors.madx")),
-    *(f"beam2/{name}.tfs" for name in ("errors", "twiss", "twiss_elements", "twiss_corrected")),
-    "beam2/errors.madx",
-    *(f"correction/changeparameters_iter{end}" for end in (".madx", "_correct.madx", ".tfs")),
-)
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class MagnetsResult:
-    """`correctors` are the circuits that the user chose, if any."""
+    """The errors that were found, and the `correction` that the summary, the report and the files show."""
 
     problem: MeasuredMachine
     estimate: Estimate
-    correctors: Circuits | None
-    max_change: float
+    correction: Correction | None = None
+
+    def __repr__(self) -> str:
+        return f"<MagnetsResult: {len(self.table)} magnets, {self.summary.beta_beating:.1%} beta-beating>"
 
     @cached_property
-    def correction(self) -> Correction | None:
-        """None if there is nothing to correct with."""
-        circuits = self.correctors or default_correctors(self.problem, self.estimate.optics)
+    def rings(self) -> list[Ring]:
+        """The fitted machine, for each measurement."""
+        fitted = zip(self.problem.rings, self.estimate.optics, strict=True)
+        return [ring.with_strengths(optics.strengths) for ring, optics in fitted]
+
+    @property
+    def ring(self) -> Ring:
+        """The fitted machine of the first measurement."""
+        return self.rings[0]
+
+    def correct(
+        self, circuits: Circuits | GivenTable | None = None, max_change: float | None = None
+    ) -> Correction | None:
+        """Compute a correction of the fitted machine, with the command's options of these names.
+
+        It is None if there is nothing to correct with.
+        """
+        options = MagnetOptions[str].checked({} if max_change is None else {"max_change": max_change})
+        if circuits is None:
+            circuits = default_correctors(self.problem, self.estimate.optics)
+        elif not isinstance(circuits, Circuits):
+            circuits = read_circuits([circuits], self.problem.circuits, self.problem.rings)
         return (
-            correct(self.problem.rings, self.estimate.optics, circuits, self.max_change) if circuits else None
+            correct(self.problem.rings, self.estimate.optics, circuits, options.max_change)
+            if circuits
+            else None
         )
+
+    def with_correction(self, correction: Correction | None) -> "MagnetsResult":
+        """The same fit, reported and written with this correction."""
+        return replace(self, correction=correction)
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -77,10 +98,11 @@ class MagnetsResult:
 
     def write(self, folder: str | Path) -> None:
         """Write the tables, the summary and the report, in place of any earlier result's."""
-        folder = Path(folder)
-        folder.mkdir(parents=True, exist_ok=True)
-        for name in _OPTIONAL_FILES:
-            (folder / name).unlink(missing_ok=True)
+        with filling(Path(folder), "magnets") as empty:
+            self.write_into(empty)
+
+    def write_into(self, folder: Path) -> None:
+        """The same, into an empty folder."""
         write_table(folder / "magnets.tfs", self.table)
         if self.estimate.combinations is not None:
             write_table(folder / "combinations.tfs", self.estimate.combinations)

@@ -71,21 +71,21 @@ class FastEngine:
             raise InputError(f"the fast engine can't simulate {left_out[0]}: use --engine madx, on a lattice")
 
     def batches(self, rng: np.random.Generator) -> Iterator[Batch]:
-        rooms = [kernel.room() for kernel in self.kernels]
+        all_buffers = [kernel.buffers() for kernel in self.kernels]
         while True:
-            yield self.machines(self.ensemble.draw(rng, LANES), rooms=rooms)
+            yield self.machines(self.ensemble.draw(rng, LANES), all_buffers=all_buffers)
 
     def machines(
         self,
         draws: Singles,
         starts: Sequence[Floats | None] = (None, None),
-        rooms: Sequence[list[Singles] | None] = (None, None),
+        all_buffers: Sequence[list[Singles] | None] = (None, None),
     ) -> Batch:
         """The optics of `LANES` draws. Each beam's tune match begins at its `starts`, or at zero."""
         batch = Batch(draws, [], [])
-        for kernel, start, room in zip(self.kernels, starts, rooms, strict=False):
+        for kernel, start, buffers in zip(self.kernels, starts, all_buffers, strict=False):
             batch.trims.append(self.trims(kernel, draws, start))
-            batch.optics.append(kernel.deviations(draws, batch.trims[-1], room))
+            batch.optics.append(kernel.deviations(draws, batch.trims[-1], buffers))
         return batch
 
     def trims(self, kernel: Kernel, draws: Singles, start: Floats | None = None) -> Floats:

@@ -9,10 +9,10 @@ import pandas as pd
 
 from betatron.arrays import Floats, Indices, Singles
 from betatron.errors import InputError
-from betatron.optics.lattice.families import Family
 from betatron.optics.lattice.lhc import tune_trims
-from betatron.optics.lattice.magnets import Magnets, whole_magnet
-from betatron.optics.lattice.ring import Ring
+from betatron.optics.lattice.magnets import Magnets
+from betatron.optics.lattice.presets import Family
+from betatron.optics.lattice.ring import Ring, whole_magnet
 from betatron.optics.simulation.dataset import TRIM_FAMILY
 from betatron.optics.simulation.error_model import Effect, ErrorModel, read_error_model
 from betatron.optics.simulation.features import Deviations, Monitors, feature_table, matching

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from betatron.arrays import Floats, Singles, wrap
-from betatron.optics.linear.maps import magnet_matrices
+from betatron.optics.linear.maps import exit_face_strength, whole_magnets
+from betatron.optics.linear.twiss import periodic_solution
 from betatron.optics.simulation.ensemble import GRADIENT, BeamErrors
 from betatron.optics.simulation.features import Deviations
 from betatron.optics.simulation.lanes import DEGREE, LANES, track
@@ -61,19 +62,19 @@ class Kernel:
         """(2, LANES): the tunes minus the nominal ones; NaN where a plane is unstable."""
         return np.array([self._one_turn(plane, draws, trims, False)[0] for plane in (0, 1)])
 
-    def room(self) -> list[Singles]:
+    def buffers(self) -> list[Singles]:
         """Arrays for `deviations` to fill. Reuse them: touching new memory takes longer than the optics."""
         return [np.empty((3, len(stops) + 1, LANES), np.float32) for stops, _ in self._bpms]
 
-    def deviations(self, draws: Singles, trims: Floats, room: list[Singles] | None = None) -> Deviations:
-        shifts, room = [], room or self.room()
-        for plane, ((stops, frames), seen) in enumerate(zip(self._bpms, room, strict=True)):
+    def deviations(self, draws: Singles, trims: Floats, buffers: list[Singles] | None = None) -> Deviations:
+        shifts, buffers = [], buffers or self.buffers()
+        for plane, ((stops, frames), seen) in enumerate(zip(self._bpms, buffers, strict=True)):
             shift, state = self._one_turn(plane, draws, trims, plane == 0)
             self._track(plane, draws, trims, state, plane == 0, stops, frames, seen)
             # The spare row takes the advance that closes the ring.
             seen[0, -1] = wrap(shift - seen[0, 1:-1].sum(axis=0))
             shifts.append(shift)
-        x, y = room
+        x, y = buffers
         return Deviations((x[0, 1:], y[0, 1:]), (x[1, :-1], y[1, :-1]), x[2, :-1], np.array(shifts))
 
     def _track(self, plane: int, draws: Singles, trims: Floats, *rest: Any) -> None:
@@ -90,12 +91,10 @@ class Kernel:
         a, b, e = np.cos(turn) * top + np.sin(turn) * bottom
         c, d, f = np.cos(turn) * bottom - np.sin(turn) * top
         with np.errstate(all="ignore"):
-            cosine = (a + d) / 2
-            sine = np.copysign(np.sqrt(1 - cosine**2), b)
-            root, alpha = np.sqrt(b / sine), (a - d) / (2 * sine)
-            dx, dpx = ((1 - d) * e + b * f) / (2 - a - d), (c * e + (1 - a) * f) / (2 - a - d)
+            phase, beta, alpha, dx, dpx = periodic_solution(a, b, c, d, e, f)
+            root = np.sqrt(beta)
             periodic = np.concatenate([root, np.zeros(LANES), dx, -alpha / root, 1 / root, dpx])
-            return wrap((np.arctan2(sine, cosine) - turn) / (2 * np.pi)), periodic
+            return wrap((phase - turn) / (2 * np.pi)), periodic
 
 
 def _kicks(beam: BeamErrors) -> pd.DataFrame:
@@ -121,12 +120,10 @@ def _polynomials(elements: pd.DataFrame, kinds: np.ndarray, direction: int) -> F
         return np.asarray(elements.get(name, np.zeros(len(elements))), float)
 
     k1l, length, angle = column("K1L"), column("L"), column("ANGLE")
-    face = np.tan(direction * column("E2"))
-    exit_edge = np.tile(np.eye(3), (len(k1l), 2, 1, 1))
-    exit_edge[:, :, 1, 0] = np.outer(angle / np.where(length, length, np.inf) * face, [1, -1])
+    edge = exit_face_strength(angle, length, column("E2"), direction)
 
     def magnet(change: Floats | float) -> Floats:
-        return exit_edge @ _affine(magnet_matrices(k1l + change, length, angle))
+        return _affine(whole_magnets(k1l + change, length, angle, edge))
 
     nominal, frame = magnet(0.0), _frames(column)
     undo, into_frame = np.linalg.inv(nominal) @ frame, np.linalg.inv(frame)

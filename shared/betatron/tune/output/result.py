@@ -7,10 +7,11 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import csv
 
+from betatron.files.out_folder import filling
 from betatron.reports import Report
 from betatron.tune.output.report import tune_report
 from betatron.tune.output.spectrogram import Spectrogram
-from betatron.tune.output.summary import TABLES, TuneSummary
+from betatron.tune.output.summary import TuneSummary
 
 
 @dataclass(frozen=True)
@@ -31,14 +32,15 @@ class TuneResult:
 
     def write(self, folder: str | Path) -> None:
         """Write `tune.csv`, `tune2.csv` for a second channel, `summary.json` and the report."""
-        folder = Path(folder)
-        folder.mkdir(parents=True, exist_ok=True)
+        with filling(Path(folder), "tune") as empty:
+            self.write_into(empty)
+
+    def write_into(self, folder: Path) -> None:
+        """The same, into an empty folder."""
         plain = csv.WriteOptions(quoting_style="none", quoting_header="none")
         for channel, table in zip(self.summary.channels, self.tables, strict=True):
             rounded = table.round({"time": 6, "tune": 10, "sigma": 10})
             csv.write_csv(pa.Table.from_pandas(rounded), folder / channel.table, plain)
-        for name in TABLES[len(self.tables) :]:  # An earlier run's would pass for this one's.
-            (folder / name).unlink(missing_ok=True)
         (folder / "summary.json").write_text(self.summary.model_dump_json(indent=2))
         self.report().write(folder)
 

@@ -1,0 +1,39 @@
+"""How magnet errors are to be found and corrected. The library, the command and the API share these."""
+
+from typing import Annotated, Generic, TypeVar
+
+from pydantic import Field
+
+from betatron.optics.lattice.presets import PRESETS
+from betatron.options import Input, Options
+
+# Names a file for the command and the API. In the library it may also be an object.
+Given = TypeVar("Given")
+
+
+class MagnetOptions(Options, Generic[Given]):
+    method: Annotated[Given | str, Input(("fit",))] = Field(
+        "fit", description="fit, or a trained ridge model."
+    )
+    fill: Annotated[Given | str, Input(("regression", "zero"))] = Field(
+        "regression", description="How a ridge model fills missing BPMs: regression, zero or an autoencoder."
+    )
+    prior: Annotated[Given | str, Input(tuple(PRESETS))] = Field(
+        "lhc",
+        description=f"The errors to expect: {', '.join(PRESETS)}, an error_deffs.txt or your own table.",
+    )
+    kmod: Annotated[list[Given], Input()] = Field(
+        [], max_length=16, description="K-modulation results that are not in the measurement's folder."
+    )
+    applied: Annotated[list[Given], Input()] = Field(
+        [], max_length=16, description="Corrections that were in the machine, but are not in the model."
+    )
+    circuits: Annotated[list[Given], Input()] = Field(
+        [], max_length=16, description="The circuits to correct with: omc3's JSON lists, or a table."
+    )
+    max_change: float = Field(
+        0.01,
+        gt=0,
+        le=0.5,
+        description="A correction's limit, over a magnet's strength or, if larger, a main quadrupole's.",
+    )

@@ -1,0 +1,1 @@
+"""Randomly drawn records with a known tune, through `betatron.estimate_tune`."""

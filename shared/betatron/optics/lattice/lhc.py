@@ -46,6 +46,7 @@ def tune_trims(ring: Ring) -> Floats:
     """(2, nodes): d(k1l) of a lattice's tune knobs, else the LHC's, else all focusing and other magnets."""
     if "TRIM1" in ring.elements:
         trims = np.nan_to_num([ring.elements[knob].to_numpy(float)[ring.rows] for knob in ("TRIM1", "TRIM2")])
+        trims *= ring.polarity * ring.direction
     else:
         names = ring.names.tolist()
         main = np.array([_main_strength(ring, name) if _TUNE_TRIM.match(name) else 0 for name in names])

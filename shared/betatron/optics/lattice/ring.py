@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from betatron.arrays import Floats, Indices, Mask
 from betatron.errors import InputError
+from betatron.optics.lattice.gradients import column, seen_gradients, turned
 from betatron.optics.linear.maps import exit_face_strength, maps_between, whole_magnets
 from betatron.optics.linear.strengths import Strengths
 from betatron.optics.linear.twiss import Optics, twiss
@@ -37,13 +38,14 @@ class Ring:
         names: of the nodes, in upper case. A name's later uses are numbered: QF, QF[2].
         s: position of each node's exit, in m.
         length: of each magnet, in m; zero for thin lenses and other nodes.
-        k1l: integrated gradient as the beam sees it (the twiss table's sign), in 1/m.
+        k1l: integrated gradient as the beam sees it, in 1/m: the twiss table's K1L, turned by its TILT.
+        tilt: of each magnet about the beam, in rad.
         angle, edge: a combined-function magnet's bending angle in rad, and the strength of the
             horizontally defocusing lens at its exit face in 1/m. Zero for other nodes.
         maps: (nodes, 2, 2, 3). For each plane, the map from the previous node's exit to this node's
             entry; the third column is the dispersion generated on the way.
         b2_nodes: idle thin multipoles amid the dipoles, where a gradient can stand in for the dipoles' b2.
-        direction: MAD-X's `bv`. A magnet's `k1*l` is `direction * k1l`.
+        direction: MAD-X's `bv`. See `polarity` for the sign of a magnet's `k1*l`.
         elements, rows: the twiss table that the ring came from, and each node's row in it.
     """
 
@@ -51,6 +53,7 @@ class Ring:
     s: Floats
     length: Floats
     k1l: Floats
+    tilt: Floats
     angle: Floats
     edge: Floats
     maps: Floats
@@ -129,6 +132,21 @@ class Ring:
         return np.flatnonzero(self.k1l)
 
     @cached_property
+    def polarity(self) -> Floats:
+        """At each node, d(k1l) / d(the sequence's `k1*l`): `direction` times cos(2·tilt).
+
+        That is ±1 for an upright magnet, and 0 for one that is tilted by 45°.
+        """
+        return turned(Strengths.upright(np.full(len(self.s), float(self.direction))), self.tilt).k1l
+
+    @cached_property
+    def is_skew(self) -> Mask:
+        """Whether each node is a skew quadrupole, by its gradient or, if it is switched off, by its tilt."""
+        seen = seen_gradients(self.elements.iloc[self.rows])
+        powered = (seen.k1l != 0) | (seen.k1sl != 0)
+        return np.where(powered, np.abs(seen.k1sl) > np.abs(seen.k1l), np.abs(self.polarity) < 0.5**0.5)
+
+    @cached_property
     def bpms(self) -> Indices:
         return np.flatnonzero(self.is_bpm)
 
@@ -160,6 +178,10 @@ class Ring:
         """The node of each name, or -1 if the ring has none."""
         return np.array([self.node_of.get(name, -1) for name in np.asarray(names).tolist()], np.intp)
 
+    def in_sequence(self, seen: Strengths) -> Strengths:
+        """The `k1*l` and `k1s*l`, or the field errors, that give the beam these gradients at the nodes."""
+        return turned(Strengths(self.direction * seen.k1l, self.direction * seen.k1sl), -self.tilt)
+
     def bodies(self, k1l: Floats) -> Floats:
         """(nodes, 2, 2, 3): each node's own map, from its entry to its exit, at these strengths."""
         return whole_magnets(k1l, self.length, self.angle, self.edge)
@@ -188,7 +210,7 @@ class Ring:
 
     @cached_property
     def _fixed_columns(self) -> dict[str, Any]:
-        names = ("KEYWORD", "S", "L", "ANGLE", "E1", "E2", "K2L")
+        names = ("KEYWORD", "S", "L", "ANGLE", "E1", "E2", "TILT", "K2L")
         return {name: self.elements[name].array for name in names if name in self.elements}
 
     def _columns_with(self, strengths: Strengths) -> dict[str, Floats]:
@@ -198,7 +220,8 @@ class Ring:
         optics: Optics | None = twiss(self._every_element, Strengths(k1l, k1sl))
         if optics is None:
             raise InputError("with these strengths the ring has no stable optics")
-        values = (*optics.beta, *optics.alpha, *optics.phase, *optics.dispersion, k1l)
+        listed = turned(optics.strengths, -column(self.elements, "TILT"))
+        values = (*optics.beta, *optics.alpha, *optics.phase, *optics.dispersion, listed.k1l)
         return dict(
             zip(("BETX", "BETY", "ALFX", "ALFY", "MUX", "MUY", "DX", "DPX", "K1L"), values, strict=True)
         )
@@ -220,10 +243,10 @@ def ring_from_twiss(table: pd.DataFrame, direction: int = 1, every_element: bool
     chosen[-1] = True
     rows = np.flatnonzero(chosen | every_element)
 
-    def of_magnets(column: str) -> Floats:
-        return np.where(is_magnet, table.get(column, 0.0), 0.0)[rows]
+    def of_magnets(name: str) -> Floats:
+        return np.where(is_magnet, column(table, name), 0.0)[rows]
 
-    length, k1l = of_magnets("L"), of_magnets("K1L")
+    length, k1l = of_magnets("L"), seen_gradients(table).k1l[rows]
     angle = of_magnets("ANGLE") * (length > 0)
     edge = exit_face_strength(angle, length, of_magnets("E2"), direction)
     bodies = whole_magnets(k1l, length, angle, edge)
@@ -234,6 +257,7 @@ def ring_from_twiss(table: pd.DataFrame, direction: int = 1, every_element: bool
         s=table["S"].to_numpy(float)[rows],
         length=length,
         k1l=k1l,
+        tilt=column(table, "TILT")[rows],
         angle=angle,
         edge=edge,
         maps=np.linalg.solve(bodies[..., :2], exit_to_exit).astype(float),
@@ -260,7 +284,7 @@ def _b2_rows(table: pd.DataFrame) -> Mask:
     """In each bending stretch between powered magnets, the idle thin multipole nearest its middle."""
     s, powered = table["S"].to_numpy(float), np.flatnonzero(table["K1L"])
     idle = (table["KEYWORD"] == "MULTIPOLE") & (table["K1L"] == 0) & ~table["NAME"].duplicated(keep=False)
-    rows = np.flatnonzero(idle)
+    rows = np.flatnonzero(idle & (column(table, "TILT") == 0))
     rows = rows[(rows > powered[0]) & (rows < powered[-1])]
     stretch = np.searchsorted(powered, rows)
     before, after = powered[stretch - 1], powered[stretch]

@@ -6,6 +6,7 @@ import pandas as pd
 from betatron.arrays import Floats
 from betatron.errors import InputError
 from betatron.files.tfs import TfsFile
+from betatron.optics.lattice.gradients import seen_gradients
 from betatron.optics.lattice.ring import TWISS_COLUMNS
 from betatron.optics.linear.maps import maps_between
 
@@ -25,7 +26,7 @@ def completed_twiss(stored: TfsFile) -> tuple[pd.DataFrame, int]:
         # cpymad appends a count to each name.
         names = [name.partition(":")[0] for name in stored.names("NAME")]
     table = stored.rows.copy().assign(NAME=names)
-    for column in (*_OPTICS, *(column for column in ("L", "ANGLE", "E2") if column in table)):
+    for column in (*_OPTICS, *(column for column in ("L", "ANGLE", "E2", "TILT", "K1SL") if column in table)):
         values = stored.numbers(column)
         if not (good := values > 0 if column.startswith("BET") else np.isfinite(values)).all():
             raise InputError(f"{path}: {column} has no usable value at {table['NAME'][good.argmin()]}")
@@ -81,7 +82,7 @@ def _lengths_from_optics(table: pd.DataFrame) -> Floats:
     The map from the previous row is a drift and then the magnet, so its first entry is the magnet's own
     cos √(k1l·l). The vertical plane is used because unlisted sector dipoles are drifts in it.
     """
-    k1l = table["K1L"].to_numpy(float)
+    k1l = seen_gradients(table).k1l
     rows = np.flatnonzero((k1l != 0) & (table["KEYWORD"] != "MULTIPOLE"))
     cosine = maps_between(table, rows - 1, rows)[:, 1, 0, 0]
     product = -(np.arccos(cosine + 0j) ** 2).real
@@ -94,7 +95,7 @@ def _lengths_from_optics(table: pd.DataFrame) -> Floats:
 def _filled_from_siblings(table: pd.DataFrame, seen: Floats) -> Floats:
     """Weak and unpowered quadrupoles take the length of the others of their type, or else are thin."""
     is_quadrupole = (table["KEYWORD"] == "QUADRUPOLE").to_numpy()
-    k1l, types = table["K1L"].to_numpy(float), table["NAME"].str.replace(r"\..*", "", regex=True)
+    k1l, types = seen_gradients(table).k1l, table["NAME"].str.replace(r"\..*", "", regex=True)
     weak = np.flatnonzero(is_quadrupole & (np.abs(k1l) > 1e-5) & np.isnan(seen))
     rough = np.full(len(table), np.nan)
     rough[weak] = 2 * (maps_between(table, weak - 1, weak)[:, 1, 0, 0] - 1) / k1l[weak]

@@ -116,7 +116,7 @@ class MagnetsResult:
     def _write_beam(self, folder: Path, beam: MeasuredBeam) -> None:
         ring, optics = beam.ring, self.estimate.optics[beam.place - 1]
         folder.mkdir(exist_ok=True)
-        change = ring.direction * (optics.k1l - ring.k1l)
+        change = ring.polarity * (optics.k1l - ring.k1l)
         nodes = np.flatnonzero((change != 0) | (ring.k1l != 0))
         errors = dict(zip(ring.names[nodes].tolist(), change[nodes].tolist(), strict=True))
         write_table(folder / "errors.tfs", error_table(errors), NAME="EFIELD", TYPE="EFIELD", BEAM=beam.name)

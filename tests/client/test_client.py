@@ -93,6 +93,15 @@ def test_a_download_replaces_an_earlier_runs_files(client, example, tmp_path):
     assert not (tmp_path / "tune2.csv").exists()
 
 
+def test_a_download_spares_the_jobs_inputs(client, example, tmp_path):
+    params = {"model": "collider", "measurement": example / "b1"}
+    applied = client.run("magnets", tmp_path, **params).folder / "correction/changeparameters_iter.madx"
+    before = applied.read_bytes()
+    with pytest.raises(InputError, match="is an input"):
+        client.run("magnets", tmp_path, applied=applied, **params)
+    assert applied.read_bytes() == before
+
+
 def test_each_failure_has_its_type_and_names_its_cause(client, stack, tmp_path):
     with pytest.raises(AccessError, match="key"):
         Client(stack.url, "wrong").workers()

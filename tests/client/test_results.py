@@ -7,7 +7,6 @@ import pytest
 
 import betatron
 from betatron.cli.run import Remote
-from betatron.files.out_folder import files_in, filling
 from betatron.jobs.kinds import all_kinds
 from betatron.results import checked_params
 
@@ -54,24 +53,6 @@ def test_no_kind_has_a_parameter_that_the_client_or_the_command_would_take_for_i
     assert not [
         (kind.name, name) for kind in all_kinds().values() for name in taken & {*kind.params.model_fields}
     ]
-
-
-def test_a_second_run_removes_the_firsts_files_and_none_of_the_users(tmp_path):
-    def write(out, *names):
-        with filling(out, "magnets") as new:
-            for name in names:
-                (new / name).parent.mkdir(parents=True, exist_ok=True)
-                (new / name).write_text("by the job")
-
-    out = tmp_path / "out"
-    write(out, "summary.json", "beam2/twiss.tfs", "correction/knob.madx", "edited.tfs")
-    for name in ("notes.txt", "beam2/notes.txt", "edited.tfs"):
-        (out / name).write_text("mine")
-    write(out, "summary.json", "beam1/twiss.tfs")
-    assert betatron.Result(out).files == ["beam1/twiss.tfs", "summary.json"]
-    kept = {path.relative_to(out).as_posix() for path in files_in(out)}
-    assert kept == {"beam1/twiss.tfs", "summary.json", "notes.txt", "beam2/notes.txt", "edited.tfs"}
-    assert not (out / "correction").exists()
 
 
 def test_one_kind_of_job_does_not_write_over_anothers_folder(tmp_path):

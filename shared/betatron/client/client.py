@@ -16,7 +16,7 @@ from betatron.client.connection import Connection, address
 from betatron.client.stream import LiveStream
 from betatron.errors import BetatronError, ConflictError, InputError
 from betatron.files.out_folder import require_usable
-from betatron.jobs.kind import map_inputs
+from betatron.jobs.kind import input_paths, map_inputs
 from betatron.jobs.views import Fleet, Job, Resource
 from betatron.progress import OnProgress, progress_bar
 from betatron.results import Result, checked_params
@@ -48,6 +48,8 @@ class Client:
     def __init__(self, server: str | None = None, key: str | None = None, patience: float = 300) -> None:
         self.connection = Connection(server, key, patience)
         self.server = self.connection.server
+        # Each job's inputs on this machine, which its download must spare.
+        self._inputs: dict[str, tuple[Path, ...]] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -190,9 +192,8 @@ class Client:
     def _save(self, collection: str, stored_id: str, kind: str | None, out: AnyPath | None) -> Result:
         result = Result(out, stored_id)
         with progress_bar() as on_progress:
-            transfer.download(
-                self.connection, address(collection, stored_id), kind, result.folder, on_progress
-            )
+            resource, inputs = address(collection, stored_id), self._inputs.get(stored_id, ())
+            transfer.download(self.connection, resource, kind, result.folder, on_progress, inputs)
         return result
 
     def _history(self, what: str, filters: dict[str, Any]) -> "pd.DataFrame":
@@ -216,9 +217,10 @@ class Client:
             return references[given]
 
         body = {name: value for name, value in body.items() if value is not None}
-        body["params"] = map_inputs(checked_params(kind, params), reference)
+        checked = checked_params(kind, params)
+        body["params"] = map_inputs(checked, reference)
         try:
-            return Job(**self.connection.post(path, to_jsonable_python(body, fallback=str)))
+            job = Job(**self.connection.post(path, to_jsonable_python(body, fallback=str)))
         except InputError as error:
             for given in references:
                 if str(error).startswith(f"{given!r} is not an upload"):
@@ -226,3 +228,5 @@ class Client:
                         f"{given}: no such file here, and nothing of that name on the server"
                     ) from None
             raise
+        self._inputs[job.id] = input_paths(checked)
+        return job

@@ -3,7 +3,7 @@
 import io
 import os
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -50,12 +50,17 @@ def upload(connection: Connection, path: Path, on_progress: OnProgress | None) -
 
 
 def download(
-    connection: Connection, resource: str, kind: str | None, out: Path, on_progress: OnProgress | None
+    connection: Connection,
+    resource: str,
+    kind: str | None,
+    out: Path,
+    on_progress: OnProgress | None,
+    inputs: Iterable[Path] = (),
 ) -> None:
     """`resource` is an address, and `kind` that of the job behind it. A failure leaves `out` as it was."""
     size = connection.get(resource)["size"] if on_progress else 0
     (watcher,) = _watchers([size], "downloading", on_progress)
-    with filling(out, kind) as unpacked:
+    with filling(out, kind, inputs) as unpacked:
         packed = unpacked.with_name("archive.zip")
         connection.save(f"{resource}/archive", packed, watcher)
         # zipfile checks each file's CRC, and keeps it inside the folder.

@@ -1,7 +1,7 @@
 """The vocabulary for declaring a job kind, and what its handlers are given."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from betatron.files.out_folder import paths_among
 from betatron.manifest import MANIFEST_FILE
 from betatron.options import Input, Options
 
@@ -101,13 +102,32 @@ class Kind:
         return [stage for stage in self.plan(params) if stage.count]
 
 
+def input_markers(declared: type[BaseModel]) -> dict[str, Input]:
+    """The parameters that name files."""
+    fields = declared.model_fields.items()
+    return {name: item for name, field in fields for item in field.metadata if isinstance(item, Input)}
+
+
+def given_inputs(declared: type[BaseModel], values: Mapping[str, Any]) -> dict[str, list[str]]:
+    """For each parameter, the files and folders that it names. Built-in names are left out."""
+    found = {}
+    for name, marker in input_markers(declared).items():
+        given = value if isinstance(value := values.get(name), list) else [value]
+        if named := [item for item in given if item is not None and item not in marker.built_in]:
+            found[name] = named
+    return found
+
+
+def input_paths(params: BaseModel) -> tuple[Path, ...]:
+    """The inputs that are files or folders on this machine."""
+    return paths_among(*given_inputs(type(params), dict(params)).values())
+
+
 def map_inputs(params: BaseModel, convert: Callable[[str], str]) -> BaseModel:
     """A copy of the parameters with each input replaced by `convert(input)`."""
     changes: dict[str, Any] = {}
-    for name, field in type(params).model_fields.items():
-        marker = next((item for item in field.metadata if isinstance(item, Input)), None)
-        value = getattr(params, name)
-        if marker and value is not None:
+    for name, marker in input_markers(type(params)).items():
+        if (value := getattr(params, name)) is not None:
             given = value if isinstance(value, list) else [value]
             converted = [item if item in marker.built_in else convert(item) for item in given]
             changes[name] = converted if isinstance(value, list) else converted[0]

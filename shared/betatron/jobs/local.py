@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from betatron.errors import InputError
 from betatron.files.out_folder import filling, move_files
-from betatron.jobs.kind import SUMMARY, WORK, Kind, Stage, Step, map_inputs
+from betatron.jobs.kind import SUMMARY, WORK, Kind, Stage, Step, input_paths, map_inputs
 from betatron.progress import OnProgress
 
 
@@ -42,7 +42,7 @@ def run_here(
         move_files(folder, job)
         progress(1, "")
 
-    with filling(out, kind.name) as job:
+    with filling(out, kind.name, input_paths(params)) as job:
         for stage in stages:
             if stage.threads and stage.count > 1:
                 _on_threads(stage, partial(run_step, stage))

@@ -9,6 +9,7 @@ import pandas as pd
 
 from betatron.arrays import Floats
 from betatron.errors import InputError
+from betatron.files.out_folder import paths_among
 from betatron.optics.correction.beating import Correction
 from betatron.optics.correction.circuit_files import read_changes, read_circuits
 from betatron.optics.fit.method import estimate_by_fit
@@ -72,7 +73,7 @@ def find_magnet_errors(
         from betatron.optics.learning.predictor import estimate_by_regression
 
         estimate = estimate_by_regression(problem, Path(given.method), str(given.fill))
-    fitted = MagnetsResult(problem, estimate)
+    fitted = MagnetsResult(problem, estimate, inputs=paths_among(models, measurements, *options.values()))
     return fitted.with_correction(fitted.correct(chosen, given.max_change)) if correct else fitted
 
 

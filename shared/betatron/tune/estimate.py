@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from betatron.files.out_folder import paths_among
 from betatron.tune.frames.recording import Recording, RecordingSource, name_of, open_recordings
 from betatron.tune.methods import Method, choose_method
 from betatron.tune.options import TuneOptions
@@ -55,7 +56,7 @@ def estimate_tune(
         channels=channels,
         **channels[0].model_dump(include={"frames", "frames_ok", "last_tune", "median_tune"}),
     )
-    return TuneResult(tables, summary, spectrograms)
+    return TuneResult(tables, summary, spectrograms, paths_among(file))
 
 
 def _table(recording: Recording, method: Method) -> pd.DataFrame:

@@ -35,6 +35,7 @@ class MagnetsResult:
     problem: MeasuredMachine
     estimate: Estimate
     correction: Correction | None = None
+    inputs: tuple[Path, ...] = ()  # The files that were read, which `write` never replaces.
 
     def __repr__(self) -> str:
         return f"<MagnetsResult: {len(self.table)} magnets, {self.summary.beta_beating:.1%} beta-beating>"
@@ -98,7 +99,7 @@ class MagnetsResult:
 
     def write(self, folder: str | Path) -> None:
         """Write the tables, the summary and the report, in place of any earlier result's."""
-        with filling(Path(folder), "magnets") as empty:
+        with filling(Path(folder), "magnets", self.inputs) as empty:
             self.write_into(empty)
 
     def write_into(self, folder: Path) -> None:

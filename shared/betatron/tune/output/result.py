@@ -21,6 +21,7 @@ class TuneResult:
     tables: list[pd.DataFrame]
     summary: TuneSummary
     spectrograms: list[Spectrogram]
+    inputs: tuple[Path, ...] = ()  # The files that were read, which `write` never replaces.
 
     @property
     def table(self) -> pd.DataFrame:
@@ -32,7 +33,7 @@ class TuneResult:
 
     def write(self, folder: str | Path) -> None:
         """Write `tune.csv`, `tune2.csv` for a second channel, `summary.json` and the report."""
-        with filling(Path(folder), "tune") as empty:
+        with filling(Path(folder), "tune", self.inputs) as empty:
             self.write_into(empty)
 
     def write_into(self, folder: Path) -> None:

@@ -49,7 +49,7 @@ def test_a_function_can_be_the_method():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"window": (0.68, 0.72)}, "window: .* this tune is seen from 0.28 to 0.32"),
+        ({"window": (0.45, 0.55)}, "window: must lie on one side of 0.5"),
         ({"method": "best"}, "no method 'best'; choose from tracker, bq"),
         ({"method": "bq", "smooth": True}, "only the tracker can smooth"),
         ({"second_window": (0.1, 0.2)}, "needs a second channel"),

@@ -92,7 +92,7 @@ def array_channels(
     stamps: Callable[[], np.ndarray | None] = lambda: None,
 ) -> list[Channel]:
     """The channels in an array that `read` indexes: itself, or its few columns or rows."""
-    if dtype.kind not in "fiu" or len(shape) not in (1, 2) or max(shape) < MIN_TURNS or not min(shape):
+    if dtype.kind not in "fiuc" or len(shape) not in (1, 2) or max(shape) < MIN_TURNS or not min(shape):
         return []
 
     def channel(label: str, size: tuple[int, ...], index: Callable[[Any], Any]) -> Channel:

@@ -34,11 +34,10 @@ def estimate_tune(
     tables, channels, spectrograms = [], [], []
     with open_recordings(file, chosen) as recordings:
         for number, recording in enumerate(recordings):
-            window = (number and chosen.second_window) or chosen.tune_range
-            method = make_method(
-                recording, chosen.model_copy(update={"window": window, "frev": recording.frev})
-            )
-            spectrogram = Spectrogram(recording, window)
+            window = (number and chosen.second_window) or chosen.window
+            own = chosen.model_copy(update={"window": window, "frev": recording.frev})
+            method = make_method(recording, own)
+            spectrogram = Spectrogram(recording, own.tune_range)
             if progress and not number:
                 progress(0, "loading the tracker, which a new installation compiles once")
             for run, block in recording.blocks():
@@ -47,8 +46,11 @@ def estimate_tune(
                 if progress:
                     progress((number + run.stop / len(recording.times)) / len(recordings), "tracking")
             tables.append(_table(recording, method))
+            tables[-1]["tune"] = own.on_window_side(tables[-1]["tune"])
             spectrograms.append(spectrogram)
-            channels.append(_summarise(recording, tables[-1], TABLES[number], window, spectrogram))
+            channels.append(
+                _summarise(recording, tables[-1], TABLES[number], window or own.tune_range, spectrogram)
+            )
     summary = TuneSummary(
         file=name_of(file),
         method=label,

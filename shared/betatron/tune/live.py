@@ -84,7 +84,7 @@ class LiveTracker:
             tunes = sigmas = np.full(len(rows), np.nan)
             statuses = np.full(len(rows), "gap")
         measures = self._stability.update(tunes)
-        columns = (tunes, sigmas, statuses, *measures.T, ~switched_off(measures))
+        columns = (self.options.on_window_side(tunes), sigmas, statuses, *measures.T, ~switched_off(measures))
         answers = map(LiveAnswer._make, zip(*(column.tolist() for column in columns), strict=True))
         return [
             answer if answer.status == "ok" else answer._replace(tune=None, sigma=None) for answer in answers

@@ -31,20 +31,29 @@ LevelScale = Literal["db", "linear"]  # Of those that a baseline or a network is
 
 
 def _is_a_tune_range(window: tuple[float, float]) -> tuple[float, float]:
-    if not 0 <= window[0] < window[1] <= 0.5:
-        mirrored = 0.5 <= window[0] < window[1] <= 1
-        hint = f"; this tune is seen from {1 - window[1]:.4g} to {1 - window[0]:.4g}" if mirrored else ""
-        raise ValueError(f"must be two fractional tunes, with 0 <= low < high <= 0.5{hint}")
+    if not 0 <= window[0] < window[1] <= 1:
+        raise ValueError("must be two fractional tunes, with 0 <= low < high <= 1")
+    if window[0] < 0.5 < window[1]:
+        raise ValueError("must lie on one side of 0.5, since a pickup can't tell a tune q from 1 − q")
     return window
 
 
-Window = Annotated[tuple[float, float], AfterValidator(_is_a_tune_range)]
+def _is_below_half(window: tuple[float, float]) -> tuple[float, float]:
+    if window[1] > 0.5:
+        raise ValueError(
+            f"must lie below 0.5; this tune is seen from {1 - window[1]:.4g} to {1 - window[0]:.4g}"
+        )
+    return window
+
+
+AnyWindow = Annotated[tuple[float, float], AfterValidator(_is_a_tune_range)]
+Window = Annotated[AnyWindow, AfterValidator(_is_below_half)]
 
 
 class TrackingOptions(Options):
     """What files and live streams have in common."""
 
-    window: Window | None = Field(
+    window: AnyWindow | None = Field(
         None,
         description="Lowest and highest fractional tune to consider. Default: {} to {}.".format(*WHOLE_RANGE),
     )
@@ -69,7 +78,13 @@ class TrackingOptions(Options):
 
     @property
     def tune_range(self) -> tuple[float, float]:
-        return self.window or WHOLE_RANGE
+        """Where a spectrum shows the window: below 0.5."""
+        low, high = self.window or WHOLE_RANGE
+        return (1 - high, 1 - low) if high > 0.5 else (low, high)
+
+    def on_window_side(self, tunes: Any) -> Any:
+        """Tunes from a spectrum, mirrored if the window lies above 0.5."""
+        return 1 - tunes if self.window and self.window[1] > 0.5 else tunes
 
     @property
     def ignored_lines(self) -> tuple[float, ...]:
@@ -90,11 +105,18 @@ class TuneOptions(TrackingOptions):
         max_length=2,
         description="The channel's name, a unique part of it, or H or V. Give it twice for both planes.",
     )
-    second_window: Window | None = Field(None, description="The second channel's window, if it differs.")
+    second_window: AnyWindow | None = Field(None, description="The second channel's window, if it differs.")
     method: str = Field("tracker", description=f"One of {', '.join(METHODS)}, or a trained model.")
     smooth: bool = Field(False, description="Let each frame's tune use the later frames too.")
     frame_turns: int = Field(FRAME_TURNS, ge=MIN_TURNS, le=MAX_TURNS, description="Turns in a frame.")
+    turns: tuple[Annotated[int, Field(ge=0)], Annotated[int, Field(ge=0)]] | None = Field(
+        None, description="Use only the turns from the first number up to the second, counting from 0."
+    )
     timezone: str = Field("Europe/Zurich", description="Of time stamps that the file gives in local time.")
+
+    @property
+    def first_turn(self) -> int:
+        return self.turns[0] if self.turns else 0
 
     @field_validator("channel", mode="before")
     @classmethod

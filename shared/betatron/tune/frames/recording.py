@@ -16,6 +16,7 @@ from betatron.recordings.choosing import NO_CHANNEL, choose_channel
 from betatron.recordings.limits import MIN_TURNS
 from betatron.tune.frames.analyser import Analyser, Block
 from betatron.tune.frames.spectra import Spectra, bins_within, power_of
+from betatron.tune.frames.turn_range import only_turns
 from betatron.tune.frames.turns_or_spectra import LONGEST_SPECTRUM, Form, form_of, turns_behind
 from betatron.tune.options import LHC_REVOLUTION_FREQUENCY, MAX_TURNS, TuneOptions
 
@@ -42,15 +43,19 @@ class Recording:
         """`guard` gives a context that names the file in whatever reading it raises."""
         self.channel, self.mains, self._guard, self._step = channel, options.mains, guard, options.step_turns
         with guard():
-            self._samples = samples = channel.load()
+            self._samples = samples = only_turns(channel.load(), options.turns)
             self.frev = _revolution_frequency(samples, options)
             _check_size(samples.shape)
             self._is_column = len(samples.shape) == 1
             self.form, self.turns = self._inspect(options)
+            if options.turns and self.form != "turns":
+                raise InputError("--turns needs turns, and it holds spectra")
             self._is_cut = self._is_column and self.form == "turns"
             self._order: np.ndarray | None = None
             self.start_time: float | None = None
-            self.times = self._starts(self._count_frames()) + self.turns / 2 / self.frev
+            self.times = (
+                self._starts(self._count_frames()) + (options.first_turn + self.turns / 2) / self.frev
+            )
 
     @property
     def tunes(self) -> np.ndarray:
@@ -70,7 +75,17 @@ class Recording:
             run = slice(first, min(first + size, len(self.times)))
             with self._guard():
                 rows = self._rows(run)
-            yield run, analyser.analyse(rows)
+            yield run, analyser.analyse(rows.real)
+
+    @property
+    def cut(self) -> tuple[int, int] | None:
+        """For a column that is cut into frames, its length and the step between them, in turns."""
+        return (self._samples.shape[0], self._step) if self._is_cut else None
+
+    def read(self, part: slice) -> np.ndarray:
+        """These turns of a column that is cut into frames, or else these rows. They may be complex."""
+        with self._guard():
+            return self._samples.read(part) if self._is_cut else self._rows(part)
 
     def _rows(self, run: slice) -> np.ndarray:
         read = self._samples.read
@@ -94,7 +109,7 @@ class Recording:
         rows = min(length, 32, max(4, (1 << 16) // samples.shape[-1]))
         spread = np.linspace(0, length - 1, rows).astype(int)
         sample = samples.read(slice(0, length) if self._is_column else spread)
-        form = form_of(sample, self.channel.name, options)
+        form = "turns" if np.iscomplexobj(sample) else form_of(sample, self.channel.name, options)
         if form != "turns":
             return form, turns_behind(np.atleast_2d(sample))
         return form, min(options.frame_turns, length) if self._is_column else samples.shape[1]
@@ -179,7 +194,7 @@ def _array(source: RecordingSource) -> list[Channel]:
 def read_spectra(source: RecordingSource, options: TuneOptions) -> Spectra:
     """All frames of the first chosen channel, within the window if there is one."""
     with open_recordings(source, options) as (recording, *_):
-        inside = bins_within(recording.tunes, options.window or (0, 0.5))
+        inside = bins_within(recording.tunes, options.tune_range if options.window else (0, 0.5))
         power = np.empty((len(recording.times), inside.stop - inside.start))
         for run, block in recording.blocks():
             power[run] = power_of(block.amplitudes[:, inside])

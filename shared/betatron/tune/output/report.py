@@ -62,9 +62,9 @@ def _sections(
     spectra = spectrogram.spectra()
     image = heatmap(spectra.times, spectra.tunes, spectra.power)
     curves = [band("tune", time, tune, 2 * sigma), mark("tune", time, tune)]
-    if spectrogram.group == 1 and np.ptp(channel.window) > 32 * spectra.bin_width:
+    if spectrogram.group == 1 and np.ptp(spectrogram.window) > 32 * spectra.bin_width:
         for method in OVERLAID:
-            tunes = baseline_tunes(method, spectra.within(channel.window))
+            tunes = baseline_tunes(method, spectra.within(spectrogram.window))
             curves.append(mark(method.upper(), spectra.times, tunes, visible="legendonly"))
     return [
         Figure("Spectrogram", TIME, "Tune", [image, *curves], tab=tab),

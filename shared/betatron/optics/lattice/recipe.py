@@ -20,7 +20,7 @@ class BeamRecipe(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     sequence: Identifier
-    bv: Literal[1, -1] = 1
+    bv: Literal[1, -1] | None = Field(None, description="The direction; else that of the files' own beam.")
     start: Identifier | None = Field(None, description="The element that the ring is cycled to.")
     tunes: tuple[FiniteFloat, FiniteFloat] | None = Field(None, description="Full tunes to match to.")
     tune_knobs: tuple[Identifier, Identifier] | None = None

@@ -24,6 +24,8 @@ TWISS_COLUMNS = (
     "NAME", "KEYWORD", "S", "L", "BETX", "ALFX", "MUX", "BETY", "ALFY", "MUY", "DX", "DPX", "K1L",
 )  # fmt: skip
 IP_PATTERN = r"IP\d+"
+# Starts the columns of the errors that a lattice's files assign, as in ERROR_K1L and ERROR_DX.
+OWN_ERROR = "ERROR_"
 _MONITORS = ("MONITOR", "HMONITOR", "VMONITOR")
 
 
@@ -124,7 +126,7 @@ class Ring:
     @cached_property
     def element_names(self) -> pd.Index:
         """Of every row of `elements`, numbered as the nodes' are."""
-        return pd.Index(_numbered(self.elements["NAME"]), name="NAME")
+        return pd.Index(numbered(self.elements["NAME"]), name="NAME")
 
     @cached_property
     def magnets(self) -> Indices:
@@ -253,7 +255,7 @@ def ring_from_twiss(table: pd.DataFrame, direction: int = 1, every_element: bool
     exit_to_exit = maps_between(table, np.r_[-1, rows[:-1]], rows)
     exit_to_exit[..., 2] -= bodies[..., 2]
     return Ring(
-        names=_numbered(table["NAME"]).iloc[rows].to_numpy(str),
+        names=numbered(table["NAME"]).iloc[rows].to_numpy(str),
         s=table["S"].to_numpy(float)[rows],
         length=length,
         k1l=k1l,
@@ -274,7 +276,7 @@ def whole_magnet(name: str) -> str:
     return re.sub(r"\.\.[^[]*", "", name) if ".." in name else name
 
 
-def _numbered(names: pd.Series) -> pd.Series:
+def numbered(names: pd.Series) -> pd.Series:
     """With a name's later uses numbered, as MAD-X does: QF, QF[2]."""
     use = names.groupby(names).cumcount() + 1
     return names.where(use == 1, names + "[" + use.astype(str) + "]")

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from betatron.arrays import Floats, Singles, wrap
+from betatron.optics.lattice.gradients import seen_gradients
 from betatron.optics.linear.maps import exit_face_strength, whole_magnets
 from betatron.optics.linear.twiss import periodic_solution
 from betatron.optics.simulation.ensemble import GRADIENT, BeamErrors
@@ -119,7 +120,7 @@ def _polynomials(elements: pd.DataFrame, kinds: np.ndarray, direction: int) -> F
     def column(name: str) -> Floats:
         return np.asarray(elements.get(name, np.zeros(len(elements))), float)
 
-    k1l, length, angle = column("K1L"), column("L"), column("ANGLE")
+    k1l, length, angle = seen_gradients(elements).k1l, column("L"), column("ANGLE")
     edge = exit_face_strength(angle, length, column("E2"), direction)
 
     def magnet(change: Floats | float) -> Floats:

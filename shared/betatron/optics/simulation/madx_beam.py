@@ -5,18 +5,18 @@ import pandas as pd
 
 from betatron.arrays import Floats, Indices
 from betatron.errors import InputError
-from betatron.optics.lattice.madx.scripts import is_element_name
+from betatron.optics.lattice.gradients import column, turned
+from betatron.optics.lattice.madx.scripts import ERROR_COLUMNS, is_element_name
 from betatron.optics.lattice.madx.sequences import set_errors
 from betatron.optics.lattice.madx.session import Madx, MadxError, UnstableError
+from betatron.optics.lattice.ring import OWN_ERROR
+from betatron.optics.linear.strengths import Strengths
 from betatron.optics.simulation.engines import match_tunes
 from betatron.optics.simulation.ensemble import GRADIENT, BeamErrors
 from betatron.optics.simulation.features import Deviations, advances
 
 TUNE_TOLERANCE = 1e-5
 _COLUMNS = ("MUX", "MUY", "BETX", "BETY", "DX")
-# `seterr` takes its columns by position: 42 field errors, then the alignment.
-_ERROR_COLUMNS = [f"K{order}{skew}L" for order in range(21) for skew in ("", "S")]
-_ERROR_COLUMNS += ["DX", "DY", "DS", "DPHI", "DTHETA", "DPSI"]
 _ALIGNMENT = {"dx": "DX", "dy": "DY", "ds": "DS", "roll": "DPSI"}
 
 
@@ -34,16 +34,24 @@ class MadxBeam:
         self._rows = np.r_[np.union1d(*beam.monitors.rows), len(elements) - 1]
         self._nominal = elements.iloc[self._rows][list(_COLUMNS)].to_numpy(float).T
 
-        self._names = self._separate_names(sequence, np.union1d(self._magnets, changes["ROW"]))
+        own = madx.own_errors
+        self._own = own.set_axis(beam.ring.element_names.get_indexer(own.index))
+        changed = np.unique(np.r_[self._magnets, changes["ROW"], self._own.index]).astype(np.intp)
+        self._names = self._separate_names(sequence, changed)
+        if len(own):
+            self._assign(self._own)
         renamed = elements.assign(NAME=self._names)
 
         # The table already holds the matched tunes, so take its strengths instead of matching again.
         loaded = madx.twiss(["NAME", "KEYWORD", "K1L"])
         in_madx = _same_rows(renamed, loaded)
         self._madx_rows = in_madx[self._rows].tolist()
-        self._matched = (
-            elements["K1L"].to_numpy()[self._magnets] - loaded["K1L"].to_numpy()[in_madx[self._magnets]]
-        )
+        direction = beam.ring.direction
+        matched = direction * (elements["K1L"].to_numpy() - loaded["K1L"].to_numpy()[in_madx])
+        matched -= column(elements, OWN_ERROR + "K1L") * (elements["K1L"].to_numpy() != 0)
+        self._matched = matched[self._magnets]
+        unit = Strengths.upright(np.full(len(elements), float(direction)))
+        self._polarity = np.sign(turned(unit, column(elements, "TILT")).k1l)[self._magnets]
         if unknown := sorted({knob.lower() for knob in knobs} - set(madx.variables())):
             raise InputError(f"the lattice has no knob {unknown[0]}")
         madx.run("".join(f"{knob} = {value!r};" for knob, value in knobs.items()))
@@ -112,19 +120,21 @@ class MadxBeam:
     def _set_gradients(self, draw: np.ndarray, trims: Floats) -> None:
         sizes = self._gradients["WEIGHT"].to_numpy() * draw[self._gradients["VARIABLE"]]
         change = np.bincount(self._gradients["ROW"], sizes, len(self._beam.trims)) + self._beam.trims @ trims
-        values = self._beam.ring.direction * (self._matched + change[self._magnets])
+        values = self._matched + self._polarity * change[self._magnets]
         self.madx.run("\n".join(f"betatron{n} = {value!r};" for n, value in enumerate(values.tolist())))
 
     def _set_alignment(self, draw: np.ndarray) -> None:
         if self._alignments.empty:
             return
         rows, place = np.unique(self._alignments["ROW"], return_inverse=True)
-        values = np.zeros((len(rows), len(_ERROR_COLUMNS)))
-        column = pd.Index(_ERROR_COLUMNS).get_indexer(self._alignments["KIND"].map(_ALIGNMENT))
-        np.add.at(values, (place, column), draw[self._alignments["VARIABLE"]])
-        table = pd.DataFrame(values, columns=_ERROR_COLUMNS)
-        table.insert(0, "NAME", self._names[rows])
-        set_errors(self.madx, table)
+        values = self._own.reindex(rows, fill_value=0.0).to_numpy(copy=True)
+        kind = pd.Index(ERROR_COLUMNS).get_indexer(self._alignments["KIND"].map(_ALIGNMENT))
+        np.add.at(values, (place, kind), draw[self._alignments["VARIABLE"]])
+        self._assign(pd.DataFrame(values, rows, ERROR_COLUMNS))
+
+    def _assign(self, errors: pd.DataFrame) -> None:
+        """`errors` is indexed by row."""
+        set_errors(self.madx, errors.set_axis(pd.Index(self._names[errors.index], name="NAME")).reset_index())
 
     def _deviations(self) -> Deviations:
         self.twiss_calls += 1

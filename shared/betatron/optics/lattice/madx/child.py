@@ -84,7 +84,22 @@ def answer(request: dict[str, Any]) -> Any:
         case {"multipoles": names}:
             elements = (libmadx.get_global_element(libmadx.get_global_element_index(name)) for name in names)
             return [element["data"]["knl"].value for element in elements]
+        case {"errors": sequence}:
+            return _errors(sequence) if libmadx.is_sequence_expanded(sequence) else ([], [])
     raise ValueError(request)
+
+
+def _errors(sequence: str) -> tuple[list[str], list[tuple[int, list[float]]]]:
+    """Every element's name; and the place and errors of those that have some, in the order of `seterr`."""
+    names, errors = [], []
+    for place in range(libmadx.get_expanded_element_count(sequence)):
+        node = libmadx.get_expanded_element(sequence, place)
+        names.append(node["name"].upper())
+        field, alignment = node["field_errors"], node["align_errors"]
+        if field or alignment:
+            orders = [size for pair in zip(*field, strict=True) for size in pair] if field else [0.0] * 42
+            errors.append((place, [*orders, *(alignment[:6] if alignment else [0.0] * 6)]))
+    return names, errors
 
 
 def _direction(sequence: str) -> int | None:

@@ -8,6 +8,9 @@ import pandas as pd
 # Names end up in MAD-X scripts, so they can't hold anything that ends a statement.
 VARIABLE = r"[a-z][a-z0-9_.]{0,47}"
 ELEMENT = r"[a-z][a-z0-9_.$]{0,47}(?:\[\d+\])?"
+# `seterr` takes its columns by position: 42 field errors, then the alignment.
+FIELD_ERRORS = [f"K{order}{skew}L" for order in range(21) for skew in ("", "S")]
+ERROR_COLUMNS = [*FIELD_ERRORS, "DX", "DY", "DS", "DPHI", "DTHETA", "DPSI"]
 
 
 def is_element_name(name: str) -> bool:

@@ -10,9 +10,11 @@ import pandas as pd
 
 from betatron.errors import InputError
 from betatron.files.tfs import write_table
+from betatron.optics.lattice.madx.scripts import ERROR_COLUMNS, FIELD_ERRORS, is_element_name
 from betatron.optics.lattice.madx.session import Madx, MadxError, start_madx
 from betatron.optics.lattice.madx.sources import LatticeFiles, find_source, folder_source
 from betatron.optics.lattice.recipe import BeamRecipe, Recipe
+from betatron.optics.lattice.ring import numbered
 
 # Users' jobs end like this, which would end MAD-X.
 _STOP = re.compile(rb"(^|;)([ \t]*)(?:stop|exit|quit)\s*;", re.IGNORECASE | re.MULTILINE)
@@ -25,18 +27,21 @@ def open_beam(folder: Path, recipe: Recipe, beam: BeamRecipe) -> AbstractContext
 
 @contextmanager
 def load_beam(source: LatticeFiles, beam: BeamRecipe) -> Iterator[Madx]:
-    """MAD-X with this beam in use, and its tunes matched."""
+    """MAD-X with this beam in use, with the errors that its files assign, and with its tunes matched."""
     recipe = source.recipe
     with _loaded(source) as madx:
-        if beam.sequence.lower() not in madx.sequences():
+        if beam.sequence.lower() not in (directions := madx.sequences()):
             raise InputError(f"{source.origin}: the MAD-X files define no sequence {beam.sequence}")
         madx.run("".join(f"{name} = {value!r};" for name, value in recipe.settings.items()))
-        particle = f"particle={recipe.particle}, energy={recipe.energy!r}, bv={beam.bv}"
+        madx.own_errors = _assigned_errors(madx, beam.sequence, beam.start)
+        bv = beam.bv or directions[beam.sequence.lower()] or madx.evaluate("beam->bv")[0]
+        particle = f"particle={recipe.particle}, energy={recipe.energy!r}, bv={bv}"
         # A bare `beam` keeps whatever the files defined.
         madx.run(f"beam, sequence={beam.sequence}, {particle};" if recipe.energy else "beam;")
         cycle = f"cycle, start={beam.start};" if beam.start else ""
         madx.run(f"seqedit, sequence={beam.sequence}; flatten; {cycle} endedit;")
         madx.run(f"use, sequence={beam.sequence};")
+        _restore_errors(madx, madx.own_errors)
         match_tunes(madx, beam)
         yield madx
 
@@ -95,6 +100,32 @@ def match_tunes(madx: Madx, beam: BeamRecipe) -> None:
 
 
 def set_errors(madx: Madx, table: pd.DataFrame) -> None:
-    """Assign a table of NAME and then numbers, in MAD-X's order of columns."""
+    """Assign a table of NAME and then numbers, in MAD-X's order of columns, in place of earlier errors."""
     write_table(madx.folder / "betatron_errors.tfs", table, TYPE="EFIELD")
     madx.run('readmytable, file="betatron_errors.tfs", table=field_errors; seterr, table=field_errors;')
+
+
+def _assigned_errors(madx: Madx, sequence: str, start: str | None) -> pd.DataFrame:
+    """The `ERROR_COLUMNS` of each element that has any, by its name in the flat ring cycled to `start`."""
+    names, errors = madx.errors(sequence.lower())
+    first = names.index(start.upper()) if start and start.upper() in names else 0
+    cycled = pd.Series(names, dtype=object).iloc[[*range(first, len(names)), *range(first)]]
+    index = numbered(cycled).loc[list(errors)]
+    table = pd.DataFrame(list(errors.values()), pd.Index(index, name="NAME"), ERROR_COLUMNS, dtype=float)
+    return table[table.any(axis=1)]
+
+
+def _restore_errors(madx: Madx, errors: pd.DataFrame) -> None:
+    """Assign again what a `use` erased. `seterr` is the faster way, but reaches only a name's first use."""
+    if odd := [name for name in errors.index if not is_element_name(name)]:
+        raise MadxError(f"{odd[0][:60]!r} has errors, but can't be the name of a MAD-X element")
+    later = errors.index.str.endswith("]")
+    if not later.all():
+        set_errors(madx, errors[~later].reset_index())
+    for name, row in errors[later].iterrows():
+        normal, skew = (", ".join(map(repr, row[FIELD_ERRORS[part::2]].tolist())) for part in (0, 1))
+        alignment = ", ".join(f"{key}={value!r}" for key, value in row.drop(FIELD_ERRORS).items())
+        madx.run(
+            f"select, flag=error, clear; select, flag=error, range={name};"
+            f"efcomp, dkn={{{normal}}}, dks={{{skew}}}; ealign, {alignment};"
+        )

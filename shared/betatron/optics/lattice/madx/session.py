@@ -41,6 +41,8 @@ class Madx:
         self._requests, self._replies, self._log = process.stdin, process.stdout, log
         self._process = process
         self.folder = folder
+        # What the lattice's files assigned to the sequence in use, by element. `load_beam` sets it.
+        self.own_errors = pd.DataFrame()
         self.confined: bool = self._receive()
 
     def run(self, script: str) -> None:
@@ -74,6 +76,11 @@ class Madx:
     def multipoles(self, names: Sequence[str]) -> list[list[float]]:
         """The `knl` of each of these elements."""
         return list(self._ask(multipoles=names))
+
+    def errors(self, sequence: str) -> tuple[list[str], dict[int, list[float]]]:
+        """The elements of a sequence as last used, and the errors of those that have some, by place."""
+        names, errors = self._ask(errors=sequence)
+        return names, dict(errors)
 
     def twiss(self, columns: Sequence[str], rows: Sequence[int] | None = None) -> pd.DataFrame:
         """The periodic optics of the sequence in use, at the exit of every element or of those `rows`."""

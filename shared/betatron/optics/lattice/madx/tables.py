@@ -1,5 +1,6 @@
 """A lattice's nominal twiss tables: stored with it, or computed once by MAD-X and cached."""
 
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -11,16 +12,21 @@ import pandas as pd
 from betatron.errors import InputError, reading
 from betatron.optics.lattice.madx.downloads import cache_folder, write_whole
 from betatron.optics.lattice.madx.sequences import load_beam, resolve_beams
+from betatron.optics.lattice.madx.session import MadxError
 from betatron.optics.lattice.madx.sources import TABLES_FOLDER, LatticeFiles, find_source
 from betatron.optics.lattice.recipe import BeamRecipe
+from betatron.optics.lattice.ring import OWN_ERROR, numbered
 
 COLUMNS = (
     "NAME", "KEYWORD", "S", "L", "ANGLE", "E1", "E2", "TILT",
     "BETX", "ALFX", "MUX", "BETY", "ALFY", "MUY", "DX", "DPX", "K1L", "K2L",
+    "K1SL", "KSI", "DY", "DPY", "R11", "R12", "R21", "R22",
 )  # fmt: skip
 # d(K1L) / d(knob) of the two tune knobs, in m.
 TRIM_COLUMNS = ("TRIM1", "TRIM2")
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# Version 1 has no coupling, and may lack the errors and the direction that the files set.
+_BEYOND_VERSION_1 = re.compile(rb"(?i)\b(k1s|ksl|tilt|solenoid|efcomp|ealign|seterr|bv)\b")
 _KNOB_STEP = 1e-7
 
 # A beam's optics at the exit of every element, and its `bv`.
@@ -36,8 +42,25 @@ def lattice_tables(model: str | Path) -> list[BeamTable]:
 
 def source_tables(source: LatticeFiles) -> list[BeamTable]:
     """Each beam's table: as it was registered, or from the cache, or else from MAD-X."""
-    if not source.trusted and (tables := read_tables(source.origin / TABLES_FOLDER, source.digest)):
-        return tables
+    registered = [] if source.trusted else read_tables(source.origin / TABLES_FOLDER, source.digest)
+    if registered and not _outdated(registered[0][0], source):
+        return registered
+    try:
+        return _computed_tables(source)
+    except MadxError:
+        # A worker that can't confine MAD-X still has the tables of version 1.
+        if registered:
+            return registered
+        raise
+
+
+def _outdated(table: pd.DataFrame, source: LatticeFiles) -> bool:
+    """Whether the table is of version 1, and the files may hold something that it left out."""
+    texts = (path.read_bytes() for path in source.files.values())
+    return not set(COLUMNS) <= set(table) and any(map(_BEYOND_VERSION_1.search, texts))
+
+
+def _computed_tables(source: LatticeFiles) -> list[BeamTable]:
     cached = cache_folder() / f"{source.digest}-{FORMAT_VERSION}"
     with suppress(InputError):
         if tables := read_tables(cached, source.digest):
@@ -90,4 +113,16 @@ def _compute(source: LatticeFiles, beam: BeamRecipe) -> BeamTable:
             madx.run(f"{knob} = {value!r};")
             if not table[column].any():
                 raise InputError(f"{source.origin}: the tune knob {knob} changes no quadrupole")
-        return table, madx.sequences()[beam.sequence.lower()] or 1
+        direction = madx.sequences()[beam.sequence.lower()] or 1
+        return _with_errors(table, madx.own_errors, direction), direction
+
+
+def _with_errors(table: pd.DataFrame, errors: pd.DataFrame, direction: int) -> pd.DataFrame:
+    """MAD-X's optics have the errors, but its strengths and tilts don't. Add them to the powered magnets."""
+    if errors.empty:
+        return table
+    errors = errors.reindex(numbered(table["NAME"]), fill_value=0.0).reset_index(drop=True)
+    powered = table[["K1L", "K1SL"]].any(axis=1)
+    table[["K1L", "K1SL"]] += errors[["K1L", "K1SL"]].mul(direction * powered, axis=0)
+    table["TILT"] += errors["DPSI"] * powered
+    return table.join(errors.loc[:, errors.any()].add_prefix(OWN_ERROR))

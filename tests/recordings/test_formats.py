@@ -330,7 +330,7 @@ def test_asks_where_it_cannot_tell(values, asked, answer):
     )
 
 
-@pytest.mark.parametrize("values", [np.ones(10), np.ones((3, 3, 100)), np.ones(100, complex), [[1, 2], [3]]])
+@pytest.mark.parametrize("values", [np.ones(10), np.ones((3, 3, 100)), np.array(["a"] * 100), [[1, 2], [3]]])
 def test_an_array_that_is_no_recording_is_refused(values):
     with pytest.raises(InputError, match=r"^the array: "):
         estimate_tune(values)

@@ -12,6 +12,7 @@ from betatron.recordings.channel import Channel, Source
 _FORMATS = (
     ("arrays", "a NumPy file", (b"\x93NUMPY", b"PK\x03\x04"), (".npy", ".npz")),
     ("hdf5", "an HDF5 file", (b"\x89HDF",), (".h5", ".hdf5", ".hdf")),
+    ("matlab", "a MATLAB file", (b"MATLAB",), (".mat",)),
     ("parquet", "a Parquet file", (b"PAR1",), (".parquet",)),
     ("audio", "a WAV file", (b"RIFF", b"RF64", b"fLaC"), (".wav", ".flac")),
     ("sdds", "an SDDS file", (b"SDDS", b"#SDDSASCIIFORMAT"), (".sdds",)),

@@ -26,6 +26,8 @@ def channels(source: Source) -> list[Channel]:
     shape = (file.frames,)
     names = "HV" if file.channels == 2 else [str(column) for column in range(file.channels)]
     return [
-        Channel(name, shape, partial(Samples, shape, partial(read, column), rate=file.samplerate))
+        Channel(
+            name, shape, partial(Samples, shape, partial(read, column), rate=file.samplerate, content="turns")
+        )
         for column, name in enumerate(names)
     ]

@@ -1,5 +1,6 @@
-"""Lines of delimited text, as numbers and times."""
+"""Lines of delimited text, as cells and numbers."""
 
+import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,21 +9,18 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-
-from betatron.recordings.channel import since_1970
 
 LONGEST_LINE = 32 << 20
 PIECE_CHARACTERS = 4 << 20
 MISSING = ("", "na", "n/a", "#n/a", "null", "none", "-")
 _PADDING = " \t\"'"
 _NUMBER = re.compile(r"[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
-_QUOTED_COMMA = re.compile(r'"([-+]?\d+),(\d+(?:[eE][-+]?\d+)?)"')
+_QUOTED = re.compile(r'"[^"]*"')
 _SPACED = re.compile(r"(\s*[-+]?\d+(,\d+)?([eE][-+]?\d+)?(\s+|$)){2,}")
-_TIME = re.compile(r"\d\d?:\d\d:\d\d([.,]\d+)?")
-_DATE = re.compile(r"(\d{1,4})([-/. ])(\d\d?|[A-Za-z]{3,9})[-/. ]\d{1,4}([ T].*)?")
+_BLANK_MARKS = "' \u2019\u00a0\u202f"  # Which can only group thousands.
+GROUPED = rf"[-+]?[1-9]\d{{0,2}}([.,{_BLANK_MARKS}]\d{{3}})+"
 
 
 class Lines(NamedTuple):
@@ -53,111 +51,103 @@ def pieces_of(path: Path) -> Iterator[Lines]:
 
 
 def is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell))
-
-
-def number_of(cell: str) -> float:
-    return float(cell.replace(",", "."))
-
-
-def is_date(cell: str) -> bool:
-    return bool(_DATE.fullmatch(cell) or _TIME.fullmatch(cell))
+    return bool(_NUMBER.fullmatch(cell) or re.fullmatch(rf"{GROUPED}([.,]\d*)?", cell))
 
 
 def _separator(text: str) -> str | None:
     has_decimal_commas = " " in text and _SPACED.fullmatch(text[:60].rsplit(" ", 1)[0] + " 0")
-    marks = ";\t|" if has_decimal_commas else ";\t|,"
-    unquoted = _QUOTED_COMMA.sub("", text)
-    return next((mark for mark in marks if mark in unquoted), None)
+    unquoted = _QUOTED.sub("", text)
+    return next((mark for mark in (";\t|" if has_decimal_commas else ";\t|,") if mark in unquoted), None)
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """How lines are split.
+    """How lines are split, and numbers written.
 
     Attributes:
-        separator: None for runs of blanks. Beside any other than a comma, a comma is the decimal mark.
-        quotes_commas: whether there are numbers such as "0,25", as between commas they must be written.
+        separator: None for runs of blanks.
+        decimal_marks: those of "." and "," that are seen where they can't be grouping thousands.
     """
 
     separator: str | None
-    quotes_commas: bool = False
+    decimal_marks: str = ""
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> Self:
         """From some lines, the last of which are data."""
-        separator = Counter(map(_separator, texts[::-1][:20])).most_common(1)[0][0]
-        return cls(separator, any(map(_QUOTED_COMMA.search, texts)))
+        last = texts[::-1][:20]
+        separator = Counter(map(_separator, last)).most_common(1)[0][0]
+        cells = [cell for text in last for cell in cls(separator).split(text[:2000])[:100]]
+        decimals = [cell for cell in cells if is_number(cell) and not re.fullmatch(GROUPED, cell)]
+        return cls(separator, "".join({"".join(re.findall("[.,]", cell)[-1:]) for cell in decimals}))
 
     def split(self, text: str, most: int = -1) -> list[str]:
-        text = _QUOTED_COMMA.sub(r"\1.\2", text) if self.quotes_commas else text
-        return [cell.strip(_PADDING) for cell in text.split(self.separator, most)]
+        """The cells of a line, of which only the first `most` need be split off."""
+        if '"' not in text:
+            return [cell.strip(_PADDING) for cell in text.split(self.separator, most)]
+        cells = next(csv.reader([text], delimiter=self.separator or " ", skipinitialspace=True))
+        return [cell.strip(_PADDING) for cell in cells]
 
     def table(self, lines: Lines, width: int) -> pa.Array:
         """The cells of lines that must each have `width`, row after row."""
         texts = lines.texts
-        if self.quotes_commas:
-            texts = pc.replace_substring_regex(texts, _QUOTED_COMMA.pattern, r"\1.\2")
-        rows = pc.split_pattern(texts, self.separator) if self.separator else pc.ascii_split_whitespace(texts)
+        if pc.any(pc.match_substring(texts, '"')).as_py():
+            rows = pa.array(map(self.split, texts.to_pylist()), pa.list_(pa.large_string()))
+        else:
+            rows = (
+                pc.split_pattern(texts, self.separator)
+                if self.separator
+                else pc.ascii_split_whitespace(texts)
+            )
         counts = pc.list_value_length(rows).to_numpy()
         for index in np.flatnonzero(counts != width).tolist():
             number, text = lines.numbers[index], texts[index].as_py()
             if counts[index] < width or any(self.split(text)[width:]):
-                raise ValueError(f"line {number} has {counts[index]} values, where the others have {width}")
+                may_be_grouped = counts[index] > width and re.search(r"\d[, ]\d{3}\b", text)
+                cause = "; save the numbers without thousands marks" if may_be_grouped else ""
+                raise ValueError(
+                    f"line {number} has {counts[index]} values, where the others have {width}{cause}"
+                )
         rows = rows if (counts == width).all() else pc.list_slice(rows, 0, width)
         return pc.ascii_trim(rows.flatten(), _PADDING)
 
     def numbers(self, cells: pa.Array, lines: Lines) -> np.ndarray:
         """The cells of `lines` as a row each. An empty cell is NaN."""
-        if self.separator != ",":
-            cells = pc.replace_substring(cells, ",", ".")
+        if not self.decimal_marks:
+            _refuse_grouped_counts(cells)
+        plain = self._ungrouped(cells) if self.decimal_marks == "," else cells
         try:
-            values = cells.cast(pa.float64())
+            values = plain.cast(pa.float64())
         except pa.ArrowInvalid:
-            cells = pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(MISSING)), "nan", cells)
-            wrong = pc.index(pc.match_substring_regex(cells, f"^(?i:{_NUMBER.pattern})$"), False).as_py()
-            if wrong >= 0:
+            values = self.numbers_or_nulls(cells)
+            if (wrong := pc.index(values.is_null(), True).as_py()) >= 0:
                 number = lines.numbers[wrong * len(lines.numbers) // len(cells)]
                 raise ValueError(f"line {number}: {cells[wrong].as_py()[:40]!r} is not a number") from None
-            values = cells.cast(pa.float64())
         return values.to_numpy().reshape(len(lines.numbers), -1)
 
+    def numbers_or_nulls(self, cells: pa.Array) -> pa.Array:
+        """NaN for a cell that is empty, and null for one that is no number."""
+        cells = pc.replace_substring(self._ungrouped(cells), "\u2212", "-")
+        cells = pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(MISSING)), "nan", cells)
+        is_plain = pc.match_substring_regex(cells, f"^(?i:{_NUMBER.pattern})$")
+        return pc.if_else(is_plain, cells, None).cast(pa.float64())
 
-def seconds(cells: Sequence[str], timezone: str) -> np.ndarray:
-    """Time stamps, given as numbers or dates, in seconds. A date without a zone is in `timezone`."""
-    if is_number(cells[0]):
-        numbers = np.array([number_of(cell) for cell in cells])
-        if _are_spreadsheet_days(numbers):
-            return zoned_seconds(pd.to_datetime(numbers, unit="D", origin="1899-12-30"), timezone)
-        return since_1970(numbers)
-    texts = pd.Series(cells).str.replace(",", ".")
-    if _TIME.fullmatch(cells[0]):
-        return pd.to_timedelta(texts).dt.total_seconds().to_numpy()
-    if not (date := _DATE.fullmatch(cells[0])):
-        raise ValueError(f"{cells[0][:40]!r} is not a time")
-    first, second = int(date[1]), int(date[3]) if date[3].isdigit() else 0
-    if date[2] == "/" and 0 < second <= 12 and first <= 12 and first != second:
-        raise ValueError(f"the day in {cells[0]!r} could be the month; write dates as 2024-09-29")
-    zoned = bool(re.search(r":\d\d(\.\d+)? ?(Z|UTC|[-+]\d\d:?\d\d)$", cells[0]))
-    day_first = first <= 31 and second <= 12
-    times = pd.DatetimeIndex(pd.to_datetime(texts, format="mixed", dayfirst=day_first, utc=zoned))
-    return zoned_seconds(times, timezone)
+    def _ungrouped(self, cells: pa.Array) -> pa.Array:
+        """With no thousands marks, and a decimal point."""
+        marks = "[" + _BLANK_MARKS + {".": ",", ",": "."}.get(self.decimal_marks, "") + "]"
+        grouped = pc.match_substring_regex(cells, rf"^[-+]?[1-9]\d{{0,2}}({marks}\d{{3}})+([.,]\d*)?$")
+        if grouped.true_count:
+            cells = pc.if_else(grouped, pc.replace_substring_regex(cells, marks, ""), cells)
+        return pc.replace_substring(cells, ",", ".")
 
 
-def _are_spreadsheet_days(times: np.ndarray) -> bool:
-    """Dates from 1982 to 2091, so close together that no ring could fill a frame in that many seconds."""
-    return (
-        len(times) > 1 and 30_000 < times.min() <= times.max() < 70_000 and np.median(np.diff(times)) < 1e-4
-    )
-
-
-def zoned_seconds(times: pd.DatetimeIndex, timezone: str) -> np.ndarray:
-    """Dates and times as seconds since 1970. Those without a zone are taken to be in `timezone`."""
-    if times.tz is None:
-        try:
-            times = times.tz_localize(timezone, ambiguous="infer")
-        except ValueError as error:
-            raise ValueError(
-                f"its local times fall in a clock change in {timezone}; export them in UTC"
-            ) from error
-    return ((times - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(seconds=1)).to_numpy()
+def _refuse_grouped_counts(cells: pa.Array) -> None:
+    """Among whole counts such as 950, the number 3.037 may mean 3037."""
+    grouped = pc.match_substring_regex(cells, r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$")
+    if (
+        grouped.true_count
+        and pc.match_substring_regex(cells, r"^[-+]?\d{3}$").true_count
+        and not pc.match_substring_regex(cells, r"[.,](\d\d?|\d{4,})$|^[-+]?0[.,]").true_count
+    ):
+        example = cells.filter(grouped)[0]
+        raise ValueError(f"the mark in {example} may group thousands; save the numbers without grouping")

@@ -3,19 +3,25 @@
 import math
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, Literal
 
 import numpy as np
 
+from betatron.recordings.headings import hertz_in, role_of
 from betatron.recordings.limits import MIN_TURNS
 
 MAX_SAMPLES = 1 << 33  # In one channel: a week at the LHC.
 MAX_CHANNELS = 100_000
+MAX_BINS = 1 << 20  # In a spectrum.
+# Revolution frequencies, in Hz, from a ring of 150 km to one of 3 m. Times that imply another aren't turns'.
+SLOWEST_RING, FASTEST_RING = 2e3, 1e8
+# Noise can't be packed, so a recording takes a bit a number or more. This allows for long dead stretches.
+MOST_NUMBERS_A_BYTE, FEW_NUMBERS = 256, 1 << 24
 # A 2-D array with no more rows than this, and longer ones than any frame, holds a channel a row.
 _FEW_ROWS, _LONGEST_FRAME = 4, 8192
 
@@ -30,19 +36,42 @@ class Source:
 
 
 @dataclass(frozen=True)
+class Axis:
+    """The numbers that label a row's values, which are its frequencies if it is a spectrum.
+
+    Attributes:
+        name: their heading, which may give their unit.
+    """
+
+    values: np.ndarray
+    name: str | None = None
+
+    @property
+    def is_frequency(self) -> bool:
+        return role_of(self.name) in ("frequency", "tune") or hertz_in(self.name) is not None
+
+
+@dataclass(frozen=True)
 class Samples:
-    """One number a turn (1-D), or a frame or a spectrum a row (2-D).
+    """One number a turn (1-D), or a frame or a spectrum a row (2-D). They may be complex, as x − i·px.
 
     Attributes:
         read: takes a slice of the first axis, or for 2-D also an array of row numbers.
         stamps: each row's time, or the first turn's, in seconds; since 1970 if they are large enough.
-        rate: samples a second, if the file says.
+        rate: samples a second of audio, which may have been resampled.
+        frev: the revolution frequency, in Hz, if the file gives or implies it.
+        content: what the file's format or header says that the numbers are.
+        heading: more words about them than the channel's name has, such as their unit.
     """
 
     shape: tuple[int, ...]
     read: Callable[[Any], np.ndarray]
     stamps: np.ndarray | None = None
     rate: float | None = None
+    frev: float | None = None
+    content: Literal["turns", "spectra"] | None = None
+    heading: str = ""
+    axis: Axis | None = None
 
 
 @dataclass(frozen=True)
@@ -84,26 +113,37 @@ class StoredArray:
         return np.array(np.memmap(self.file, self.dtype, "r", self.offset, self.shape, self.order)[index])
 
 
-def array_channels(
-    name: str,
-    shape: tuple[int, ...],
-    dtype: np.dtype,
-    read: Callable[[Any], np.ndarray],
-    stamps: Callable[[], np.ndarray | None] = lambda: None,
-) -> list[Channel]:
-    """The channels in an array that `read` indexes: itself, or its few columns or rows."""
-    if dtype.kind not in "fiuc" or len(shape) not in (1, 2) or max(shape) < MIN_TURNS or not min(shape):
+class Transposed:
+    """A 2-D array, read with its rows as columns."""
+
+    def __init__(self, array: Any) -> None:
+        self.array, self.dtype, self.size, self.shape = array, array.dtype, array.size, array.shape[::-1]
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        rows, columns = (*(index if isinstance(index, tuple) else (index,)), slice(None), slice(None))[:2]
+        return np.ascontiguousarray(self.array[columns, rows].T)
+
+
+def array_channels(name: str, array: Any, describe: Callable[[Samples], Samples] = replace) -> list[Channel]:
+    """The channels in an array: itself, or its few columns or rows. `describe` adds what the file says."""
+    shape: tuple[int, ...] = array.shape or ()
+    if array.dtype.kind not in "fiuc" or len(shape) not in (1, 2) or max(shape) < MIN_TURNS or not min(shape):
         return []
+    counters: list[int] = []
 
     def channel(label: str, size: tuple[int, ...], index: Callable[[Any], Any]) -> Channel:
-        return Channel(label, size, lambda: Samples(size, lambda part: read(index(part)), stamps()))
+        def load() -> Samples:
+            axis = Axis(array[:, counters[0]].real) if counters and shape[0] <= MAX_BINS else None
+            return describe(Samples(size, lambda part: array[index(part)], axis=axis))
+
+        return Channel(label, size, load)
 
     def numbered(number: int, count: int) -> str:
         return name if count == 1 and name else f"{name}/{number}".lstrip("/")
 
     if len(shape) == 2 and shape[1] < MIN_TURNS:
-        counters = [is_counter(read((slice(0, 1000), column))) for column in range(shape[1])]
-        columns = [column for column, counter in enumerate(counters) if not counter]
+        counters += [n for n in range(shape[1]) if shape[1] > 1 and is_counter(array[:1000, n].real)]
+        columns = [column for column in range(shape[1]) if column not in counters]
         return [channel(numbered(n, len(columns)), shape[:1], partial(_in_column, n)) for n in columns]
     if len(shape) == 2 and shape[0] <= _FEW_ROWS and shape[1] > _LONGEST_FRAME:
         return [channel(numbered(n, shape[0]), shape[1:], partial(_in_row, n)) for n in range(shape[0])]
@@ -118,58 +158,24 @@ def _in_row(row: int, part: slice) -> tuple[int, slice]:
     return row, part
 
 
-def named_channels(arrays: Mapping[str, Any]) -> list[Channel]:
-    """The channels among named arrays, with the time stamps that are stored beside them."""
-    if len(arrays) > MAX_CHANNELS:
-        raise ValueError(f"it has more than {MAX_CHANNELS:,} arrays")
-
-    def stamps(name: str | None) -> np.ndarray | None:
-        if name and arrays[name].size > 1 << 24:
-            return np.asarray(since_1970(arrays[name][:1]))
-        return since_1970(np.ravel(arrays[name][()])) if name else None
-
-    numeric = {name for name, array in arrays.items() if array.dtype.kind in "fiu" and array.size}
-    clocks = {
-        name: next((clock for clock in _clock_names(name) if clock in numeric), None) for name in arrays
-    }
-    used = set(clocks.values())
-    return [
-        channel
-        for name, array in arrays.items()
-        if name not in used
-        for channel in array_channels(
-            name.removesuffix("!values"),
-            array.shape or (),
-            array.dtype,
-            array.__getitem__,
-            partial(stamps, clocks[name]),
-        )
-    ]
+def frev_from(turns: float, duration: float) -> float | None:
+    """The revolution frequency at which these turns take `duration` s, if a ring can have it."""
+    return turns / duration if SLOWEST_RING * duration < turns < FASTEST_RING * duration else None
 
 
-def _clock_names(name: str) -> list[str]:
-    """Where pytimber, NXCALS exports, DOROS and people put an array's times."""
-    group = name[: name.rfind("/") + 1]
-    shared = (group + clock for clock in ("bstTimestamp", "t", "time", "times", "timestamps", "t_stamps"))
-    return [f"{name}_t", name.removesuffix("!values") + "!t_stamps", *shared]
-
-
-def since_1970(stamps: np.ndarray) -> np.ndarray:
-    """Time stamps in seconds since 1970, from stamps in s, ms, µs or ns.
-
-    The unit is told from their size: only one of the four gives a date from 1973 to 5138.
-    """
-    stamps = np.asarray(stamps, float)
-    largest = np.abs(stamps[np.isfinite(stamps)]).max(initial=0)
-    return stamps / next((unit for unit in (1, 1e3, 1e6) if largest < 1e11 * unit), 1e9)
+def check_packing(numbers: int, path: Path) -> None:
+    """Refuse a small file that claims so many numbers that nearly all must be the same."""
+    if numbers > max(FEW_NUMBERS, MOST_NUMBERS_A_BYTE * (size := path.stat().st_size)):
+        raise ValueError(f"its {size:,} bytes unpack to {numbers:,} numbers, which no measured signal does")
 
 
 def is_counter(values: np.ndarray) -> bool:
     """Whether a column counts turns or time, and so is no signal."""
+    values = values[np.isfinite(values)]
     return bool(len(values) > 2 and (values[1:] >= values[:-1]).all() and values[-1] > values[0])
 
 
-def spool(pieces: Iterable[np.ndarray], source: Source) -> Samples:
+def spool(pieces: Iterable[np.ndarray], source: Source) -> StoredArray:
     """Collect what can only be parsed from start to end in a temporary file, so that memory stays flat."""
     file = source.resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     rows, row_shape = 0, ()
@@ -179,5 +185,4 @@ def spool(pieces: Iterable[np.ndarray], source: Source) -> Samples:
             raise ValueError(f"a channel has more than {MAX_SAMPLES:,} numbers")
         file.write(np.ascontiguousarray(piece, float).data)
     file.flush()
-    shape = (rows, *row_shape)
-    return Samples(shape, StoredArray(file, np.dtype(float), shape).__getitem__)
+    return StoredArray(file, np.dtype(float), (rows, *row_shape))

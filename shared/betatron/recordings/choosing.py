@@ -9,7 +9,7 @@ from betatron.recordings.channel import Channel
 from betatron.recordings.limits import MIN_TURNS
 
 LISTED_CHANNELS = 40
-NO_CHANNEL = f"it has no channel: {MIN_TURNS} or more real numbers in a column, or in each row"
+NO_CHANNEL = f"it has no channel: {MIN_TURNS} or more numbers in a column, or in each row"
 
 
 def list_channels(path: str | Path) -> list[Channel]:

@@ -1,112 +1,163 @@
 """Parquet: NXCALS extracts, columns of frames, or columns with one number a turn."""
 
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow.parquet import ParquetFile
+from pyarrow.parquet import ParquetFile, read_metadata
 
-from betatron.recordings.cells import zoned_seconds
-from betatron.recordings.channel import MAX_SAMPLES, Channel, Samples, Source, since_1970, spool
+from betatron.recordings.channel import MAX_CHANNELS, Channel, Samples, Source, check_packing, spool
+from betatron.recordings.headings import role_of, seconds_in
+from betatron.recordings.layouts import table_channels
 from betatron.recordings.limits import MIN_TURNS
+from betatron.recordings.table import HEAD_LINES
+from betatron.recordings.times import seconds
 
 VARIABLE = "nxcals_variable_name"
-CLOCKS = ("nxcals_timestamp", "timestamp", "time", "t")
-COUNTERS = ("turn", "index", "__index_level_0__", "nxcals_entity_id")
-MAX_FRAMES = 1 << 24
+MAX_FRAMES = 1 << 22
+LONGEST_LABEL = 256  # Characters.
+BATCH_NUMBERS, BATCH_FRAMES = 1 << 18, 16  # The most that is unpacked at a time, but for one long frame.
 
 
 def channels(source: Source) -> list[Channel]:
-    file = source.resources.enter_context(ParquetFile(source.path, buffer_size=1 << 20, pre_buffer=False))
-    schema, rows = file.schema_arrow, file.metadata.num_rows
-    clock = next((name for name in schema.names if name.lower() in CLOCKS), None)
-    found = []
+    table = _Table(source)
+    schema, frames = table.file.schema_arrow, []
     for column in schema:
         kind = column.type
         kind = kind.field("elements").type if pa.types.is_struct(kind) and "elements" in kind.names else kind
         if pa.types.is_nested(kind) and _is_number(getattr(kind, "value_type", kind)):
-            if rows > MAX_FRAMES:
-                raise ValueError(f"it has more than {MAX_FRAMES:,} rows of frames")
-            found += _frame_channels(source, file, column.name, clock)
-        elif _is_number(kind) and column.name.lower() not in CLOCKS + COUNTERS and rows >= MIN_TURNS:
-            found.append(
-                Channel(column.name, (rows,), partial(_load_turns, source, file, column.name, clock))
+            frames += _frame_channels(source, table, column.name)
+    return frames + (table_channels(table, source) if table.length >= MIN_TURNS or not frames else [])
+
+
+class _Table:
+    """The columns that have one value a row, as a `roles.Table`."""
+
+    title = ""
+
+    def __init__(self, source: Source) -> None:
+        metadata = read_metadata(source.path)
+        self.length, self.leaves = metadata.num_rows, list(metadata.schema)
+        self.numbers = dict.fromkeys((leaf.path for leaf in self.leaves), 0)
+        for group in map(metadata.row_group, range(metadata.num_row_groups)):
+            for chunk in map(group.column, range(group.num_columns)):
+                self.numbers[chunk.path_in_schema] += max(
+                    chunk.num_values, chunk.total_uncompressed_size // 8
+                )
+        check_packing(max(self.length, sum(self.numbers.values())), source.path)
+        # As dictionaries, or a text that every row repeats would be unpacked once for each.
+        texts = [leaf.path for leaf in self.leaves if leaf.physical_type == "BYTE_ARRAY"]
+        self.file = source.resources.enter_context(
+            ParquetFile(
+                source.path, metadata=metadata, read_dictionary=texts, buffer_size=1 << 16, pre_buffer=False
             )
-    return found
+        )
+        kinds = (_is_number, pa.types.is_temporal, pa.types.is_dictionary)
+        self.fields = [
+            field.name for field in self.file.schema_arrow if any(kind(field.type) for kind in kinds)
+        ]
+        # pandas writes a table's index last.
+        self.fields.sort(key=lambda name: not name.startswith("__index"))
+        self.names: list[str | None] = ["" if name.startswith("__index") else name for name in self.fields]
+        self.units = [""] * len(self.names)
+        self.head = next(self.file.iter_batches(HEAD_LINES, columns=self.fields), None)
+
+    def first_cells(self, column: int) -> list[str]:
+        return self.texts(self.head, self.fields[column]).to_pylist() if self.head else []
+
+    def first_numbers(self, column: int) -> np.ndarray:
+        values = self.head[self.fields[column]] if self.head else pa.nulls(1)
+        return _floats(values) if _is_number(values.type) else np.full(len(values), np.nan)
+
+    def read(self, columns: list[int], labels: list[int]) -> Iterator[tuple[np.ndarray, list[pa.Array]]]:
+        names = list(dict.fromkeys(self.fields[column] for column in columns + labels))
+        for batch in self.file.iter_batches(max(BATCH_NUMBERS // len(names), HEAD_LINES), columns=names):
+            numbers = np.reshape(
+                [_floats(batch[self.fields[n]]) for n in columns], (len(columns), len(batch))
+            )
+            yield numbers.T, [self.texts(batch, self.fields[column]) for column in labels]
+
+    def texts(self, batch: pa.RecordBatch, name: str) -> pa.Array:
+        values = batch[name]
+        if pa.types.is_dictionary(values.type):
+            if (pc.max(pc.binary_length(values.dictionary)).as_py() or 0) > LONGEST_LABEL:
+                raise ValueError(f"{name[:40]} holds a text of more than {LONGEST_LABEL} characters")
+        # A Parquet timestamp without a zone is local time, but for Spark's old INT96, which is UTC.
+        elif pa.types.is_timestamp(values.type) and any(
+            leaf.path == name and leaf.physical_type == "INT96" for leaf in self.leaves
+        ):
+            values = values.cast(pa.timestamp(values.type.unit, "UTC"))
+        return values.cast(pa.string()).fill_null("")
+
+
+def _floats(values: pa.Array) -> np.ndarray:
+    return values.to_numpy(zero_copy_only=False).astype(float, copy=False)
 
 
 def _is_number(kind: pa.DataType) -> bool:
     return pa.types.is_floating(kind) or pa.types.is_integer(kind)
 
 
-def _seconds(source: Source, file: ParquetFile, rows: pa.Table | pa.RecordBatch) -> np.ndarray | None:
-    """`rows` has only the column of times."""
-    times, clock = rows[0], rows.column_names[0]
-    if pa.types.is_timestamp(times.type):
-        # A Parquet timestamp without a zone is local time, but for Spark's old INT96, which is UTC.
-        is_utc = any(column.path == clock and column.physical_type == "INT96" for column in file.schema)
-        return zoned_seconds(pd.DatetimeIndex(times.to_pandas()), "UTC" if is_utc else source.timezone)
-    return since_1970(times.to_numpy(zero_copy_only=False)) if _is_number(times.type) else None
-
-
-def _load_turns(source: Source, file: ParquetFile, column: str, clock: str | None) -> Samples:
-    if file.metadata.num_rows > MAX_SAMPLES:
-        raise ValueError(f"it has more than {MAX_SAMPLES:,} rows")
-    batches = file.iter_batches(1 << 20, columns=[column])
-    samples = spool((batch[column].to_numpy(zero_copy_only=False) for batch in batches), source)
-    start = _seconds(source, file, next(file.iter_batches(1, columns=[clock]))) if clock else None
-    return replace(samples, stamps=start)
-
-
-def _lists(file: ParquetFile, column: str) -> Iterator[pa.Array]:
-    for batch in file.iter_batches(256, columns=[column], use_threads=False):
-        values = batch[column]
-        yield pc.struct_field(values, "elements") if pa.types.is_struct(values.type) else values
-
-
-def _frame_channels(source: Source, file: ParquetFile, column: str, clock: str | None) -> list[Channel]:
+def _frame_channels(source: Source, table: _Table, column: str) -> list[Channel]:
     """A channel for each variable that the rows name."""
-    if VARIABLE in file.schema_arrow.names:
-        variables = np.asarray(file.read([VARIABLE])[0].cast(pa.string()).fill_null(column).to_numpy(), str)
-    else:
-        variables = np.full(file.metadata.num_rows, column)
+    if table.length > MAX_FRAMES:
+        raise ValueError(f"it has more than {MAX_FRAMES:,} rows of frames")
+    clock = next((name for name in table.fields if role_of(name) == "time"), None)
+    numbers = sum(count for path, count in table.numbers.items() if path.startswith(f"{column}."))
+    size = int(np.clip(BATCH_NUMBERS * table.length / max(numbers, 1), 1, BATCH_FRAMES))
+
+    def batches() -> Iterator[tuple[pa.RecordBatch, pa.Array, np.ndarray]]:
+        """Each with its frames, and their variables."""
+        names = [name for name in (column, clock, VARIABLE) if name in table.file.schema_arrow.names]
+        for batch in table.file.iter_batches(size, columns=names, use_threads=False):
+            lists = batch[column]
+            lists = pc.struct_field(lists, "elements") if pa.types.is_struct(lists.type) else lists
+            variables = table.texts(batch, VARIABLE).to_pylist() if VARIABLE in names else [""] * len(batch)
+            yield batch, lists, np.array([variable or column for variable in variables], object)
+
+    counts = Counter({column: table.length})
+    if VARIABLE in table.fields:
+        counts.clear()
+        for _, (variables,) in table.read([], [table.fields.index(VARIABLE)]):
+            counts.update(variable or column for variable in variables.to_pylist())
+            if len(counts) > MAX_CHANNELS:
+                raise ValueError(f"it has more than {MAX_CHANNELS:,} variables")
     widths: dict[str, int] = {}
-    start, wanted = 0, set(variables.tolist())
-    for lists in _lists(file, column):
-        for variable, width in zip(variables[start:], pc.list_value_length(lists).to_pylist(), strict=False):
+    for _, lists, variables in batches():
+        for variable, width in zip(variables, pc.list_value_length(lists).to_pylist(), strict=True):
             if width:
-                widths.setdefault(str(variable), width)
-        start += len(lists)
-        if len(widths) == len(wanted):
+                widths.setdefault(variable, width)
+        if len(widths) == len(counts):
             break
 
     def load(variable: str) -> Samples:
-        chosen = variables == variable
-        samples = spool(_frames(file, column, chosen, widths[variable]), source)
-        return replace(
-            samples, stamps=_seconds(source, file, file.read([clock]).filter(chosen)) if clock else None
-        )
+        times: list[str] = []
+
+        def frames() -> Iterator[np.ndarray]:
+            for batch, lists, variables in batches():
+                chosen = variables == variable
+                times.extend(table.texts(batch, clock).filter(chosen).to_pylist() if clock else [])
+                yield _frames(lists.filter(chosen), widths[variable])
+
+        stored = spool(frames(), source)
+        stamps = seconds(times, source.timezone, seconds_in(clock)) if clock else None
+        return Samples(stored.shape, stored.__getitem__, stamps)
 
     return [
-        Channel(variable, (int((variables == variable).sum()), width), partial(load, variable))
+        Channel(variable, (counts[variable], width), partial(load, variable))
         for variable, width in widths.items()
         if width >= MIN_TURNS
     ]
 
 
-def _frames(file: ParquetFile, column: str, chosen: np.ndarray, width: int) -> Iterator[np.ndarray]:
-    """The chosen rows; one without numbers is a row of NaN."""
-    start = 0
-    for lists in _lists(file, column):
-        start += len(lists)
-        lists = lists.filter(chosen[start - len(lists) : start])
-        lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
-        if odd := set(lengths.tolist()) - {0, width}:
-            raise ValueError(f"some frames have {width} numbers and some {odd.pop()}")
-        frames = np.full((len(lists), width), np.nan)
-        frames[lengths > 0] = lists.flatten().to_numpy(zero_copy_only=False).reshape(-1, width)
-        yield frames
+def _frames(lists: pa.Array, width: int) -> np.ndarray:
+    """A row without numbers is a row of NaN."""
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    if odd := set(lengths.tolist()) - {0, width}:
+        raise ValueError(f"some frames have {width} numbers and some {odd.pop()}")
+    frames = np.full((len(lists), width), np.nan)
+    frames[lengths > 0] = _floats(lists.flatten()).reshape(-1, width)
+    return frames

@@ -8,16 +8,18 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from betatron.recordings.cells import MISSING, Dialect, Lines, is_date, is_number, number_of, pieces_of
+from betatron.recordings.cells import MISSING, Dialect, Lines, is_number, pieces_of
 from betatron.recordings.channel import is_counter
 from betatron.recordings.limits import MIN_TURNS
+from betatron.recordings.times import is_date
 
 HEAD_LINES = 200  # From which the layout is told.
 FOOT_LINES = 12  # Among which totals are looked for.
 _COMMENT = "^(#($|[^Nn]|[Nn][^/])|[%!@]|//)"  # But not #N/A.
-_UNIT = re.compile(r"[\[(].*[\])]|[muµn]?[ms]|[muµ]V|dB.?|a\.?u\.?|counts|turns", re.IGNORECASE)
+_UNIT = re.compile(r"[\[(].*[\])]|[muµn]?[ms]|[muµ]V|dB.?|a\.?u\.?|[kM]?Hz|counts|turns", re.IGNORECASE)
 _SUMMARY = re.compile(
     r"(grand |sub)?(totals?|sum|mean|average|avg|median|min(imum)?|max(imum)?|std|stdev|rms|count)\b",
     re.IGNORECASE,
@@ -35,6 +37,8 @@ class TextTable:
 
     Attributes:
         names: each column's, or None without a header.
+        units: each column's, from a row below the header, or "".
+        title: the text above the header.
         first_rows: the cells of the first lines of data.
         start, stop: the number of the first line of data, and of the first line below the data.
         length: how many lines of data there are.
@@ -43,6 +47,8 @@ class TextTable:
     path: Path
     dialect: Dialect
     names: list[str | None]
+    units: list[str]
+    title: str
     first_rows: list[list[str]]
     start: int
     stop: float = np.inf
@@ -50,7 +56,7 @@ class TextTable:
 
     @classmethod
     def find(cls, path: Path) -> Self:
-        table = cls(path, *_layout(head_of(path)))
+        table = cls._from_head(path)
         length, stop = 0, np.inf
         foot: list[tuple[int, str]] = []
         for lines in table.pieces():
@@ -60,6 +66,34 @@ class TextTable:
             length, stop = length - 1, foot.pop()[0]
         return replace(table, first_rows=table.first_rows[:length], stop=stop, length=length)
 
+    @classmethod
+    def _from_head(cls, path: Path) -> Self:
+        head = head_of(path)
+        lines = [(number, text) for number, text in head if not re.match(_COMMENT, text)]
+        if not lines:
+            raise ValueError("it has no numbers")
+        dialect = Dialect.of([text for _, text in lines])
+        body = _body({number: dialect.split(text) for number, text in lines})
+        start, rows = min(body), list(body.values())
+        width = len(rows[0])
+        above = [text for number, text in head if number < start]
+        upper, header = (dialect.split(text.lstrip("#%! ")) if text else [] for text in ["", "", *above][-2:])
+        units = [""] * width
+        if len(upper) == len(header) > 0 and _names_nothing(header):
+            header, units = upper, [cell if _UNIT.fullmatch(cell) else "" for cell in header] + units
+        is_too_wide = any(header[width:])
+        if not any(header[width - 1 : width]) and not any(cells[-1] for cells in rows):
+            width -= 1  # Each line ends in a separator.
+        if (
+            len(header) >= width
+            and not is_too_wide
+            and (width >= MIN_TURNS or not is_number(header[width - 1]))
+        ):
+            return cls(path, dialect, [*header[:width]], units[:width], "\n".join(above[:-1]), rows, start)
+        if width == 2 and dialect.separator == "," and _could_be_decimal_commas(rows):
+            dialect, width, rows = Dialect(";", ","), 1, [[",".join(cells)] for cells in rows]
+        return cls(path, dialect, [None] * width, [""] * width, "\n".join(above), rows, start)
+
     @property
     def width(self) -> int:
         return len(self.names)
@@ -68,7 +102,9 @@ class TextTable:
         return [row[column] for row in self.first_rows]
 
     def first_numbers(self, column: int) -> np.ndarray:
-        return np.array([number_of(cell) for cell in self.first_cells(column) if is_number(cell)])
+        """NaN for a cell that is no number."""
+        cells = pa.array(self.first_cells(column), pa.string())
+        return self.dialect.numbers_or_nulls(cells).to_numpy(zero_copy_only=False)
 
     def pieces(self) -> Iterator[Lines]:
         for lines in pieces_of(self.path):
@@ -79,7 +115,17 @@ class TextTable:
 
     def numbers(self, lines: Lines, columns: list[int]) -> np.ndarray:
         """These columns, a row a line."""
-        cells = self.dialect.table(lines, self.width)
+        return self._numbers(self.dialect.table(lines, self.width), lines, columns)
+
+    def read(self, columns: list[int], labels: list[int]) -> Iterator[tuple[np.ndarray, list[pa.Array]]]:
+        """Piece by piece, the numbers in `columns` with a row a line, and the text in each of `labels`."""
+        for lines in self.pieces():
+            cells = self.dialect.table(lines, self.width)
+            yield self._numbers(cells, lines, columns), [cells[column :: self.width] for column in labels]
+
+    def _numbers(self, cells: pa.Array, lines: Lines, columns: list[int]) -> np.ndarray:
+        if not columns:
+            return np.empty((len(lines.numbers), 0))
         if columns != list(range(self.width)):
             cells = cells.take(np.add.outer(np.arange(len(lines.numbers)) * self.width, columns).ravel())
         return self.dialect.numbers(cells, lines)
@@ -98,29 +144,6 @@ class TextTable:
         return False
 
 
-def _layout(head: list[tuple[int, str]]) -> tuple[Dialect, list[str | None], list[list[str]], int]:
-    """The first fields of a `TextTable`."""
-    lines = [(number, text) for number, text in head if not re.match(_COMMENT, text)]
-    if not lines:
-        raise ValueError("it has no numbers")
-    dialect = Dialect.of([text for _, text in lines])
-    body = _body({number: dialect.split(text) for number, text in lines})
-    start, rows = min(body), list(body.values())
-    width = len(rows[0])
-    above = [dialect.split(text.lstrip("#%! ")) for number, text in head if number < start]
-    header = above[-1] if above else []
-    if len(above) > 1 and len(above[-2]) == len(header) and _names_nothing(header):
-        header = above[-2]
-    is_too_wide = any(header[width:])
-    if not any(header[width - 1 : width]) and not any(cells[-1] for cells in rows):
-        width -= 1  # Each line ends in a separator.
-    if len(header) >= width and not is_too_wide and not is_number(header[width - 1]):
-        return dialect, [*header[:width]], rows, start
-    if width == 2 and dialect.separator == "," and _could_be_decimal_commas(rows):
-        return Dialect(";"), [None], [[",".join(cells)] for cells in rows], start
-    return dialect, [None] * width, rows, start
-
-
 def _body(lines: dict[int, list[str]]) -> dict[int, list[str]]:
     """The lines of data: those of the commonest width that have numbers where most of them do."""
     widths = Counter(len(cells) for cells in lines.values() if any(map(is_number, cells)))
@@ -136,7 +159,7 @@ def _body(lines: dict[int, list[str]]) -> dict[int, list[str]]:
     if not is_data.any():
         raise ValueError("it has no lines of numbers")
     body = list(rows.items())[is_data.argmax() :]
-    return dict(body[1:] if len(body) > 2 and _is_header(body[0][1], body[1][1]) else body)
+    return dict(body[1:] if len(body) > 1 and _is_header(body[0][1], body[1][1]) else body)
 
 
 def _is_plain(cell: str) -> bool:
@@ -150,9 +173,10 @@ def _names_nothing(cells: list[str]) -> bool:
 
 def _is_header(cells: list[str], below: list[str]) -> bool:
     """Whether a line that is mostly numbers labels the columns: 0, 1, 2, or a spectrum's frequencies."""
-    labels = [number_of(cell) for cell in cells if is_number(cell)]
+    labels = Dialect.of([";".join(cells)]).numbers_or_nulls(pa.array(cells)).drop_null().to_numpy()
+    labels = labels[np.isfinite(labels)]
     if len(cells) >= MIN_TURNS:
-        return is_counter(np.array(labels))
+        return is_counter(labels[: len(labels) // 2]) or is_counter(-labels)
     counts = [cell for cell in cells if cell] == [str(number) for number in range(len(labels))]
     return counts and not below[-1].lstrip("-").isdigit()
 

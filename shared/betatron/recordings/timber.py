@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
 
-from betatron.recordings.cells import Dialect, Lines, is_date, is_number, pieces_of, seconds
+from betatron.recordings.cells import Dialect, Lines, is_number, pieces_of
 from betatron.recordings.channel import MAX_CHANNELS, Channel, Samples, Source, spool
 from betatron.recordings.limits import MIN_TURNS
+from betatron.recordings.times import is_date, seconds
 
 VARIABLE = re.compile(r'"?VARIABLE:\s*([^",;\t]+)', re.IGNORECASE)
 
@@ -61,4 +61,5 @@ def _load(source: Source, variable: str, dialect: Dialect, width: int, timezone:
             lines = Lines(np.array([row[2] for row in piece]), pa.array([part[2] for part in parts]))
             yield dialect.numbers(dialect.table(lines, width), lines)
 
-    return replace(spool(frames(), source), stamps=seconds(times, timezone))
+    stored = spool(frames(), source)
+    return Samples(stored.shape, stored.__getitem__, seconds(times, timezone))

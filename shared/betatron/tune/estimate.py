@@ -34,7 +34,7 @@ def estimate_tune(
     tables, channels, spectrograms = [], [], []
     with open_recordings(file, chosen) as recordings:
         for number, recording in enumerate(recordings):
-            window = (number and chosen.second_window) or chosen.window
+            window = recording.covered((number and chosen.second_window) or chosen.window)
             own = chosen.model_copy(update={"window": window, "frev": recording.frev})
             method = make_method(recording, own)
             spectrogram = Spectrogram(recording, own.tune_range)

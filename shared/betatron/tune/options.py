@@ -90,7 +90,7 @@ class TrackingOptions(Options):
     def ignored_lines(self) -> tuple[float, ...]:
         if self.ignore is not None:
             return tuple(self.ignore)
-        return LHC_FIXED_LINES if abs(self.frev - LHC_REVOLUTION_FREQUENCY) < 1 else ()
+        return LHC_FIXED_LINES if not self.frev or abs(self.frev - LHC_REVOLUTION_FREQUENCY) < 1 else ()
 
 
 class StreamOptions(TrackingOptions):
@@ -100,6 +100,12 @@ class StreamOptions(TrackingOptions):
 
 
 class TuneOptions(TrackingOptions):
+    frev: float | None = Field(  # type: ignore[assignment]
+        None,
+        ge=1,
+        le=1e10,
+        description="Revolution frequency, in Hz. Default: the file's, or the LHC's.",
+    )
     channel: list[str] | None = Field(
         None,
         max_length=2,

@@ -51,7 +51,7 @@ class RecordingOptions(Options):
     channel: str | None = Field(None, description="Which channel of the recordings, if they have several.")
     content: Content | None = _like_tune("content")
     scale: Scale | None = _like_tune("scale")
-    frev: float = _like_tune("frev")
+    frev: float | None = _like_tune("frev")
     mains: float = _like_tune("mains")
     step_turns: int = _like_tune("step_turns")
 

@@ -11,17 +11,26 @@ from numpy.typing import ArrayLike
 
 from betatron.errors import InputError, reading
 from betatron.recordings import open_channels
-from betatron.recordings.channel import MAX_SAMPLES, Channel, Samples, array_channels
+from betatron.recordings.channel import MAX_SAMPLES, Channel, Samples, array_channels, frev_from
 from betatron.recordings.choosing import NO_CHANNEL, choose_channel
 from betatron.recordings.limits import MIN_TURNS
 from betatron.tune.frames.analyser import Analyser, Block
+from betatron.tune.frames.frequency_axis import FEWEST_BINS, FrequencyAxis
 from betatron.tune.frames.spectra import Spectra, bins_within, power_of
 from betatron.tune.frames.turn_range import only_turns
-from betatron.tune.frames.turns_or_spectra import LONGEST_SPECTRUM, Form, form_of, turns_behind
-from betatron.tune.options import LHC_REVOLUTION_FREQUENCY, MAX_TURNS, TuneOptions
+from betatron.tune.frames.turns_or_spectra import (
+    LONGEST_SPECTRUM,
+    Form,
+    form_of,
+    runs_down_columns,
+    turns_behind,
+)
+from betatron.tune.options import LHC_REVOLUTION_FREQUENCY, MAX_TURNS, WHOLE_RANGE, TuneOptions
 
 MAX_FRAMES = 1 << 21
 BLOCK_SAMPLES = 1 << 18  # Small enough to stay in the processor's cache.
+MOST_MONITORS = 2000  # A longer row is no turn of a ring's BPMs.
+ROUNDED_RATE = 1e-3  # How far a file's rate may be from the ring's for being written with few digits.
 _AUDIO_RATES = (8000, 11025, 16000, 22050, 32000, 44100, 48000, 88200, 96000, 192000)
 
 RecordingSource = str | Path | ArrayLike
@@ -33,6 +42,7 @@ class Recording:
     Attributes:
         form: whether it holds turns, or spectra on some scale.
         turns: in a frame.
+        frev: the revolution frequency, in Hz: the user's, or else the file's, or else the LHC's.
         times: each frame's centre, in s from the start.
         start_time: the start, in seconds since 1970, if the file says.
     """
@@ -44,12 +54,17 @@ class Recording:
         self.channel, self.mains, self._guard, self._step = channel, options.mains, guard, options.step_turns
         with guard():
             self._samples = samples = only_turns(channel.load(), options.turns)
-            self.frev = _revolution_frequency(samples, options)
             _check_size(samples.shape)
             self._is_column = len(samples.shape) == 1
+            frev = _revolution_frequency(samples, options)
             self.form, self.turns = self._inspect(options)
             if options.turns and self.form != "turns":
                 raise InputError("--turns needs turns, and it holds spectra")
+            axis = samples.axis if self.form != "turns" else None
+            self._axis = FrequencyAxis.of(axis, self.turns, frev) if axis else None
+            if self._axis:
+                self.turns, frev = self._axis.turns, self._axis.frev
+            self.frev = frev or LHC_REVOLUTION_FREQUENCY
             self._is_cut = self._is_column and self.form == "turns"
             self._order: np.ndarray | None = None
             self.start_time: float | None = None
@@ -61,6 +76,18 @@ class Recording:
     def tunes(self) -> np.ndarray:
         """The centre of each bin."""
         return np.arange(self.turns // 2 + 1) / self.turns
+
+    def covered(self, window: tuple[float, float] | None) -> tuple[float, float] | None:
+        """The part of a window, or of the default one, that the file's spectra cover."""
+        if not self._axis:
+            return window
+        first, last = window or WHOLE_RANGE
+        low, high = self._axis.tune_range
+        low, high = (1 - high, 1 - low) if last > 0.5 else (low, high)
+        if min(high, last) - max(low, first) < FEWEST_BINS / 2 / self.turns:
+            with self._guard():
+                raise InputError(f"its spectra cover tunes from {low:.4f} to {high:.4f}, outside the window")
+        return max(low, first), min(high, last)
 
     def describe(self) -> str:
         if self.form == "turns":
@@ -75,7 +102,9 @@ class Recording:
             run = slice(first, min(first + size, len(self.times)))
             with self._guard():
                 rows = self._rows(run)
-            yield run, analyser.analyse(rows.real)
+            if np.iscomplexobj(rows):
+                rows = rows.real if self.form == "turns" else np.abs(rows)
+            yield run, analyser.analyse(self._axis.spread(rows) if self._axis else rows)
 
     @property
     def cut(self) -> tuple[int, int] | None:
@@ -101,7 +130,11 @@ class Recording:
 
     def _inspect(self, options: TuneOptions) -> tuple[Form, int]:
         samples, length = self._samples, self._samples.shape[0]
-        said_to_be_spectra = options.content == "spectra" or options.scale
+        said_to_be_spectra = (
+            options.content == "spectra"
+            or options.scale
+            or (samples.axis and samples.axis.is_frequency and not options.content)
+        )
         if self._is_column and length > LONGEST_SPECTRUM and not said_to_be_spectra:
             return "turns", min(options.frame_turns, length)
         if self._is_column and length > MAX_TURNS:
@@ -109,10 +142,31 @@ class Recording:
         rows = min(length, 32, max(4, (1 << 16) // samples.shape[-1]))
         spread = np.linspace(0, length - 1, rows).astype(int)
         sample = samples.read(slice(0, length) if self._is_column else spread)
-        form = "turns" if np.iscomplexobj(sample) else form_of(sample, self.channel.name, options)
+        name = f"{self.channel.name} {samples.heading}"
+        if not (self._is_column or said_to_be_spectra or options.content):
+            self._refuse_a_turn_a_row()
+        form = form_of(sample, name, options, samples.content, samples.axis)
         if form != "turns":
             return form, turns_behind(np.atleast_2d(sample))
         return form, min(options.frame_turns, length) if self._is_column else samples.shape[1]
+
+    def _refuse_a_turn_a_row(self) -> None:
+        """A matrix with a column for each BPM looks like frames, whose tune is the phase advance."""
+        samples = self._samples
+        rows, width = samples.shape
+        if samples.stamps is not None and len(samples.stamps) == rows > 1:
+            is_doubtful = frev_from(rows - 1, np.ptp(samples.stamps)) is not None
+        elif rows < MIN_TURNS or width > MOST_MONITORS or width in (512, 513, 1024, 1025):
+            is_doubtful = False
+        else:
+            side = min(rows, width, 256)
+            is_doubtful = runs_down_columns(samples.read(slice(0, side))[:, :side].real.astype(float))
+        if is_doubtful:
+            raise InputError(
+                f"its {rows} rows could be turns, with a column for each BPM, or frames; "
+                "name the columns in a header or save one of them, "
+                "or if each row is a frame give --content turns or --content spectra"
+            )
 
     def _count_frames(self) -> int:
         length = self._samples.shape[0]
@@ -144,17 +198,18 @@ def _check_size(shape: tuple[int, ...]) -> None:
         raise InputError(NO_CHANNEL)
 
 
-def _revolution_frequency(samples: Samples, options: TuneOptions) -> float:
-    """The option's, unless that is only the default and the file is sampled at another ring's."""
-    rate = samples.rate
-    if rate is None or abs(rate / options.frev - 1) < 1e-3:
-        return options.frev
-    if options.frev == LHC_REVOLUTION_FREQUENCY and rate not in _AUDIO_RATES:
-        return rate
-    raise InputError(
-        f"it has {rate:g} samples a second, and the ring {options.frev:g} turns; "
-        f"resample it to one sample a turn, or give --frev {rate:g}"
-    )
+def _revolution_frequency(samples: Samples, options: TuneOptions) -> float | None:
+    """The user's, or else the file's if that is another ring's than the LHC's."""
+    expected, rate = options.frev or LHC_REVOLUTION_FREQUENCY, samples.rate
+    implied = rate or samples.frev
+    if not implied or abs(implied / expected - 1) < ROUNDED_RATE:
+        return options.frev or (expected if implied else None)
+    if rate and (options.frev or rate in _AUDIO_RATES):
+        raise InputError(
+            f"it has {rate:g} samples a second, and the ring {expected:g} turns; "
+            f"resample it to one sample a turn, or give --frev {rate:g}"
+        )
+    return options.frev or implied
 
 
 def name_of(source: RecordingSource) -> str:
@@ -188,13 +243,14 @@ def _array(source: RecordingSource) -> list[Channel]:
         values = np.asarray(source)
     except ValueError:
         raise InputError("the array: its rows differ in length") from None
-    return array_channels("", values.shape, values.dtype, values.__getitem__)
+    return array_channels("", values)
 
 
 def read_spectra(source: RecordingSource, options: TuneOptions) -> Spectra:
     """All frames of the first chosen channel, within the window if there is one."""
     with open_recordings(source, options) as (recording, *_):
-        inside = bins_within(recording.tunes, options.tune_range if options.window else (0, 0.5))
+        window = options.tune_range if options.window else (0, 0.5)
+        inside = bins_within(recording.tunes, recording.covered(window) or window)
         power = np.empty((len(recording.times), inside.stop - inside.start))
         for run, block in recording.blocks():
             power[run] = power_of(block.amplitudes[:, inside])

@@ -1,4 +1,4 @@
-"""Telling turns from spectra, and a spectrum's scale, from a sample of the numbers.
+"""Telling turns from spectra, and a spectrum's scale, from what the file says or else from its numbers.
 
 Turns scatter evenly about their mean, and one stretch is like another. A spectrum's noise is skewed, each
 scale in its own way, and its shape recurs from row to row.
@@ -10,34 +10,75 @@ from typing import Literal
 import numpy as np
 
 from betatron.errors import InputError
-from betatron.tune.options import Scale, TrackingOptions
+from betatron.recordings.channel import Axis
+from betatron.recordings.headings import scale_of
+from betatron.tune.options import Content, Scale, TrackingOptions
 
 Form = Literal["turns"] | Scale
 
 LONGEST_SPECTRUM = 8193  # A longer single column is turns.
 _STRETCH = 16  # Numbers over which the level counts as constant.
 _MOST_DECIBELS = 400
+_DRIFT_BINS = 3  # The lowest bins of a short spectrum, which hold the orbit's drift.
+_DEEPEST_FLOOR = 0.01  # Of the mean power, so that a record without noise has a finite score.
+# White noise scores 1/(2n) in a square of n, which is under 0.01. Frames of one beam score alike both ways.
+_PEAKED, _CLEARLY = 0.05, 1.5
 _ASK_CONTENT = "the numbers could be turns or spectra; say which with --content turns or --content spectra"
 _ASK_SCALE = "the spectra could be linear or in dB; say which with --scale amplitude, power or db"
 
 
-def form_of(sample: np.ndarray, name: str, options: TrackingOptions) -> Form:
-    """What a channel holds, from its name and some of its rows, or from all of it if it is 1-D."""
+def form_of(
+    sample: np.ndarray,
+    name: str,
+    options: TrackingOptions,
+    content: Content | None = None,
+    axis: Axis | None = None,
+) -> Form:
+    """What a channel holds, from some of its rows, or from all of it if it is 1-D.
+
+    The options come first, then `content` and `axis` from the file, then its name, and the numbers last.
+    """
     if options.scale:
         return options.scale
-    content = options.content
-    if not content and re.search("fft|spectr", name, re.IGNORECASE):
-        content = "spectra"
-    elif not content and re.search("ACQ_DATA|Oscillation|Positions|OrbitRaw", name):
-        content = "turns"
+    content = options.content or content or _content_named(name, axis)
     if content == "turns":
         return "turns"
+    if np.iscomplexobj(sample):
+        if not content and (sample.shape[-1] - 1).bit_count() == 1:  # As many bins as a real FFT has.
+            raise InputError(_ASK_CONTENT)
+        return "amplitude" if content else "turns"
+    scale = scale_of(name)
+    if content and scale and (scale == "db" or not (sample < 0).any()):
+        return scale
     with np.errstate(all="ignore"):
         rows = _informative_rows(sample)
         if not len(rows):
             return "amplitude" if content else "turns"
         statistics = _RowStatistics(rows)
         return "turns" if not content and statistics.like_turns(sample.ndim == 1) else statistics.scale()
+
+
+def _content_named(name: str, axis: Axis | None) -> Content | None:
+    if re.search("fft|spectr", name, re.IGNORECASE) or (axis and axis.is_frequency):
+        return "spectra"
+    return "turns" if re.search("ACQ_DATA|Oscillation|Positions|OrbitRaw", name) else None
+
+
+def runs_down_columns(square: np.ndarray) -> bool:
+    """Whether time runs down the columns of a square of numbers, as in a table with a column for each BPM.
+
+    Along time, a beam's spectrum has peaks. Each direction's mean spectrum P is scored by how far from flat
+    it is, log(mean P) − mean(log P), which is 0 for white noise.
+    """
+
+    def peakedness(rows: np.ndarray) -> float:
+        centred = np.nan_to_num(rows - rows.mean(axis=1, keepdims=True), posinf=0, neginf=0)
+        power = (np.abs(np.fft.rfft(centred * np.hanning(len(rows)))) ** 2).mean(axis=0)[_DRIFT_BINS:]
+        power += _DEEPEST_FLOOR * power.mean()
+        return float(np.log(power.mean()) - np.log(power).mean())
+
+    with np.errstate(all="ignore"):
+        return peakedness(square.T) > _PEAKED + _CLEARLY * peakedness(square)
 
 
 def turns_behind(spectra: np.ndarray) -> int:

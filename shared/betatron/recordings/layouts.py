@@ -1,0 +1,207 @@
+"""The channels in a table: a column each with a turn a line, or a frame or a spectrum a line."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from betatron.recordings.channel import (
+    MAX_BINS,
+    MAX_CHANNELS,
+    Axis,
+    Channel,
+    Samples,
+    Source,
+    Transposed,
+    frev_from,
+    spool,
+)
+from betatron.recordings.counters import JITTER, counts_in, with_gaps, without_sum
+from betatron.recordings.headings import seconds_in, stated_frev, words
+from betatron.recordings.limits import MIN_TURNS
+from betatron.recordings.roles import MOST_LABELS, Table, column_role, numbered_columns
+from betatron.recordings.times import is_date, seconds
+
+
+def table_channels(table: Table, source: Source) -> list[Channel]:
+    """The header decides the layout; without one, a line of 64 or more numbers is a frame or a spectrum."""
+    width = len(table.names)
+    run, axis = numbered_columns(table)
+    if width >= MIN_TURNS and not any(table.names[1:]):
+        labels = [column for column in range(MOST_LABELS) if column_role(table, column, is_beside_frame=True)]
+        run = range(max(labels, default=-1) + 1, width)
+    roles = {column: column_role(table, column, bool(run)) for column in range(width) if column not in run}
+    layout = _Layout(table, source, roles)
+    if run and not layout.has_a_turn_a_line():
+        count = partial(_rows_shape, layout, run)
+        return [
+            Channel(key or "0", count(lines), partial(layout.load_rows, key, run, axis))
+            for key, lines in layout.sources().items()
+        ]
+    signals = [
+        n for n in range(width) if not roles.get(n) and np.isfinite(table.first_numbers(n)).mean() > 0.1
+    ]
+    return [
+        Channel(f"{key}/{table.names[n] or n}".lstrip("/"), (lines,), partial(layout.load_column, key, n))
+        for key, lines in layout.sources().items()
+        for n in signals
+        if lines >= MIN_TURNS
+    ]
+
+
+def _rows_shape(layout: "_Layout", run: range, lines: int) -> tuple[int, ...]:
+    if layout.columns("frequency"):
+        return len(run), lines
+    return (len(run),) if lines == 1 and layout.columns("source") else (lines, len(run))
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """`roles` has the role of each column outside the frames' numbers; None for a signal."""
+
+    table: Table
+    source: Source
+    roles: dict[int, str | None]
+
+    def columns(self, *roles: str) -> list[int]:
+        return [column for role in roles for column, its in self.roles.items() if its == role]
+
+    def heading(self, column: int) -> str:
+        return f"{self.table.names[column] or ''} {self.table.units[column]}".strip()
+
+    def has_a_turn_a_line(self) -> bool:
+        """Whether the lines count turns one by one, or follow each other as closely as turns do."""
+        if turns := self.columns("turn"):
+            return bool(np.nanmedian(np.diff(self.table.first_numbers(turns[0]), append=np.inf)) == 1)
+        clock = self.columns("time")
+        if not clock or self.table.length < MIN_TURNS:
+            return False
+        times = self._seconds([self.table.first_cells(column) for column in clock])
+        return frev_from(1, np.median(np.diff(times))) is not None
+
+    def sources(self) -> dict[str, int]:
+        """The number of lines of each beam, plane or BPM that the lines name; of "" if all are of one."""
+        counts: Counter[str] = Counter()
+        for _, labels in self.table.read([], self.columns("source")) if self.columns("source") else ():
+            counts.update(
+                dict(
+                    zip(
+                        *(part.to_pylist() for part in self._keys(labels).value_counts().flatten()),
+                        strict=True,
+                    )
+                )
+            )
+            if len(counts) > MAX_CHANNELS:
+                raise ValueError(f"its lines name more than {MAX_CHANNELS:,} channels")
+        return counts if len(counts) > 1 else {"": self.table.length}
+
+    def _keys(self, labels: list[pa.Array]) -> pa.Array:
+        """Such as `beam1/H`: a number comes after its column's name."""
+        prefixes = ["".join(sorted(words(self.table.names[column]))[:1]) for column in self.columns("source")]
+        named = [
+            pc.replace_substring_regex(cells.cast(pa.string()), r"^(\d*)$", rf"{prefix}\1")
+            for prefix, cells in zip(prefixes, labels, strict=True)
+        ]
+        return pc.binary_join_element_wise(*named, "/")
+
+    def _read(
+        self, key: str, columns: list[int], labels: list[int]
+    ) -> Iterator[tuple[np.ndarray, list[pa.Array]]]:
+        """The lines of one source."""
+        for numbers, cells in self.table.read(columns, labels + (self.columns("source") if key else [])):
+            if key:
+                chosen = pc.equal(self._keys(cells[len(labels) :]), key).to_numpy(zero_copy_only=False)
+                numbers, cells = numbers[chosen], [column.filter(chosen) for column in cells[: len(labels)]]
+            if len(numbers):
+                yield numbers, cells
+
+    def _seconds(self, columns: list[list[str]]) -> np.ndarray:
+        """From the cells of the columns of times. A date and a time of day may have one each."""
+        clocks = self.columns("time")
+        if len(columns) > 1 and is_date(columns[0][0]) and ":" not in columns[0][0] and ":" in columns[1][0]:
+            return seconds([*map(" ".join, zip(*columns[:2], strict=True))], self.source.timezone)
+        zone = "UTC" if clocks and "utc" in words(self.heading(clocks[0])) else self.source.timezone
+        return seconds(columns[0], zone, seconds_in(self.heading(clocks[0])) if clocks else 1)
+
+    def _axis(self, key: str, column: int) -> Axis:
+        values = np.concatenate([numbers[:, 0] for numbers, _ in self._read(key, [column], [])])
+        return Axis(values, self.heading(column) or None)
+
+    def load_rows(self, key: str, run: range, axis: Axis | None) -> Samples:
+        clocks = self.columns("time") or self.columns("counter")[-1:]
+        times: list[list[str]] = [[] for _ in clocks]
+
+        def frames() -> Iterator[np.ndarray]:
+            for numbers, labels in self._read(key, list(run), clocks):
+                for cells, more in zip(times, labels, strict=True):
+                    cells.extend(more.to_pylist())
+                yield numbers
+
+        stored, frev = spool(without_sum(frames()), self.source), stated_frev(self.table.title)
+        if frequencies := self.columns("frequency"):
+            spectra = Transposed(stored)
+            return Samples(
+                spectra.shape, spectra.__getitem__, frev=frev, axis=self._axis(key, frequencies[0])
+            )
+        stamps = self._seconds([cells[: stored.shape[0]] for cells in times]) if clocks else None
+        if stamps is not None and not self.columns("time") and stamps[-1] < 1e8 and (stamps % 1 == 0).all():
+            stamps = None  # Small whole numbers count frames, not seconds.
+        if stored.shape[0] == 1 and self.columns("source"):
+            return Samples(stored.shape[1:], lambda part: stored[0, part], stamps, frev=frev, axis=axis)
+        return Samples(stored.shape, stored.__getitem__, stamps, frev=frev, axis=axis)
+
+    def load_column(self, key: str, column: int) -> Samples:
+        heading, frev = self.heading(column), stated_frev(self.table.title)
+        turn, clocks = self.columns("turn")[:1], self.columns("time")
+        if (frequencies := self.columns("frequency")) and not turn:
+            stored = spool((numbers[:, 0] for numbers, _ in self._read(key, [column], [])), self.source)
+            along = self._axis(key, frequencies[0])
+            return Samples(stored.shape, stored.__getitem__, frev=frev, heading=heading, axis=along)
+
+        numeric_clocks = [n for n in clocks if np.isfinite(self.table.first_numbers(n)).any()]
+        counter = [*turn, *numeric_clocks, *self.columns("counter")][:1]
+        clocks = clocks or [n for n in self.columns("counter") if self.table.first_numbers(n)[0] > 1e9][:1]
+        first: list[list[str]] = []
+        last: list[list[str]] = []
+
+        def lines() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            for numbers, labels in self._read(key, [column], counter + clocks):
+                times = [
+                    cells.filter(pc.match_substring_regex(cells, r"\d")) for cells in labels[len(counter) :]
+                ]
+                if times and all(len(cells) for cells in times):
+                    first[:] = first or [cells[:MIN_TURNS].to_pylist() for cells in times]
+                    last[:] = [cells[-1:].to_pylist() for cells in times]
+                yield (
+                    numbers[:, 0],
+                    counts_in(labels[0], counter != numeric_clocks[:1]) if counter else np.empty(0),
+                )
+
+        turns = with_gaps(lines(), bool(turn)) if counter else (values for values, _ in lines())
+        stored, stamps, implied = spool(without_sum(turns), self.source), None, None
+        if first:
+            times = self._seconds([head + end for head, end in zip(first, last, strict=True)])
+            stamps, implied = times[:1], frev_from(stored.shape[0] - 1, times[-1] - times[0])
+            if implied and abs(np.median(np.diff(times)) * implied - 1) > JITTER:
+                implied = None  # The times are too coarse, or leap.
+        content: Literal["turns"] | None = "turns" if turn or implied else None
+        may_be_spectrum = counter and not content and not clocks and stored.shape[0] <= MAX_BINS
+        axis = self._counter_axis(key, counter[0]) if may_be_spectrum else None
+        return Samples(
+            stored.shape,
+            stored.__getitem__,
+            stamps,
+            frev=frev or implied,
+            content=content,
+            heading=heading,
+            axis=axis,
+        )
+
+    def _counter_axis(self, key: str, column: int) -> Axis:
+        cells = [labels[0] for _, labels in self._read(key, [], [column])]
+        return Axis(counts_in(pa.concat_arrays(cells), False), self.heading(column) or None)

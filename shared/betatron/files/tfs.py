@@ -53,6 +53,12 @@ class TfsFile:
             raise InputError(f"{self.path}: the table has no column {', '.join(missing)}")
         return self
 
+    def having_only(self, known: Sequence[str]) -> "TfsFile":
+        """For tables that people write, in which a misspelt column mustn't pass for an absent one."""
+        if others := [column for column in self.columns if column not in known]:
+            raise InputError(f"{self.path}: the column {others[0][:60]} is none of {', '.join(known)}")
+        return self
+
     def __len__(self) -> int:
         return len(self.rows)
 

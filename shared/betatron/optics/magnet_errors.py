@@ -10,12 +10,12 @@ import pandas as pd
 from betatron.arrays import Floats
 from betatron.errors import InputError
 from betatron.files.out_folder import paths_among
-from betatron.optics.correction.beating import Correction
+from betatron.optics.correction.changes import Correction
 from betatron.optics.correction.circuit_files import read_changes, read_circuits
 from betatron.optics.fit.method import estimate_by_fit
 from betatron.optics.lattice.circuits import Circuits, single_magnets
 from betatron.optics.lattice.families import read_families
-from betatron.optics.lattice.lhc import named_circuits
+from betatron.optics.lattice.lhc import magnets_of_both_beams, named_circuits
 from betatron.optics.lattice.loading import load_rings
 from betatron.optics.lattice.magnets import Magnets
 from betatron.optics.lattice.ring import Ring
@@ -27,6 +27,8 @@ from betatron.optics.output.result import MagnetsResult
 
 Location = str | os.PathLike[str]
 Model: TypeAlias = Location | Ring | pd.DataFrame
+# Options that take one value or several.
+_LISTS = ("kmod", "applied", "circuits", "circuit_lists", "region")
 
 
 def find_magnet_errors(
@@ -48,7 +50,7 @@ def find_magnet_errors(
 
     >>> find_magnet_errors("collider", ["example/b1", "example/b2"], max_change=0.02).table  # doctest: +SKIP
     """
-    lists = {name: _listed(options[name]) for name in ("kmod", "applied", "circuits") if name in options}
+    lists = {name: _listed(options[name]) for name in _LISTS if name in options}
     given = MagnetOptions[Any].checked(options | lists)
     by_fit, own_prior = str(given.method) == "fit", str(given.prior) != MagnetOptions[str]().prior
     if by_fit and str(given.fill) != "regression":
@@ -59,14 +61,15 @@ def find_magnet_errors(
     rings, measured = _pair_up(models, _listed(measurements))
     measured = _with_kmod(rings, measured, given.kmod)
     known, chosen = named_circuits(rings), None
-    if given.circuits:
-        chosen = read_circuits(given.circuits, known, rings)
+    if given.circuits or given.circuit_lists:
+        chosen = read_circuits(given.circuits, known, rings, given.circuit_lists)
         known = chosen | known
     beams, settings = [], _settings(rings, known, given.applied)
     for beam, (ring, one) in enumerate(zip(rings, measured, strict=True)):
         beams.append(MeasuredBeam(beam + 1, ring, one, place_measurement(ring, one), settings[beam]))
         check_measurement(one, ring, beams[-1].readings, _label(models, beam))
-    problem = MeasuredMachine(beams, Magnets.of(rings, read_families(given.prior)), known)
+    families = read_families(given.prior, magnets_of_both_beams(rings))
+    problem = MeasuredMachine(beams, Magnets.of(rings, families), known)
     if by_fit:
         estimate = estimate_by_fit(problem)
     else:
@@ -74,7 +77,8 @@ def find_magnet_errors(
 
         estimate = estimate_by_regression(problem, Path(given.method), str(given.fill))
     fitted = MagnetsResult(problem, estimate, inputs=paths_among(models, measurements, *options.values()))
-    return fitted.with_correction(fitted.correct(chosen, given.max_change)) if correct else fitted
+    how = given.model_dump(include={"max_change", "region", "max_circuits", "hold_tunes"})
+    return fitted.with_correction(fitted.correct(chosen, **how)) if correct else fitted
 
 
 def _listed(given: Any) -> list[Any]:

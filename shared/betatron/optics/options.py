@@ -2,13 +2,14 @@
 
 from typing import Annotated, Generic, TypeVar
 
-from pydantic import Field
+from pydantic import Field, StringConstraints
 
 from betatron.optics.lattice.presets import PRESETS
 from betatron.options import Input, Options
 
 # Names a file for the command and the API. In the library it may also be an object.
 Given = TypeVar("Given")
+Name = Annotated[str, StringConstraints(min_length=1, max_length=200)]
 
 
 class MagnetOptions(Options, Generic[Given]):
@@ -31,6 +32,16 @@ class MagnetOptions(Options, Generic[Given]):
     circuits: Annotated[list[Given], Input()] = Field(
         [], max_length=16, description="The circuits to correct with: omc3's JSON lists, or a table."
     )
+    circuit_lists: list[Name] = Field(
+        [], max_length=32, description="The lists to take from omc3's JSON, such as MQM_TOP and MQT."
+    )
+    region: list[Name] = Field(
+        [],
+        max_length=16,
+        description="Correct only with the circuits in FIRST/LAST, two elements, or in IR5.",
+    )
+    max_circuits: int | None = Field(None, ge=1, le=100, description="Correct with at most so many circuits.")
+    hold_tunes: bool = Field(True, description="Keep the measured tunes, which takes two circuits a beam.")
     max_change: float = Field(
         0.01,
         gt=0,

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import tfs
 
-from betatron import InputError, find_magnet_errors
+from betatron import InputError, Measurement, find_magnet_errors
 from betatron.files.tfs import write_table
 from betatron.optics.lattice.lhc import named_circuits
 from betatron.optics.lattice.loading import load_rings
@@ -87,7 +87,7 @@ def test_nothing_calls_beam_2_beam_1(collider_case, tmp_path):
 
 
 def test_a_circuit_that_the_unmeasured_beam_shares_gets_a_warning(ring, machine, rng, tmp_path):
-    (tmp_path / "circuits.json").write_text('["kq4.r1b1", "ktqx1.r1"]')
+    (tmp_path / "circuits.json").write_text('["kq4.r1b1", "ktqx1.r1", "kqtf.a12b1", "kqtd.a12b1"]')
     result = find_magnet_errors([ring], [measure(ring, machine, rng)], circuits=tmp_path / "circuits.json")
     [warning] = result.summary.warnings
     assert "ktqx1.r1, which also acts on the beam that wasn't measured" in warning
@@ -118,13 +118,20 @@ def test_other_rings_are_corrected_magnet_by_magnet(text, rng, tmp_path):
         np.testing.assert_allclose(again.problem.beams[0].setting - ring.k1l, change, atol=1e-12)
 
 
-def test_a_name_that_could_end_a_statement_stays_out_of_scripts(ring, rng, tmp_path):
-    names = ring.elements["NAME"].str.replace("MQ", "Q").replace("Q.12R1.B1", "Q;STOP")
+@pytest.mark.parametrize("name", ["Q;STOP", "QF:0"])
+def test_names_that_madx_does_not_take_get_a_table_and_no_script(ring, rng, tmp_path, name):
+    names = ring.elements["NAME"].str.replace("MQ", "Q").replace("Q.12R1.B1", name)
     odd = ring_from_twiss(ring.elements.assign(NAME=names))
-    [true] = optics_with([odd], random_errors([odd], rng))
-    find_magnet_errors([odd], [measure(odd, true, rng)]).write(tmp_path)
-    script = (tmp_path / "correction/changeparameters_iter_correct.madx").read_text()
-    assert "Q.13R1.B1" in script and "STOP" not in script
+    measured = Measurement.simulate(odd.with_errors({name: 0.008}), 1e-4, seed=1)
+    result = find_magnet_errors(odd, measured)
+    result.write(tmp_path)
+    assert not list(tmp_path.rglob("*.madx"))
+    assert f"MAD-X doesn't take names like {name}" in result.summary.warnings[1]
+    knob = tmp_path / "correction/changeparameters_iter.tfs"
+    assert tfs.read(knob, index="NAME")["DELTA"].abs().idxmax() == name
+    again = find_magnet_errors(odd, measured, applied=knob, correct=False)
+    change = result.correction.optics[0].k1l - result.estimate.optics[0].k1l
+    np.testing.assert_allclose(again.problem.beams[0].setting - odd.k1l, change, atol=1e-12)
 
 
 def test_circuits_can_be_chosen_and_wired(ring, machine, rng, tmp_path):

@@ -1,6 +1,5 @@
 """Files that choose or wire circuits, and files of changes to them."""
 
-import json
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -12,9 +11,10 @@ import numpy as np
 import pandas as pd
 
 from betatron.arrays import Floats
-from betatron.errors import InputError, reading
+from betatron.errors import InputError
 from betatron.files.tfs import read_text, table_from
-from betatron.optics.lattice.circuits import Circuits, Wires
+from betatron.optics.correction.omc3_lists import CorrectorLists
+from betatron.optics.lattice.circuits import Circuits, Wires, upright
 from betatron.optics.lattice.lhc import SKEW, in_other_beam
 from betatron.optics.lattice.madx.scripts import ELEMENT, VARIABLE, error_statements
 from betatron.optics.lattice.ring import Ring, whole_magnet
@@ -22,7 +22,8 @@ from betatron.optics.lattice.ring import Ring, whole_magnet
 MAX_CORRECTORS = 4000
 # A file, or a DataFrame with its columns.
 GivenTable: TypeAlias = str | os.PathLike[str] | pd.DataFrame
-_OMC3_CATEGORIES = ("MQM", "MQT", "MQTL", "MQY")
+# How omc3 and betatron name and head the negative of a correction.
+_FOR_THE_MODEL = "changeparameters_iter.madx", r"(?im)^\s*!.*\bmatch (the )?model to\b"
 # These match text that has lost its spaces and capitals.
 _NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?"
 _CHANGE = re.compile(rf"({VARIABLE})=\1([+-])\(?({_NUMBER})\)?")
@@ -31,13 +32,25 @@ _MAGNET_CHANGE = re.compile(
 )
 
 
-def read_circuits(sources: Sequence[GivenTable], known: Circuits, rings: Sequence[Ring]) -> Circuits:
-    """The circuits that these files choose from the `known` ones, or wire. The tightest limit counts."""
+def read_circuits(
+    sources: Sequence[GivenTable], known: Circuits, rings: Sequence[Ring], lists: Sequence[str] = ()
+) -> Circuits:
+    """The circuits that these files choose from the `known` ones, or wire. The tightest limit counts.
+
+    `lists` names those to take from omc3's JSON files.
+    """
     wires: list[Wires] = [{} for _ in rings]
     limits: dict[str, float] = {}
-    for source in sources:
-        path, text = _opened(source, "circuits", "a list of circuits")
-        rows, wiring = _read_choice(source, path, text, known, rings)
+    opened = [(source, *_opened(source, "circuits", "a list of circuits")) for source in sources]
+    by_omc3 = {path: text for _, path, text in opened if text and text.lstrip().startswith(("{", "["))}
+    corrector_lists = CorrectorLists(by_omc3, lists)
+    for source, path, _ in opened:
+        if path in by_omc3:
+            if (names := corrector_lists.chosen(path, known, rings)) is None:
+                continue
+            rows, wiring = [(name, np.nan) for name in names], known
+        else:
+            rows, wiring = _read_choice(source, path, known, rings)
         if not (chosen := wiring.only(name for name, _ in rows)):
             raise InputError(
                 f"{path}: names no circuit of this model; give a table of CIRCUIT, NAME and FACTOR"
@@ -56,10 +69,16 @@ def read_changes(source: GivenTable, circuits: Circuits) -> Floats:
     path, text = _opened(source, "applied", "a correction")
     if text is None or re.search(r"^[ \t]*\$", text, re.M):
         table = table_from(source, path.name, ["DELTA"])
-        given = table.text(next((one for one in table.columns if one.endswith("NAME")), table.columns[0]))
+        column = next((one for one in table.columns if one.endswith("NAME")), table.columns[0])
+        given = table.having_only([column, "DELTA", "LIMIT"]).names(column)
         # A table doesn't say whether a name is a variable's or a magnet's. The variable goes first.
         names = [name if _unknown([name.lower()], circuits) else name.lower() for name in given]
         changes = list(zip(names, table.numbers("DELTA"), strict=True))
+    elif path.name.lower() == _FOR_THE_MODEL[0] or re.search(_FOR_THE_MODEL[1], text):
+        raise InputError(
+            f"{path}: by its name or heading, it matches the model to the machine, and so is the negative of "
+            "the correction; give the one that went into the machine, changeparameters_iter_correct.madx"
+        )
     else:
         changes = _changes_in_script(path, text)
     if not changes or not np.isfinite([change for _, change in changes]).all():
@@ -80,8 +99,8 @@ def changes_as_script(circuits: Circuits, changes: Floats, rings: Sequence[Ring]
     if circuits.are_magnets:
         errors: dict[str, float] = {}
         for ring, effects in zip(rings, circuits.effects, strict=True):
-            k1l = ring.direction * (effects @ changes)
-            errors |= {ring.names[node]: k1l[node] for node in np.flatnonzero(k1l)}
+            k1l = effects @ changes
+            errors |= {ring.names[node]: k1l[node] / ring.polarity[node] for node in np.flatnonzero(k1l)}
         return error_statements(errors)
     # Optics files define one triplet by its mirror image. This unties them before either changes.
     untying = [f"{name} = {name} +0;" for name in circuits.names if name.startswith(("kqx", "ktqx"))]
@@ -97,22 +116,22 @@ def _opened(source: GivenTable, option: str, what: str) -> tuple[Path, str | Non
 
 
 def _read_choice(
-    source: GivenTable, path: Path, text: str | None, known: Circuits, rings: Sequence[Ring]
+    source: GivenTable, path: Path, known: Circuits, rings: Sequence[Ring]
 ) -> tuple[list[tuple[str, float]], Circuits]:
     """Each row's circuit and limit, and the wiring to find them in."""
-    if text and text.lstrip().startswith(("{", "[")):
-        return [(name, np.nan) for name in _omc3_correctors(path, text)], known
-    table = table_from(source, path.name, ["CIRCUIT"])
+    table = table_from(source, path.name, ["CIRCUIT"]).having_only(["CIRCUIT", "NAME", "FACTOR", "LIMIT"])
     names = [name.lower() for name in table.names("CIRCUIT")]
     if invalid := [name for name in names if not re.fullmatch(VARIABLE, name)]:
         raise InputError(f"{path}: {invalid[0][:60]!r} is not a MAD-X variable")
-    if "NAME" in table:
-        magnets, factors = table.names("NAME"), table.numbers("FACTOR", default=1)
+    if "NAME" in table or "FACTOR" in table:
+        magnets, factors = table.having(["NAME"]).names("NAME"), table.numbers("FACTOR", default=1)
         if np.isnan(factors).any():
             raise InputError(f"{path}: every FACTOR must be a number")
-        if absent := [name for name in magnets if not any(name in ring.node_of for ring in rings)]:
-            raise InputError(f"{path}: {absent[0][:60]} is no quadrupole of this model")
-        wiring = dict(zip(zip(names, magnets, strict=True), factors, strict=True))
+        _check_upright(path, magnets, rings)
+        wiring: dict[tuple[str, str], float] = {}
+        for name, magnet, factor in zip(names, magnets, factors, strict=True):
+            if wiring.setdefault((name, magnet), factor) != factor:
+                raise InputError(f"{path}: {magnet[:60]} has two factors in {name}")
         known = Circuits.wired(rings, [_wires(ring, wiring) for ring in rings])
     elif unknown := _unknown(names, known):
         raise InputError(
@@ -121,19 +140,22 @@ def _read_choice(
     return list(zip(names, np.abs(table.numbers("LIMIT")), strict=True)), known
 
 
-def _omc3_correctors(path: Path, text: str) -> list[str]:
-    with reading(path, "omc3's list of correctors"):
-        lists = json.loads(text)
-        if isinstance(lists, dict):
-            usual = [lists[name] for name in _OMC3_CATEGORIES if name in lists]
-            lists = [name for names in usual or lists.values() for name in names]
-        return [name.lower() for name in lists]
+def _check_upright(path: Path, magnets: Iterable[str], rings: Sequence[Ring]) -> None:
+    beams = [(ring, upright(ring)) for ring in rings]
+    for name in magnets:
+        nodes = [
+            (ring, node, own[node]) for ring, own in beams if (node := ring.node_of.get(name)) is not None
+        ]
+        if not nodes or any(ring.is_bpm[node] or node in ring.ips for ring, node, _ in nodes):
+            raise InputError(f"{path}: {name[:60]} is no quadrupole of this model")
+        if not all(is_upright for *_, is_upright in nodes):
+            raise InputError(f"{path}: {name[:60]} is a skew quadrupole, which would couple the planes")
 
 
 def _wires(ring: Ring, factors: dict[tuple[str, str], float]) -> Wires:
     """`factors` are d(k1) / d(variable) in the sequence, or d(k1·l) of a thin lens, by circuit and magnet."""
     return {
-        (circuit, node): ring.direction * factor * (ring.length[node] or 1)
+        (circuit, node): ring.polarity[node] * factor * (ring.length[node] or 1)
         for (circuit, magnet), factor in factors.items()
         if (node := ring.node_of.get(magnet)) is not None
     }

@@ -8,8 +8,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from betatron.arrays import Floats
-from betatron.optics.lattice.madx.scripts import is_element_name
+from betatron.arrays import Floats, Mask
 from betatron.optics.lattice.magnets import Magnets
 from betatron.optics.lattice.ring import Ring, whole_magnet
 
@@ -63,13 +62,19 @@ class Circuits:
 
     @property
     def are_magnets(self) -> bool:
-        return all(name.isupper() for name in self.names)
+        return all(name == name.upper() for name in self.names)
 
     def only(self, names: Iterable[str]) -> Self:
         """Those of the `names` that are among these circuits, in that order."""
         known = [name for name in dict.fromkeys(names) if name in self.column_of]
         columns = np.array([self.column_of[name] for name in known], np.intp)
         return type(self)(known, [one[:, columns] for one in self.effects], self.limits[columns])
+
+    def confined_to(self, nodes: Sequence[Mask]) -> Self:
+        """Those that act on these nodes, which are given for each beam, and on no others."""
+        beams = zip(nodes, self.effects, strict=True)
+        inside, outside = np.sum([np.array([mask, ~mask]) @ abs(effects) for mask, effects in beams], axis=0)
+        return self.only(self.names[column] for column in np.flatnonzero((inside > 0) & (outside == 0)))
 
     def members(self, rings: Sequence[Ring], magnets: Magnets) -> dict[str, list[int]]:
         """The circuits that power several magnets, and their places in `magnets`."""
@@ -81,19 +86,21 @@ class Circuits:
         return {name: sorted(one) for name, one in zip(self.names, found, strict=True) if len(one) > 1}
 
 
+def upright(ring: Ring) -> Mask:
+    """The nodes at which a change of `k1` is an upright gradient, as far as the model tells."""
+    return ~ring.is_skew & (np.abs(ring.polarity) > 0.9)
+
+
 def single_magnets(rings: Sequence[Ring]) -> Circuits:
-    """Each quadrupole as a circuit of its own. Bends with a gradient count only in a ring that has none."""
+    """Each magnet as a circuit of its own, whether or not it is fit to correct with."""
     wires = []
     for ring in rings:
-        names, usable = ring.names.tolist(), (ring.k1l != 0) | (ring.length > 0)
-        usable &= [is_element_name(name) for name in names]
-        bends = ring.elements["KEYWORD"].str.endswith("BEND").to_numpy(bool)[ring.rows]
-        nodes = np.flatnonzero(usable & ~bends if (usable & ~bends).any() else usable)
+        names, nodes = ring.names.tolist(), np.flatnonzero((ring.k1l != 0) | (ring.length > 0))
         magnets = [whole_magnet(names[node]) for node in nodes]
         # Slices share a change as they share the strength.
         magnet, weight = np.unique(magnets, return_inverse=True)[1], np.abs(ring.k1l[nodes]) + 1e-30
         shares = weight / np.bincount(magnet, weight)[magnet]
         wires.append(
-            dict(zip(zip(magnets, nodes.tolist(), strict=True), ring.direction * shares, strict=True))
+            dict(zip(zip(magnets, nodes.tolist(), strict=True), ring.polarity[nodes] * shares, strict=True))
         )
     return Circuits.wired(rings, wires)

@@ -7,11 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from betatron.arrays import Floats, Indices
-from betatron.optics.lattice.families import DEFAULT_RMS
+from betatron.optics.lattice.families import DEFAULT_RMS, NAME_LENGTH
 from betatron.optics.lattice.presets import LHC_FAMILIES, Family
 from betatron.optics.lattice.ring import Ring, whole_magnet
-
-_NAME_LENGTH = 48
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class Magnets:
         ]
         patterns = [(re.compile(family.pattern, re.I), family) for family in families]
         matched = [
-            next((one for pattern, one in patterns if pattern.match(name[:_NAME_LENGTH])), None)
+            next((one for pattern, one in patterns if pattern.match(name[:NAME_LENGTH])), None)
             or _own_family(name)
             for name in place
         ]

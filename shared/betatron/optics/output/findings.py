@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from betatron.arrays import rms, robust_rms
-from betatron.optics.correction.beating import Correction
+from betatron.optics.correction.changes import Correction
 from betatron.optics.fit.found_errors import Estimate
-from betatron.optics.lattice.circuits import single_magnets
-from betatron.optics.lattice.lhc import beam_number, is_shared
+from betatron.optics.lattice.lhc import beam_number
 from betatron.optics.linear.twiss import Optics
 from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
 from betatron.optics.observations.observable import PLANES
+from betatron.optics.output.correction_findings import compare_corrections, correction_warnings
 from betatron.optics.output.summary import BeamFolder, BetaStar, MagnetsSummary, PlaneSummary
 
 # Errors this many times the prior's usually mean that the machine didn't run the model's settings.
@@ -32,6 +32,8 @@ def summarise(problem: MeasuredMachine, estimate: Estimate, correction: Correcti
         beta_beating=rms(np.array([plane.beta_beating for plane in planes])),
         beta_beating_corrected=rms(corrected) if correction else None,
         correctors=len(correction.circuits) if correction else 0,
+        at_limit=correction.at_limit if correction else [],
+        corrections=compare_corrections(estimate, correction),
         beams=[
             BeamFolder(
                 beam=one.place, folder=one.folder, name=one.name, measurement=one.measurement.folder.name
@@ -42,7 +44,11 @@ def summarise(problem: MeasuredMachine, estimate: Estimate, correction: Correcti
         beta_star=[star for beam in beams for star in _beta_stars(beam, estimate)],
         suspects=estimate.suspects,
         rejected=estimate.rejected,
-        warnings=[*_doubts(problem, estimate, planes), *_cautions(problem, correction)],
+        warnings=[
+            *_doubts(problem, estimate, planes),
+            *_cautions(problem),
+            *correction_warnings(problem, estimate, correction),
+        ],
     )
 
 
@@ -101,19 +107,10 @@ def _doubts(problem: MeasuredMachine, estimate: Estimate, planes: list[PlaneSumm
         yield f"The errors are {scale:.0f} times the prior's: were the machine's settings the model's?"
 
 
-def _cautions(problem: MeasuredMachine, correction: Correction | None) -> Iterator[str]:
+def _cautions(problem: MeasuredMachine) -> Iterator[str]:
     """What to know before using the files."""
     for beam in problem.beams:
         if beam_number(beam.ring) not in (None, beam.place):
             yield f"{beam.folder}/ holds {beam.name.lower()}: folders follow the order of the measurements."
         if beam.ring.repeats_names:
             yield f"`seterr` skips the repeated names in {beam.folder}/errors.tfs: call errors.madx instead."
-    if correction is None:
-        if not single_magnets(problem.rings):
-            yield "There is no correction, because no magnet has a name that MAD-X takes: give `circuits`."
-    elif correction.circuits.are_magnets:
-        yield "The correction changes each quadrupole by itself. If some share a supply, give `circuits`."
-    elif len(problem.beams) == 1 and beam_number(problem.rings[0]):
-        shared = list(filter(is_shared, correction.circuits.names))
-        if shared:
-            yield f"The correction uses {shared[0]}, which also acts on the beam that wasn't measured."

@@ -4,10 +4,11 @@ from collections import Counter
 
 import numpy as np
 
-from betatron.optics.correction.beating import Correction
+from betatron.optics.correction.changes import Correction
 from betatron.optics.fit.found_errors import Estimate
 from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
 from betatron.optics.observations.observable import PLANES, on_ring
+from betatron.optics.output.correction_findings import correction_tables
 from betatron.optics.output.summary import MagnetsSummary
 from betatron.reports import Figure, Report, Table, Trace, band, line, points
 
@@ -139,10 +140,5 @@ def _tables(estimate: Estimate, correction: Correction | None, summary: MagnetsS
             [name, count, 1e4 * error, 1e4 * sigma, known] for name, _, count, error, sigma, _, known in best
         ]
         tables.append(Table("Best-measured combinations", ["Name", "Magnets", *errors, "Resolved"], rows))
-    if correction:
-        names, changes = correction.circuits.names, correction.changes
-        used = np.abs(changes) / np.where(correction.limits, correction.limits, np.inf)
-        rows = [[names[one], changes[one], used[one]] for one in np.argsort(-used, kind="stable")[:_LISTED]]
-        titles = ["Magnet", "Δk1l [1/m]"] if correction.circuits.are_magnets else ["Circuit", "Change [1/m²]"]
-        tables.append(Table("Largest corrections", [*titles, "Fraction of its limit"], rows))
+    tables += correction_tables(estimate, correction, summary.corrections)
     return [*tables, Table("Where each beam's files are", ["Beam", "Measurement", "Folder"], folders)]

@@ -1,5 +1,6 @@
 """The result of `find_magnet_errors`, as tables and files."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,8 +14,10 @@ from betatron.errors import InputError
 from betatron.files.out_folder import filling
 from betatron.files.tfs import write_table
 from betatron.manifest import MANIFEST_FILE
-from betatron.optics.correction.beating import Correction, correct, default_correctors
+from betatron.optics.correction.beating import correct
+from betatron.optics.correction.changes import Correction
 from betatron.optics.correction.circuit_files import GivenTable, read_circuits
+from betatron.optics.correction.correctors import default_correctors
 from betatron.optics.fit.found_errors import Estimate
 from betatron.optics.lattice.circuits import Circuits
 from betatron.optics.lattice.madx.scripts import error_statements, error_table
@@ -52,22 +55,35 @@ class MagnetsResult:
         return self.rings[0]
 
     def correct(
-        self, circuits: Circuits | GivenTable | None = None, max_change: float | None = None
+        self,
+        circuits: Circuits | GivenTable | None = None,
+        max_change: float | None = None,
+        *,
+        circuit_lists: str | Sequence[str] = (),
+        region: str | Sequence[str] = (),
+        max_circuits: int | None = None,
+        hold_tunes: bool = True,
     ) -> Correction | None:
         """Compute a correction of the fitted machine, with the command's options of these names.
 
         It is None if there is nothing to correct with.
+
+        >>> result.correct(region="IR5", max_circuits=6).table  # doctest: +SKIP
         """
-        options = MagnetOptions[str].checked({} if max_change is None else {"max_change": max_change})
-        if circuits is None:
-            circuits = default_correctors(self.problem, self.estimate.optics)
-        elif not isinstance(circuits, Circuits):
-            circuits = read_circuits([circuits], self.problem.circuits, self.problem.rings)
-        return (
-            correct(self.problem.rings, self.estimate.optics, circuits, options.max_change)
-            if circuits
-            else None
+        lists = {"circuit_lists": circuit_lists, "region": region}
+        options = MagnetOptions[str].checked(
+            {name: [given] if isinstance(given, str) else given for name, given in lists.items()}
+            | {"max_circuits": max_circuits, "hold_tunes": hold_tunes}
+            | ({} if max_change is None else {"max_change": max_change})
         )
+        problem = self.problem
+        if circuits is None and not options.circuit_lists:
+            circuits = default_correctors(problem, self.estimate.optics)
+        elif not isinstance(circuits, Circuits):
+            sources = [] if circuits is None else [circuits]
+            circuits = read_circuits(sources, problem.circuits, problem.rings, options.circuit_lists)
+        how = options.max_change, options.region, options.max_circuits, options.hold_tunes
+        return correct(problem, self.estimate, circuits, *how) if circuits else None
 
     def with_correction(self, correction: Correction | None) -> "MagnetsResult":
         """The same fit, reported and written with this correction."""

@@ -3,6 +3,7 @@
 from pydantic import BaseModel, Field
 
 from betatron.optics.fit.verdicts import Rejection, Suspect
+from betatron.optics.output.correction_summary import CorrectionSummary
 
 
 class BeamFolder(BaseModel):
@@ -47,6 +48,8 @@ class MagnetsSummary(BaseModel):
     beta_beating: float = Field(description="Over all planes and beams.")
     beta_beating_corrected: float | None
     correctors: int = Field(description="Circuits in the correction; 0 if there is none.")
+    at_limit: list[str] = Field([], description="Those of them that are changed by their whole limit.")
+    corrections: list[CorrectionSummary] = []
     beams: list[BeamFolder] = []
     planes: list[PlaneSummary]
     beta_star: list[BetaStar]

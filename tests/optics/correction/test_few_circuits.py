@@ -115,9 +115,9 @@ def test_no_choice_of_circuits_raises_the_beating(ring, rng):
             result = fit.with_correction(fit.correct(circuits, max_change=0.1))
             main = result.summary.corrections[0]
             assert main.beta_beating <= result.summary.beta_beating + 1e-12 and main.tune_shift < 1e-4
-            if not result.correction.changes.any():
+            if main.beta_beating > 0.99 * result.summary.beta_beating:
                 idle += 1
-                assert "changes nothing" in result.summary.warnings[-1]
+                assert "does next to nothing" in result.summary.warnings[0]
     assert 6 <= idle < 40
 
 

@@ -73,6 +73,12 @@ def beta_beating(rings: Sequence[Ring], optics: Sequence[Optics]) -> Floats:
     return np.array([[rms(plane - 1) for plane in ratio] for ratio in ratios])
 
 
+def helps(correction: Correction, estimate: Estimate) -> bool:
+    """Whether it removes at least a hundredth of the fitted machine's beating."""
+    before, after = (rms(beta_beating(correction.rings, one.optics)) for one in (estimate, correction))
+    return after < 0.99 * before
+
+
 def likeliest_suspects(estimate: Estimate) -> list[Suspect]:
     """One for each fault."""
     ranked = sorted(estimate.suspects, key=lambda one: (one.fault, one.probability))
@@ -104,7 +110,7 @@ class _Task:
         before = rms(beta_beating(self.rings, self.machine))
         for only_bpms in (False, True) if count else ():
             change, optics = minimise(self._goals(only_bpms), count, self.penalty)
-            if rms(beta_beating(self.rings, optics)) < 0.999 * before:
+            if rms(beta_beating(self.rings, optics)) < before:
                 return Correction(self.circuits, change * limits, limits, optics, self.rings)
         return Correction(self.circuits, np.zeros(count), limits, self.machine, self.rings)
 
@@ -144,7 +150,7 @@ def _local(problem: MeasuredMachine, estimate: Estimate, task: _Task) -> Correct
     if not faults or not (sound := twiss_of_all(problem.rings, strengths)):
         return None
     local = replace(task, target=sound).with_few(lambda selection: selection.undoing(faults)).solve()
-    return local if local.changes.any() else None
+    return local if helps(local, estimate) else None
 
 
 def _gradient_errors(problem: MeasuredMachine, suspect: Suspect) -> list[Floats]:

@@ -121,5 +121,5 @@ class Selection:
         for goal, jacobian, miss in zip(self._goals, self._jacobians, misses, strict=True):
             miss = np.where(goal.is_tune, 0, miss)
             gradient[goal.circuits] += miss @ jacobian
-            cost += miss @ miss
+            cost += float(miss @ miss)
         return _Quadratic(self._normal + tune_weight * self._of_tunes, gradient, worth * cost)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from betatron.arrays import rms
-from betatron.optics.correction.beating import beta_beating, likeliest_suspects
+from betatron.optics.correction.beating import beta_beating, helps, likeliest_suspects
 from betatron.optics.correction.changes import Correction
 from betatron.optics.correction.correctors import default_correctors
 from betatron.optics.fit.found_errors import Estimate
@@ -45,12 +45,11 @@ def correction_warnings(
             yield "There is no correction, because no magnet is known to be fit for it: give `circuits`."
         return
     circuits, rings = correction.circuits, problem.rings
-    if not correction.changes.any():
+    if not helps(correction, estimate):
         yield (
-            "The correction changes nothing, because its circuits can't lower the beating. "
+            "The correction does next to nothing: its circuits can't lower the beating within their limits. "
             "Unless `hold_tunes` is off, two for each beam go to holding the tunes."
         )
-        return
     if circuits.are_magnets:
         yield "The correction changes each quadrupole by itself. If some share a supply, give `circuits`."
     elif len(rings) == 1 and lhc.beam_number(rings[0]):

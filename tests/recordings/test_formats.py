@@ -18,7 +18,7 @@ from betatron.tune.beam import Beam
 from betatron.tune.frames.recording import read_spectra
 from betatron.tune.frames.turns_or_spectra import form_of
 from betatron.tune.options import TuneOptions
-from tests.support.recordings import amplitude_spectra, frames_of, length_of
+from tests.support.recordings import amplitude_spectra, frames_of, length_of, with_comb
 
 START = datetime(2024, 9, 29, 1, 37, 9, tzinfo=UTC)
 COUNT = 12
@@ -334,6 +334,12 @@ def test_asks_where_it_cannot_tell(values, asked, answer):
 def test_an_array_that_is_no_recording_is_refused(values):
     with pytest.raises(InputError, match=r"^the array: "):
         estimate_tune(values)
+
+
+@pytest.mark.parametrize("decibels", [0, 20, 40])
+def test_a_comb_does_not_change_the_scale_of_spectra(decibels):
+    spectra = amplitude_spectra(with_comb(TURNS["H"], (0.26, 0.3), decibels, 0))
+    assert [form_of(spectra**power, "fft", TuneOptions()) for power in (1, 2)] == ["amplitude", "power"]
 
 
 def test_a_frame_whose_orbit_drifts_is_turns():

@@ -175,6 +175,14 @@ def test_the_files_revolution_frequency_is_used_unless_one_is_given(tmp_path, na
     assert loaded(tmp_path / name, **TuneOptions(channel="H", frev=LHC).model_dump())[0].frev == LHC
 
 
+def test_a_tune_that_is_logged_beside_the_turns_is_no_axis(tmp_path):
+    columns = {"t": np.arange(500) / LHC, "tune": np.linspace(0.269, 0.271, 500), "x": WAVE}
+    np.savez(tmp_path / "a.npz", **columns)
+    pd.DataFrame(columns).to_csv(tmp_path / "a.csv")
+    for name in ("a.npz", "a.csv"):
+        assert peak(tmp_path / name, channel="x")[0] == pytest.approx(0.27)
+
+
 def test_ascii_sdds_is_in_local_time(tmp_path):
     lines = [f"{plane} BPM.1 0 " + " ".join(map(str, np.abs(WAVE))) for plane in (0, 1)]
     (tmp_path / "a.sdds").write_text(

@@ -80,6 +80,11 @@ def test_a_column_keeps_its_name(tmp_path, text):
     np.testing.assert_array_equal(read(tmp_path, text)["x"][0], VALUES)
 
 
+@pytest.mark.parametrize("name", ["Q", "level", "turns", "t", "BPM", "count", "f"])
+def test_a_signal_may_have_the_name_of_a_label(tmp_path, name):
+    np.testing.assert_array_equal(read(tmp_path, f"n,{name}\n" + lines("{n},{v}"))[name][0], VALUES)
+
+
 DATED = "when,bpm,x\n" + lines("2024-09-29T01:37:09.{n:04}Z,BPM1,{v}")
 
 
@@ -119,6 +124,8 @@ def test_missing_values_and_skipped_turns_are_gaps(tmp_path):
     ("text", "message"),
     [
         (lines("{n},{v}") + "80,oops\n", "line 81: 'oops' is not a number"),
+        ("turn,x\n0,#DIV/0!\n" + lines("{n},{v}", 1), "line 2: '#DIV/0!' is not a number"),
+        ("f,x\n" + lines("{n} Hz,{v}"), "line 2: '0 Hz' is not a number"),
         (lines("{n},{v}") + "80\n", "line 81 has 1 values, where the others have 2"),
         ("".join(f"{n * 7 % 13 + 1},{n * 5 % 11 + 1}\n" for n in range(80)), "could be one number or two"),
         ("01/02/2024 10:00:00," + ",".join(map(str, ROWS[0])), "could be the month"),

@@ -1,4 +1,4 @@
-"""The file formats of recordings. Each module lists a file's channels, which load on demand."""
+"""The file formats of recordings. Each module in `formats` lists a file's channels, which load on demand."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -29,5 +29,7 @@ def open_channels(path: Path, timezone: str = "UTC") -> Iterator[tuple[list[Chan
     module, what = matches[0][:2] if matches else ("text", "a table of numbers")
     with ExitStack() as resources:
         with reading(path, what):
-            channels = import_module(f"{__name__}.{module}").channels(Source(path, timezone, resources))
+            channels = import_module(f"{__name__}.formats.{module}").channels(
+                Source(path, timezone, resources)
+            )
         yield channels, what

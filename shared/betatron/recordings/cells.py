@@ -55,7 +55,7 @@ def is_number(cell: str) -> bool:
 
 
 def _separator(text: str) -> str | None:
-    has_decimal_commas = " " in text and _SPACED.fullmatch(text[:60].rsplit(" ", 1)[0] + " 0")
+    has_decimal_commas = " " in text and _SPACED.fullmatch(" ".join(text.split(None, 4)[:4]))
     unquoted = _QUOTED.sub("", text)
     return next((mark for mark in (";\t|" if has_decimal_commas else ";\t|,") if mark in unquoted), None)
 

@@ -1,6 +1,7 @@
 """Columns that count turns or time, the turns that they skip, and totals below them."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,8 @@ JITTER = 0.25  # Of a step, by which rounding may move a time that is written wi
 
 def counts_in(cells: pa.Array, may_be_grouped: bool = True) -> np.ndarray:
     """A counter's cells as numbers, or NaN. Whole counts may have thousands marks: 999, then 1,000."""
+    with suppress(pa.ArrowInvalid):
+        return cells.cast(pa.int64() if may_be_grouped else pa.float64()).to_numpy().astype(float)
     grouped = pc.match_substring_regex(cells, f"^{GROUPED}$")
     are_whole = not pc.match_substring_regex(cells.filter(pc.invert(grouped)), "[.,]").true_count
     # But 1.000, 2.000 are written with decimals.

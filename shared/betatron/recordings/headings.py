@@ -56,6 +56,10 @@ def scale_of(name: str | None) -> Literal["amplitude", "power", "db"] | None:
     return "amplitude" if found & {"amplitude", "amp", "magnitude", "mag", "abs"} else None
 
 
+def names_spectra(name: str) -> bool:
+    return bool(re.search("fft|spectr|psd", name, re.IGNORECASE))
+
+
 def stated_frev(text: str) -> float | None:
     """The revolution frequency in a title such as "f_rev = 43.375 kHz", in Hz."""
     number = r"(\d+(?:[.,]\d+)?(?:e[-+]?\d+)?)"

@@ -36,6 +36,9 @@ def table_channels(table: Table, source: Source) -> list[Channel]:
         labels = [column for column in range(MOST_LABELS) if column_role(table, column, is_beside_frame=True)]
         run = range(max(labels, default=-1) + 1, width)
     roles = {column: column_role(table, column, bool(run)) for column in range(width) if column not in run}
+    if {"time", "turn"} & {*roles.values()}:  # Then a tune that ramps is a note on each line, and no axis.
+        notes = ("tune", "frequency") if run else ("tune",)
+        roles = {column: "serial" if role in notes else role for column, role in roles.items()}
     layout = _Layout(table, source, roles)
     if run and not layout.has_a_turn_a_line():
         count = partial(_rows_shape, layout, run)
@@ -55,7 +58,7 @@ def table_channels(table: Table, source: Source) -> list[Channel]:
 
 
 def _rows_shape(layout: "_Layout", run: range, lines: int) -> tuple[int, ...]:
-    if layout.columns("frequency"):
+    if layout.columns("frequency", "tune"):
         return len(run), lines
     return (len(run),) if lines == 1 and layout.columns("source") else (lines, len(run))
 
@@ -143,7 +146,7 @@ class _Layout:
                 yield numbers
 
         stored, frev = spool(without_sum(frames()), self.source), stated_frev(self.table.title)
-        if frequencies := self.columns("frequency"):
+        if frequencies := self.columns("frequency", "tune"):
             spectra = Transposed(stored)
             return Samples(
                 spectra.shape, spectra.__getitem__, frev=frev, axis=self._axis(key, frequencies[0])
@@ -158,7 +161,7 @@ class _Layout:
     def load_column(self, key: str, column: int) -> Samples:
         heading, frev = self.heading(column), stated_frev(self.table.title)
         turn, clocks = self.columns("turn")[:1], self.columns("time")
-        if (frequencies := self.columns("frequency")) and not turn:
+        if (frequencies := self.columns("frequency", "tune")) and not turn:
             stored = spool((numbers[:, 0] for numbers, _ in self._read(key, [column], [])), self.source)
             along = self._axis(key, frequencies[0])
             return Samples(stored.shape, stored.__getitem__, frev=frev, heading=heading, axis=along)

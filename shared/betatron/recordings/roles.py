@@ -19,7 +19,12 @@ from betatron.recordings.limits import MIN_TURNS
 from betatron.recordings.times import is_date
 
 MOST_LABELS = 8  # Columns without a header that may stand before a frame's numbers.
+MOSTLY = 0.8  # Of a counter's steps go one way; at the others it starts again. Of a signal's, half do.
+FEW_STEPS = 3  # Labels that take turns, or change now and then, step by no more different amounts.
+LONG_RISE = 12  # Noise rises so many times in a row once in 13!, or 6e9, columns.
+UNIX_TIME = 1e9  # s, in 2001.
 _NUMBERED = re.compile(r"(\D*?)(-?\d+(?:[.,]\d*)?(?:e[-+]?\d+)?)(\D*)", re.IGNORECASE)
+_THOUSANDS = re.compile(r"(?<=\d)([.,](?=\d{3}[.,]\d)|['\s](?=\d{3}))")
 _MONITOR = re.compile(r"bp[mhv]|mon|pick|bunch|\b(pu|ch|chan|channel)(\b|_)", re.IGNORECASE)
 
 
@@ -41,7 +46,7 @@ class Table(Protocol):
 
 def numbered_columns(table: Table) -> tuple[range, Axis | None]:
     """The columns headed like `0, 1, 2`, `bin0, bin1` or `2000 Hz, 2005 Hz`, and those numbers."""
-    matches = [_NUMBERED.fullmatch(name or "") for name in table.names]
+    matches = [_NUMBERED.fullmatch(_THOUSANDS.sub("", name or "")) for name in table.names]
     start = 0
     for stem, group in groupby(matches, lambda match: f"{match[1]} {match[3]}" if match else ""):
         numbers = [match[2].replace(",", ".") if match else "" for match in group]
@@ -58,28 +63,52 @@ def column_role(table: Table, column: int, is_beside_frame: bool) -> str | None:
     """What a column holds if it is no signal: a role of `role_of`, or "counter" for one that only rises."""
     name, cells, values = table.names[column], table.first_cells(column), table.first_numbers(column)
     role, known = role_of(re.split(r"[\\/]", name or "")[0]), values[np.isfinite(values)]
-    if any(map(is_date, cells[:2])) and not len(known):
-        return "time"
     if not len(known):
-        is_text = any(cell.lower() not in (*MISSING, "nan", "-inf", "inf") for cell in cells)
-        return ("source" if role == "source" or not name else "serial") if is_text else None
-    steps, is_whole = np.diff(known), bool((known % 1 == 0).all())
-    if role == "source":  # Unless the column named after a pickup holds its signal.
-        return role if is_whole and len(np.unique(steps)) <= 3 else None
-    if role in ("frequency", "tune"):
-        runs_along = len(known) >= MIN_TURNS and max(np.mean(steps > 0), np.mean(steps < 0)) > 0.8
-        return "frequency" if runs_along else "serial"
+        return _role_of_text(role, name, cells)
     if role:
-        return role
+        return _role_if_it_fits(role, known, is_beside_frame)
     if is_beside_frame:
-        # A few rows of a signal rise by chance, but not evenly.
-        rises = (
-            len(steps) > 1
-            and (steps > 0).all()
-            and (len(steps) >= 12 or np.ptp(steps) < JITTER * steps.min())
-        )
-        is_fill_or_beam = all(map(str.isdigit, cells)) and known.min() > 0 and len(np.unique(known)) <= 2
-        is_fill_or_beam &= len(known) > 4 or not table.first_cells(MOST_LABELS)[0].lstrip("-").isdigit()
-        is_unix_time = known.min() > 1e9 and abs(table.first_numbers(MOST_LABELS)[0]) < 1e6
-        return "counter" if rises or is_unix_time else "serial" if is_fill_or_beam else None
+        return _role_before_frame(known, cells, table.first_cells(MOST_LABELS)[0])
     return "counter" if is_counter(known) or is_counter(counts_in(pa.array(cells))) else None
+
+
+def _role_of_text(role: str | None, name: str | None, cells: list[str]) -> str | None:
+    if any(map(is_date, cells[:2])):
+        return "time"
+    if all(cell.lower() in (*MISSING, "nan", "-inf", "inf") for cell in cells):
+        return None
+    # Frequencies that are no numbers must stop the reading, not be left out of it.
+    return role if role in ("source", "frequency") else "serial" if name else "source"
+
+
+def _role_if_it_fits(role: str, values: np.ndarray, is_beside_frame: bool) -> str | None:
+    """A signal may be called Q, level or BPM too, but it doesn't keep to one direction or to a few steps."""
+    steps = np.diff(values)
+    is_ordered = len(steps) < 2 or max(np.mean(steps >= 0), np.mean(steps <= 0)) > MOSTLY
+    are_labels = (values % 1 == 0).all() and len(np.unique(steps)) <= FEW_STEPS
+    if role in ("frequency", "tune"):
+        if is_ordered and len(values) >= MIN_TURNS and np.median(steps):
+            return role
+        return "serial" if is_beside_frame else None
+    if role == "source":
+        return role if are_labels else "serial" if is_beside_frame else None
+    is_shuffled_count = role == "turn" and (values % 1 == 0).all() and len(np.unique(values)) == len(values)
+    is_time = role == "time" and values.min() > UNIX_TIME
+    return role if is_beside_frame or is_ordered or are_labels or is_shuffled_count or is_time else None
+
+
+def _role_before_frame(values: np.ndarray, cells: list[str], signal: str) -> str | None:
+    """For a column with no header. `signal` is a cell that is surely part of a frame."""
+    steps = np.diff(values)
+    # A few rows of a signal rise by chance, but not evenly.
+    if (
+        len(steps) > 1
+        and (steps > 0).all()
+        and (len(steps) >= LONG_RISE or np.ptp(steps) < JITTER * steps.min())
+    ):
+        return "counter"
+    if values.min() > UNIX_TIME and len(re.split("[.,]", signal)[0]) < 7 and "e" not in signal.lower():
+        return "counter"
+    # A fill's or a beam's number is whole and hardly changes. Among whole counts, that takes rows to see.
+    is_steady = all(map(str.isdigit, cells)) and values.min() > 0 and len(np.unique(values)) <= 2
+    return "serial" if is_steady and (len(values) >= LONG_RISE or not signal.lstrip("-").isdigit()) else None

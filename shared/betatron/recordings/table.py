@@ -156,6 +156,7 @@ def _body(lines: dict[int, list[str]]) -> dict[int, list[str]]:
     has_value = np.array([any(is_number(cell) or is_date(cell) for cell in cells) for cells in rows.values()])
     plain = plain[:, plain[has_value].mean(axis=0) >= 0.5]
     is_data = has_value & (plain.sum(axis=1) > plain.shape[1] / 2)
+    is_data |= [is_number(cells[0]) for cells in rows.values()]  # No header begins with a number and a word.
     if not is_data.any():
         raise ValueError("it has no lines of numbers")
     body = list(rows.items())[is_data.argmax() :]
@@ -177,7 +178,7 @@ def _is_header(cells: list[str], below: list[str]) -> bool:
     labels = labels[np.isfinite(labels)]
     if len(cells) >= MIN_TURNS:
         return is_counter(labels[: len(labels) // 2]) or is_counter(-labels)
-    counts = [cell for cell in cells if cell] == [str(number) for number in range(len(labels))]
+    counts = cells[not cells[0] :] == [str(number) for number in range(len(labels))]
     return counts and not below[-1].lstrip("-").isdigit()
 
 

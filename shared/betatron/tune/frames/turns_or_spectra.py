@@ -11,7 +11,7 @@ import numpy as np
 
 from betatron.errors import InputError
 from betatron.recordings.channel import Axis
-from betatron.recordings.headings import scale_of
+from betatron.recordings.headings import names_spectra, scale_of
 from betatron.tune.options import Content, Scale, TrackingOptions
 
 Form = Literal["turns"] | Scale
@@ -19,6 +19,10 @@ Form = Literal["turns"] | Scale
 LONGEST_SPECTRUM = 8193  # A longer single column is turns.
 _STRETCH = 16  # Numbers over which the level counts as constant.
 _MOST_DECIBELS = 400
+# Between the `_low_share` of amplitudes and that of powers. From row to row, steady lines lower both.
+_LOW_IN_STRETCHES, _LOW_IN_BINS = 0.05, 0.025
+_MANY_ROWS = 8  # From which a bin has a median.
+_WIDER_THAN_POWER = 0.9  # Between the two values of `_line_width`.
 _DRIFT_BINS = 3  # The lowest bins of a short spectrum, which hold the orbit's drift.
 _DEEPEST_FLOOR = 0.01  # Of the mean power, so that a record without noise has a finite score.
 # White noise scores 1/(2n) in a square of n, which is under 0.01. Frames of one beam score alike both ways.
@@ -47,6 +51,12 @@ def form_of(
         if not content and (sample.shape[-1] - 1).bit_count() == 1:  # As many bins as a real FFT has.
             raise InputError(_ASK_CONTENT)
         return "amplitude" if content else "turns"
+    if not content and axis and (step := np.nanmedian(np.diff(axis.values))) != 1:
+        # Labels without a unit: times begin at 0 and step by little, while spectra may be cropped.
+        if sample.ndim == 2 and axis.values[0] > 2 * step:
+            content = "spectra"
+        elif sample.ndim == 1 and step > 1 and not np.nanmin(sample) < 0 < np.nanmax(sample):
+            raise InputError(_ASK_CONTENT)
     scale = scale_of(name)
     if content and scale and (scale == "db" or not (sample < 0).any()):
         return scale
@@ -59,7 +69,7 @@ def form_of(
 
 
 def _content_named(name: str, axis: Axis | None) -> Content | None:
-    if re.search("fft|spectr", name, re.IGNORECASE) or (axis and axis.is_frequency):
+    if names_spectra(name) or (axis and axis.is_frequency):
         return "spectra"
     return "turns" if re.search("ACQ_DATA|Oscillation|Positions|OrbitRaw", name) else None
 
@@ -168,9 +178,23 @@ class _RowStatistics:
         in_proportion = self.may_be_linear and (growth > 0.7 or self.span < 5)
         if not (self.like_linear or in_proportion or self.span > _MOST_DECIBELS):
             raise InputError(_ASK_SCALE)
-        # Lines don't touch the low tail: a tenth of all powers are this low, but under 2% of amplitudes.
-        low = np.mean(self.stretches < 0.15 * np.median(self.stretches, axis=2, keepdims=True))
-        return "power" if self.lowest >= 0 and low > 0.05 else "amplitude"
+        if self.lowest < 0 or _low_share(self.stretches, axis=2) < _LOW_IN_STRETCHES:
+            return "amplitude"
+        # A strong comb makes a stretch as uneven as powers are, but it keeps still from row to row.
+        is_comb = len(self.rows) >= _MANY_ROWS and _low_share(self.rows, axis=0) < _LOW_IN_BINS
+        return "amplitude" if is_comb and _line_width(self.rows.mean(axis=0)) > _WIDER_THAN_POWER else "power"
+
+
+def _line_width(spectrum: np.ndarray) -> float:
+    """The two bins beside a strong line's top, over the top. With Hann's window, 1.05; as power, 0.65."""
+    below, top, above = spectrum[:-2], spectrum[1:-1], spectrum[2:]
+    lines = (top >= below) & (top >= above) & (top >= np.percentile(top, 80))
+    return float(np.median((below + above)[lines] / top[lines])) if lines.any() else 0.0
+
+
+def _low_share(values: np.ndarray, axis: int) -> float:
+    """The share below 0.15 of their median: 1 − 2^(−0.15) = 9.9% of noise's powers, 1.5% of amplitudes."""
+    return float(np.mean(values < 0.15 * np.median(values, axis=axis, keepdims=True)))
 
 
 def _has_a_peak(shape: np.ndarray, noise: float) -> bool:

@@ -8,8 +8,8 @@ import h5py
 import numpy as np
 
 from betatron.recordings.channel import MAX_CHANNELS, Channel, Source, check_packing
+from betatron.recordings.formats.named_arrays import named_channels
 from betatron.recordings.headings import stated_frev
-from betatron.recordings.named_arrays import named_channels
 
 MAX_CHUNK_BYTES = 1 << 30  # A chunk is unpacked whole.
 CHUNKS_A_READ = 1024  # HDF5 takes some kilobytes for each chunk that one read touches.

@@ -1,7 +1,7 @@
 """Text: Timber's export, or any table of numbers."""
 
-from betatron.recordings import timber
 from betatron.recordings.channel import Channel, Source
+from betatron.recordings.formats import timber
 from betatron.recordings.layouts import table_channels
 from betatron.recordings.table import TextTable, head_of
 

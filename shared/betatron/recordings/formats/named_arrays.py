@@ -18,7 +18,7 @@ from betatron.recordings.channel import (
     array_channels,
     frev_from,
 )
-from betatron.recordings.headings import role_of, seconds_in, stated_frev
+from betatron.recordings.headings import names_spectra, role_of, seconds_in, stated_frev
 from betatron.recordings.times import across_midnight, since_1970
 
 
@@ -31,8 +31,8 @@ def named_channels(arrays: Mapping[str, Any]) -> list[Channel]:
     for name, array in real.items():
         group, _, last = name.rpartition("/")
         role = "frev" if array.size == 1 and stated_frev(f"{last} 1") else role_of(last)
-        role = "time" if last == "bstTimestamp" else "frequency" if role == "tune" else role
-        if role in ("frev", "time", "frequency", "turn") and array.size == max(array.shape, default=1):
+        role = "time" if last == "bstTimestamp" else role
+        if role in ("frev", "time", "frequency", "tune") and array.size == max(array.shape, default=1):
             companions.setdefault((group, role), name)
 
     found, used = {}, set()
@@ -40,7 +40,10 @@ def named_channels(arrays: Mapping[str, Any]) -> list[Channel]:
         group, stem = name.rpartition("/")[0], name.removesuffix("!values")
         clocks = (f"{name}_t", f"{stem}!t_stamps", companions.get((group, "time")))
         clock = next((clock for clock in clocks if clock in real), None)
-        axis = companions.get((group, "frequency"))
+        # Beside turns, an array of tunes is the truth of a simulation.
+        axis = companions.get((group, "frequency")) or (
+            companions.get((group, "tune")) if names_spectra(name) else None
+        )
         if axis and (real[axis].size not in array.shape or not 1 < real[axis].size <= MAX_BINS):
             axis = None
         if axis and array.shape[-1] != real[axis].size and len(array.shape) == 2:

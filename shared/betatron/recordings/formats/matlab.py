@@ -8,9 +8,9 @@ import h5py
 import numpy as np
 from scipy.io import loadmat, whosmat
 
-from betatron.recordings import hdf5
 from betatron.recordings.channel import Channel, Source, Transposed, check_packing
-from betatron.recordings.named_arrays import named_channels
+from betatron.recordings.formats import hdf5
+from betatron.recordings.formats.named_arrays import named_channels
 
 MAX_NUMBERS = 1 << 28  # In a file before version 7.3, which is read whole.
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from betatron.recordings.channel import MAX_CHANNELS, Channel, Source, StoredArray
-from betatron.recordings.named_arrays import named_channels
+from betatron.recordings.formats.named_arrays import named_channels
 
 MAX_UNPACKED_BYTES = 16 << 30
 

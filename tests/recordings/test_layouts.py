@@ -7,6 +7,7 @@ import pytest
 from scipy.io import savemat
 
 from betatron import InputError, estimate_tune
+from betatron.recordings import open_channels
 from betatron.recordings.choosing import list_channels
 from betatron.tune.beam import Beam
 from betatron.tune.frames.recording import open_recordings, read_spectra
@@ -102,7 +103,7 @@ def test_an_unlabelled_matrix_of_bpms_is_not_taken_for_frames(seed):
     with pytest.raises(InputError, match="rows could be turns, with a column for each BPM"):
         peak(matrix)
     frames = np.cos(2 * np.pi * tune * np.arange(matrix.size)) + rng.normal(0, 0.1, matrix.size)
-    assert peak(frames.reshape(matrix.shape))[0] == pytest.approx(tune, abs=1 / bpms)
+    assert peak(frames.reshape(matrix.shape)[:bpms])[0] == pytest.approx(tune, abs=1 / bpms)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -239,3 +240,12 @@ def test_an_axis_that_is_ambiguous_is_named(tmp_path, name, axis, options, messa
     pd.DataFrame({name: axis, "Amplitude": 2 + WAVE[:300]}).to_csv(tmp_path / "a.csv", index=False)
     with pytest.raises(InputError, match=message):
         peak(tmp_path / "a.csv", **options)
+
+
+@pytest.mark.parametrize("name", ["sps2024_q20.sdds", "superkekb_synced.sdds"])
+@pytest.mark.parametrize("plane", ["H", "V"])
+def test_real_bpms_without_their_names_are_not_taken_for_frames(reference_data, name, plane):
+    with open_channels(reference_data / "kicks" / name) as (channels, _):
+        columns = [channel.load().read(slice(None)) for channel in channels if channel.plane == plane]
+    with pytest.raises(InputError, match="a column for each BPM"):
+        peak(np.transpose(columns))

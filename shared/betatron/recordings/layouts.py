@@ -24,7 +24,7 @@ from betatron.recordings.channel import (
 from betatron.recordings.counters import JITTER, counts_in, with_gaps, without_sum
 from betatron.recordings.headings import seconds_in, stated_frev, words
 from betatron.recordings.limits import MIN_TURNS
-from betatron.recordings.roles import MOST_LABELS, Table, column_role, numbered_columns
+from betatron.recordings.roles import MOST_LABELS, UNIX_TIME, Table, column_role, numbered_columns
 from betatron.recordings.times import is_date, seconds
 
 
@@ -41,9 +41,8 @@ def table_channels(table: Table, source: Source) -> list[Channel]:
         roles = {column: "serial" if role in notes else role for column, role in roles.items()}
     layout = _Layout(table, source, roles)
     if run and not layout.has_a_turn_a_line():
-        count = partial(_rows_shape, layout, run)
         return [
-            Channel(key or "0", count(lines), partial(layout.load_rows, key, run, axis))
+            Channel(key or "0", layout.rows_shape(key, lines, run), partial(layout.load_rows, key, run, axis))
             for key, lines in layout.sources().items()
         ]
     signals = [
@@ -55,12 +54,6 @@ def table_channels(table: Table, source: Source) -> list[Channel]:
         for n in signals
         if lines >= MIN_TURNS
     ]
-
-
-def _rows_shape(layout: "_Layout", run: range, lines: int) -> tuple[int, ...]:
-    if layout.columns("frequency", "tune"):
-        return len(run), lines
-    return (len(run),) if lines == 1 and layout.columns("source") else (lines, len(run))
 
 
 @dataclass(frozen=True)
@@ -91,14 +84,7 @@ class _Layout:
         """The number of lines of each beam, plane or BPM that the lines name; of "" if all are of one."""
         counts: Counter[str] = Counter()
         for _, labels in self.table.read([], self.columns("source")) if self.columns("source") else ():
-            counts.update(
-                dict(
-                    zip(
-                        *(part.to_pylist() for part in self._keys(labels).value_counts().flatten()),
-                        strict=True,
-                    )
-                )
-            )
+            counts.update(self._keys(labels).to_pylist())
             if len(counts) > MAX_CHANNELS:
                 raise ValueError(f"its lines name more than {MAX_CHANNELS:,} channels")
         return counts if len(counts) > 1 else {"": self.table.length}
@@ -135,6 +121,12 @@ class _Layout:
         values = np.concatenate([numbers[:, 0] for numbers, _ in self._read(key, [column], [])])
         return Axis(values, self.heading(column) or None)
 
+    def rows_shape(self, key: str, lines: int, run: range) -> tuple[int, ...]:
+        """Lines of frequencies have a spectrum a column. A BPM's only line is all its turns, not a frame."""
+        if self.columns("frequency", "tune"):
+            return len(run), lines
+        return (len(run),) if key and lines == 1 else (lines, len(run))
+
     def load_rows(self, key: str, run: range, axis: Axis | None) -> Samples:
         clocks = self.columns("time") or self.columns("counter")[-1:]
         times: list[list[str]] = [[] for _ in clocks]
@@ -154,21 +146,27 @@ class _Layout:
         stamps = self._seconds([cells[: stored.shape[0]] for cells in times]) if clocks else None
         if stamps is not None and not self.columns("time") and stamps[-1] < 1e8 and (stamps % 1 == 0).all():
             stamps = None  # Small whole numbers count frames, not seconds.
-        if stored.shape[0] == 1 and self.columns("source"):
+        if key and stored.shape[0] == 1:
             return Samples(stored.shape[1:], lambda part: stored[0, part], stamps, frev=frev, axis=axis)
         return Samples(stored.shape, stored.__getitem__, stamps, frev=frev, axis=axis)
 
     def load_column(self, key: str, column: int) -> Samples:
         heading, frev = self.heading(column), stated_frev(self.table.title)
-        turn, clocks = self.columns("turn")[:1], self.columns("time")
-        if (frequencies := self.columns("frequency", "tune")) and not turn:
+        if (frequencies := self.columns("frequency", "tune")) and not self.columns("turn"):
             stored = spool((numbers[:, 0] for numbers, _ in self._read(key, [column], [])), self.source)
             along = self._axis(key, frequencies[0])
             return Samples(stored.shape, stored.__getitem__, frev=frev, heading=heading, axis=along)
 
+        return self._load_turns(key, column, frev)
+
+    def _load_turns(self, key: str, column: int, frev: float | None) -> Samples:
+        """A counter shows the missing turns, and the first and last times the revolution frequency."""
+        turn, clocks = self.columns("turn")[:1], self.columns("time")
         numeric_clocks = [n for n in clocks if np.isfinite(self.table.first_numbers(n)).any()]
         counter = [*turn, *numeric_clocks, *self.columns("counter")][:1]
-        clocks = clocks or [n for n in self.columns("counter") if self.table.first_numbers(n)[0] > 1e9][:1]
+        clocks = (
+            clocks or [n for n in self.columns("counter") if self.table.first_numbers(n)[0] > UNIX_TIME][:1]
+        )
         first: list[list[str]] = []
         last: list[list[str]] = []
 
@@ -201,7 +199,7 @@ class _Layout:
             stamps,
             frev=frev or implied,
             content=content,
-            heading=heading,
+            heading=self.heading(column),
             axis=axis,
         )
 

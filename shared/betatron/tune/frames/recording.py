@@ -29,7 +29,7 @@ from betatron.tune.options import LHC_REVOLUTION_FREQUENCY, MAX_TURNS, WHOLE_RAN
 
 MAX_FRAMES = 1 << 21
 BLOCK_SAMPLES = 1 << 18  # Small enough to stay in the processor's cache.
-MOST_MONITORS = 2000  # A longer row is no turn of a ring's BPMs.
+MOST_MONITORS = 1200  # A longer row is no turn of a ring's BPMs. The LHC has 1072 in both planes.
 ROUNDED_RATE = 1e-3  # How far a file's rate may be from the ring's for being written with few digits.
 _AUDIO_RATES = (8000, 11025, 16000, 22050, 32000, 44100, 48000, 88200, 96000, 192000)
 
@@ -158,6 +158,8 @@ class Recording:
             is_doubtful = frev_from(rows - 1, np.ptp(samples.stamps)) is not None
         elif rows < MIN_TURNS or width > MOST_MONITORS or width in (512, 513, 1024, 1025):
             is_doubtful = False
+        elif rows > width and not _is_round(width) and not _is_round(width - 1):
+            is_doubtful = True  # In a regular lattice, the BPMs look as much like a sine as the turns do.
         else:
             side = min(rows, width, 256)
             is_doubtful = runs_down_columns(samples.read(slice(0, side))[:, :side].real.astype(float))
@@ -189,6 +191,11 @@ class Recording:
         if (np.diff(stamps) < 0).any():
             self._order = np.argsort(stamps, kind="stable")
         return np.sort(stamps) - stamps.min()
+
+
+def _is_round(turns: int) -> bool:
+    """Whether a frame's length is one that people choose."""
+    return turns.bit_count() == 1 or turns % 50 == 0
 
 
 def _check_size(shape: tuple[int, ...]) -> None:

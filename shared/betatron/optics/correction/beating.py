@@ -30,6 +30,8 @@ _IP_COST = 0.05  # beating at one IP
 _TUNE_COST = 1e-5
 _TUNE_COST_WITH_FEW = 2e-4  # A few circuits would spend themselves on the last digits.
 _STRENGTH_COST = 1.0  # rms change of all the circuits at hand, as a multiple of their limits
+# Where the IPs and the dispersion would raise the beating at the BPMs, they may miss by so many times more.
+_LENIENCES = (1, 3, 10, 1000)
 
 
 def correct(
@@ -105,30 +107,30 @@ class _Task:
         return replace(task, circuits=self.circuits.only(self.circuits.names[one] for one in places))
 
     def solve(self) -> Correction:
-        """Rather than raise the beating at the BPMs, it ignores dispersion and IPs, or changes nothing."""
+        """Rather than raise the beating at the BPMs, it eases off dispersion and IPs, or changes nothing."""
         count, limits = len(self.circuits), self.circuits.limits
         before = rms(beta_beating(self.rings, self.machine))
-        for only_bpms in (False, True) if count else ():
-            change, optics = minimise(self._goals(only_bpms), count, self.penalty)
+        for lenience in _LENIENCES if count else ():
+            change, optics = minimise(self._goals(lenience), count, self.penalty)
             if rms(beta_beating(self.rings, optics)) < before:
                 return Correction(self.circuits, change * limits, limits, optics, self.rings)
         return Correction(self.circuits, np.zeros(count), limits, self.machine, self.rings)
 
-    def _goals(self, only_bpms: bool = False) -> list[Goal]:
+    def _goals(self, lenience: float = 1) -> list[Goal]:
         beams = zip(self.rings, self.machine, self.target, self.circuits.effects, strict=True)
         return [
             Goal(
                 ring,
                 machine,
                 sparse.csr_array(effects * self.circuits.limits),
-                _wanted(ring, target, machine, self.tune_cost, only_bpms),
+                _wanted(ring, target, machine, self.tune_cost, lenience),
             )
             for ring, machine, target, effects in beams
         ]
 
 
 def _wanted(
-    ring: Ring, target: Optics, machine: Optics, tune_cost: float | None, only_bpms: bool
+    ring: Ring, target: Optics, machine: Optics, tune_cost: float | None, lenience: float
 ) -> Readings:
     def wanted(kind: Observable, nodes: Indices, cost: float, optics: Optics = target) -> Readings:
         return Readings.of(kind, nodes, kind.predict(optics, nodes), cost)
@@ -137,9 +139,8 @@ def _wanted(
     parts = [wanted(Beta(plane), ring.bpms, 0.01 / per_bpm) for plane in range(2)]
     if tune_cost:
         parts += [wanted(Tune(plane), end, tune_cost, machine) for plane in range(2)]
-    if not only_bpms:
-        parts += [wanted(Beta(plane), ring.ips, _IP_COST) for plane in range(2)]
-        parts.append(wanted(NormalisedDispersion(), ring.bpms, _DISPERSION_COST / per_bpm))
+    parts += [wanted(Beta(plane), ring.ips, lenience * _IP_COST) for plane in range(2)]
+    parts.append(wanted(NormalisedDispersion(), ring.bpms, lenience * _DISPERSION_COST / per_bpm))
     return Readings.join(parts)
 
 

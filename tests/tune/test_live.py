@@ -31,9 +31,20 @@ def test_a_trim_is_unstable_in_units_of_the_window():
         LiveTracker(window=WINDOW, stability_unit=unit).update(frames_of(TURNS))
         for unit in ("tune", "window")
     )
-    assert all(answer.stable for answer in plain + strict[:30])
+    assert all(answer.stable == (answer.tune is not None) for answer in plain + strict[:30])
     assert not all(answer.stable for answer in strict[30:])
     assert strict[40].fast > strict[40].slow > 0
+
+
+def test_noise_is_never_stable():
+    noise = np.random.default_rng(0).standard_normal((5, 2048))
+    assert not any(answer.stable for answer in LiveTracker().update(noise))
+
+
+@pytest.mark.parametrize("turns", [256, 2048, 16384])
+def test_the_default_step_follows_the_length_of_a_frame(turns):
+    times = estimate_tune(TURNS, frame_turns=turns, method="bq").table["time"]
+    assert np.diff(times) * 11245.55 == pytest.approx(turns * 1800 / 2048)
 
 
 def test_state_of_another_version_is_dropped():

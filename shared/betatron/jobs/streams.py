@@ -49,7 +49,12 @@ class Answer(View):
     status: Status
     fast: float = Field(description="The tune's mean change a frame, over 2 s.")
     slow: float = Field(description="The same over 10 s.")
-    stable: bool = Field(description="Whether both are within the tune feedback's threshold.")
+    stable: bool = Field(description="Whether there is a tune, and both are within the feedback's threshold.")
+
+    @model_validator(mode="after")
+    def _stable_needs_a_tune(self) -> Self:
+        self.stable &= self.tune is not None  # Earlier releases stored it without one.
+        return self
 
 
 class Answers(View):

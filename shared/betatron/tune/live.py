@@ -12,7 +12,7 @@ from betatron.errors import InputError
 from betatron.recordings.limits import MIN_TURNS
 from betatron.tune.frames.analyser import Analyser
 from betatron.tune.frames.turns_or_spectra import Form, form_of, turns_behind
-from betatron.tune.options import StreamOptions
+from betatron.tune.options import FRAME_TURNS, StreamOptions
 from betatron.tune.stability import Stability, switched_off
 from betatron.tune.tracking.tracker import Tracker, tunes_of
 
@@ -20,7 +20,7 @@ VERSION = 1
 
 
 class LiveAnswer(NamedTuple):
-    """`fast` and `slow` are the tune feedback's stability measures; `stable` says both are in bounds."""
+    """`fast` and `slow` are the feedback's stability measures. `stable` needs a tune, and both in bounds."""
 
     tune: float | None
     sigma: float | None
@@ -39,11 +39,10 @@ class LiveTracker:
 
     def __init__(self, **options: Any) -> None:
         self.options = StreamOptions.checked(options)
-        self.interval = self.options.step_turns / self.options.frev
         low, high = self.options.tune_range
-        self._stability = Stability(
-            self.interval, high - low if self.options.stability_unit == "window" else 1.0
-        )
+        unit = high - low if self.options.stability_unit == "window" else 1.0
+        self.interval = self.options.step_for(FRAME_TURNS) / self.options.frev  # Until a frame has come.
+        self._stability = Stability(self.interval, unit)
         self._last_time: float | None = None
         # Known from the first frame that isn't empty.
         self._length = 0
@@ -84,7 +83,8 @@ class LiveTracker:
             tunes = sigmas = np.full(len(rows), np.nan)
             statuses = np.full(len(rows), "gap")
         measures = self._stability.update(tunes)
-        columns = (self.options.on_window_side(tunes), sigmas, statuses, *measures.T, ~switched_off(measures))
+        stable = np.isfinite(tunes) & ~switched_off(measures)
+        columns = (self.options.on_window_side(tunes), sigmas, statuses, *measures.T, stable)
         answers = map(LiveAnswer._make, zip(*(column.tolist() for column in columns), strict=True))
         return [
             answer if answer.status == "ok" else answer._replace(tune=None, sigma=None) for answer in answers
@@ -92,6 +92,7 @@ class LiveTracker:
 
     def _begin(self, form: Form, length: int, turns: int) -> tuple[Analyser, Tracker]:
         self._length = length
+        self.interval = self._stability.frame_seconds = self.options.step_for(turns) / self.options.frev
         self._stages = Analyser(form, turns), Tracker(turns, self.options, form == "turns")
         return self._stages
 

@@ -63,7 +63,12 @@ class TrackingOptions(Options):
     scale: Scale | None = Field(None, description="The scale of spectra, where the data doesn't show it.")
     frev: float = Field(LHC_REVOLUTION_FREQUENCY, ge=1, le=1e10, description="Revolution frequency, in Hz.")
     mains: float = Field(50.0, ge=0, le=1e6, description="Mains frequency, in Hz; 0 for none.")
-    step_turns: int = Field(STEP_TURNS, ge=1, le=1 << 30, description="Turns from one frame to the next.")
+    step_turns: int | None = Field(
+        None,
+        ge=1,
+        le=1 << 30,
+        description="Turns from one frame to the next. Default: 88% of a frame, so 1800 of 2048.",
+    )
     ignore: list[Annotated[float, Field(ge=0, le=1e10)]] | None = Field(
         None,
         max_length=100,
@@ -81,6 +86,10 @@ class TrackingOptions(Options):
         """Where a spectrum shows the window: below 0.5."""
         low, high = self.window or WHOLE_RANGE
         return (1 - high, 1 - low) if high > 0.5 else (low, high)
+
+    def step_for(self, frame_turns: int) -> int:
+        """The turns from one frame to the next. By default, frames overlap by the same share as the LHC's."""
+        return self.step_turns or round(frame_turns * STEP_TURNS / FRAME_TURNS)
 
     def on_window_side(self, tunes: Any) -> Any:
         """Tunes from a spectrum, mirrored if the window lies above 0.5."""

@@ -8,6 +8,7 @@ import numpy as np
 
 TIME_CONSTANTS = (2.0, 10.0)  # s: fast, slow
 THRESHOLD = 0.005
+LHC_WINDOW_WIDTH = 100 / 2048  # In tune units. Reports count the measures in shares of it.
 
 
 @dataclass

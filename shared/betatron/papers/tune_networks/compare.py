@@ -17,9 +17,9 @@ from betatron.tune.baselines import BQ_MARGIN, baseline_peaks, baseline_tunes
 from betatron.tune.frames.spectra import Spectra
 from betatron.tune.learning.manifests import ComparisonSummary, MethodScore
 from betatron.tune.learning.model import TuneModel
-from betatron.tune.learning.windows import BIN_WIDTH, BINS
+from betatron.tune.learning.windows import BIN_WIDTH
 from betatron.tune.options import BASELINES
-from betatron.tune.stability import Stability, switched_off
+from betatron.tune.stability import LHC_WINDOW_WIDTH, Stability, switched_off
 
 LEAST_SQUARES, TRUTH = "Least squares", "True tune"
 
@@ -74,7 +74,7 @@ def compare_on_recordings(
     options: ComparisonOptions,
 ) -> Comparison:
     """`truths` is empty, or has a table of the true tune for each recording."""
-    unit = BINS * BIN_WIDTH if options.stability_unit == "window" else 1.0
+    unit = LHC_WINDOW_WIDTH if options.stability_unit == "window" else 1.0
     found, measured, shown = [], [], None
     for number, path in enumerate(recordings):
         spectra = read_recording(path, options)

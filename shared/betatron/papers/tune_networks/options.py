@@ -53,7 +53,7 @@ class RecordingOptions(Options):
     scale: Scale | None = _like_tune("scale")
     frev: float | None = _like_tune("frev")
     mains: float = _like_tune("mains")
-    step_turns: int = _like_tune("step_turns")
+    step_turns: int | None = _like_tune("step_turns")
 
     def for_reader(self, window: tuple[float, float]) -> TuneOptions:
         shared = set(RecordingOptions.model_fields) & set(TuneOptions.model_fields)

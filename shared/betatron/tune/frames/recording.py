@@ -51,7 +51,7 @@ class Recording:
         self, channel: Channel, options: TuneOptions, guard: Callable[[], AbstractContextManager[None]]
     ) -> None:
         """`guard` gives a context that names the file in whatever reading it raises."""
-        self.channel, self.mains, self._guard, self._step = channel, options.mains, guard, options.step_turns
+        self.channel, self.mains, self._guard = channel, options.mains, guard
         with guard():
             self._samples = samples = only_turns(channel.load(), options.turns)
             _check_size(samples.shape)
@@ -65,6 +65,7 @@ class Recording:
             if self._axis:
                 self.turns, frev = self._axis.turns, self._axis.frev
             self.frev = frev or LHC_REVOLUTION_FREQUENCY
+            self._step = options.step_for(self.turns)
             self._is_cut = self._is_column and self.form == "turns"
             self._order: np.ndarray | None = None
             self.start_time: float | None = None

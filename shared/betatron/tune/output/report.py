@@ -10,7 +10,7 @@ from betatron.reports import Figure, Report, Table, band, heatmap, line, points
 from betatron.tune.baselines import baseline_tunes
 from betatron.tune.output.spectrogram import Spectrogram
 from betatron.tune.output.summary import ChannelSummary, TuneSummary
-from betatron.tune.stability import THRESHOLD, Stability
+from betatron.tune.stability import LHC_WINDOW_WIDTH, THRESHOLD, Stability
 
 MOST_POINTS = 5000  # In a curve.
 OVERLAID = ("bq", "wma15")  # Where the spectrogram has kept every frame.
@@ -53,7 +53,7 @@ def _sections(
     every = ceil(len(table) / MOST_POINTS)
     time, tune, sigma = table[["time", "tune", "sigma"]].to_numpy().T
     interval = np.median(np.diff(time)) if len(time) > 1 else 0
-    fast, slow = Stability(interval or 1.0).update(tune)[::every].T
+    fast, slow = Stability(interval or 1.0, LHC_WINDOW_WIDTH).update(tune)[::every].T
     time, tune, sigma = time[::every], tune[::every], sigma[::every]
     mark = line if len(time) > 50 else points
     spectrum, frames = spectrogram.last_spectrum()
@@ -72,7 +72,7 @@ def _sections(
         Figure(
             "Stability",
             TIME,
-            "Mean change of tune a frame",
+            "Mean change a frame [share of a 100-bin window]",
             [line("fast (2 s)", time, fast), line("slow (10 s)", time, slow)],
             caption=f"The LHC's tune feedback switches off when either passes {THRESHOLD}.",
             tab=tab,

@@ -10,7 +10,7 @@ import betatron
 from betatron.cli.stack import running_stack
 from betatron.client import Client
 from betatron.examples import write_collider_measurements
-from tests.support.servers import Postgres
+from tests.support.servers import Postgres, seaweedfs
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -33,6 +33,12 @@ def postgres(tmp_path_factory):
     server = Postgres(tmp_path_factory.mktemp("postgres"))
     yield server
     server.stop()
+
+
+@pytest.fixture(scope="session")
+def s3_url(tmp_path_factory):
+    with seaweedfs(tmp_path_factory.mktemp("s3")) as url:
+        yield url
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, GetPydanticSchema, ValidationError
+from pydantic_core import core_schema
 
 from betatron.errors import InputError, describe
 
@@ -18,6 +19,21 @@ class Options(BaseModel):
             return cls(**options)
         except ValidationError as error:
             raise InputError(describe(error)) from None
+
+
+def matching(pattern: str, advice: str) -> GetPydanticSchema:
+    """For `Annotated[str, ...]`: text must match `pattern`, and otherwise the user reads `advice`."""
+
+    def schema(source: Any, handler: Any) -> Any:
+        checked = core_schema.custom_error_schema(
+            core_schema.str_schema(pattern=pattern), "wrong_form", custom_error_message=advice
+        )
+        text = handler(source)
+        return core_schema.chain_schema(
+            [text, checked], metadata={"pydantic_js_updates": {"pattern": pattern}}
+        )
+
+    return GetPydanticSchema(schema)
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,12 @@
 """The `BETATRON_*` environment variables."""
 
+from typing import Annotated
+
 from pydantic import Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from betatron.errors import BetatronError
+from betatron.options import matching
 
 
 class Settings(BaseSettings):
@@ -11,9 +14,9 @@ class Settings(BaseSettings):
 
     model_config = SettingsConfigDict(env_prefix="BETATRON_", env_ignore_empty=True)
 
-    database_url: str = Field(pattern="^(sqlite|postgresql)", description="SQLAlchemy URL.")
-    broker_url: str = Field(pattern="^rediss?://")
-    artifact_url: str = Field(pattern="^(file|s3)://", description="Where files are kept.")
+    database_url: Annotated[str, matching("^(sqlite|postgresql)", "give a postgresql:// or sqlite:// URL")]
+    broker_url: Annotated[str, matching("^rediss?://", "give a redis:// or rediss:// URL")]
+    artifact_url: Annotated[str, matching("^(file|s3)://", "give a file:// or s3:// URL")]
     api_key: SecretStr | None = None
     lease_seconds: float = Field(15, gt=0, description="Silence after which a worker's step is requeued.")
     max_upload_bytes: int = Field(8 << 30, gt=0)

@@ -3,6 +3,7 @@ import pytest
 from betatron.jobs.kinds import all_kinds
 from tests.support import drills
 from tests.support.in_process import in_process
+from tests.support.servers import new_prefix
 from tests.support.service import running_service
 
 
@@ -20,8 +21,10 @@ def service(database_url, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def here(database_url, tmp_path_factory):
-    with in_process(tmp_path_factory.mktemp("here"), database_url) as running:
+def here(database_url, tmp_path_factory, request):
+    """On SQLite and a folder, or on PostgreSQL and S3."""
+    artifact_url = database_url and new_prefix(request.getfixturevalue("s3_url"))
+    with in_process(tmp_path_factory.mktemp("here"), database_url, artifact_url) as running:
         yield running
 
 

@@ -5,9 +5,10 @@ undisturbed run's. They share their processes, so each leaves the deployment who
 """
 
 import os
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,7 @@ from redis import Redis
 from betatron.client import Client
 from tests.support.chaos import run_chaos
 from tests.support.servers import wait_for
-from tests.support.service import is_gone, journal, running_service, started, undisturbed
+from tests.support.service import is_gone, journal, running_service, started, undisturbed, up
 
 DRILL = {"steps": 4, "seed": 11, "size": 100}
 
@@ -152,14 +153,53 @@ def test_seeded_chaos(service, database_url, request):
 
 
 @contextmanager
-def small_disk(folder):
-    """A real file system of 4 MB. It is mounted in a namespace of its own, which needs no root."""
-    script = 'mount -t tmpfs -o size=4m tmpfs "$0" && echo mounted && read -r _'
+def small_disk(folder, megabytes):
+    """A real file system, mounted in a namespace of its own, which needs no root.
+
+    Yields its path from outside, and the start of a command that runs inside.
+    """
+    script = f'mount -t tmpfs -o size={megabytes}m tmpfs "$0" && echo mounted && read -r _'
     command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, folder]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         if not holder.stdout.readline():
             pytest.skip("this machine allows no user namespaces")
-        yield Path(f"/proc/{holder.pid}/root{folder}")
+        inside = ["nsenter", f"--target={holder.pid}", "--user", "--mount", "--preserve-credentials"]
+        yield Path(f"/proc/{holder.pid}/root{folder}"), inside
+
+
+def test_a_data_folder_survives_its_disk_being_filled(tmp_path):
+    def post(megabytes, joined=iter):
+        start = b'--b\r\nContent-Disposition: form-data; name="file"; filename="big"\r\n\r\n'
+        body = joined([start, *[bytes(1 << 20)] * megabytes, b"\r\n--b--\r\n"])
+        form = {"Content-Type": "multipart/form-data; boundary=b"}
+        return http.post("/api/v1/uploads", content=body, headers=form)
+
+    def fill():
+        wait_for((disk / "betatron.db-reserve").exists)
+        with suppress(OSError), (disk / "another program's").open("ab") as file:
+            file.write(bytes(32 << 20))
+
+    def submit():
+        return http.post("/api/v1/jobs", json={"kind": "drill", "params": {"steps": 1000}}).status_code
+
+    def delete_and_recover(upload):
+        assert http.get("/healthz").status_code == 507
+        assert http.delete(f"/api/v1/uploads/{upload}").status_code == 204
+        wait_for(lambda: http.get("/healthz").status_code == 200)
+
+    with small_disk(tmp_path, 32) as (disk, inside):
+        with up(tmp_path, None, inside) as (_, http):
+            for joined in (iter, b"".join):  # Without and with a stated length.
+                assert post(40, joined).status_code == 507
+                assert shutil.disk_usage(disk).free > 28 << 20 and http.get("/healthz").status_code == 200
+            first, second = (post(10).json()["id"] for _ in range(2))
+            fill()
+            assert submit() == 507
+            delete_and_recover(first)
+            fill()
+        with up(tmp_path, None, inside) as (_, http):
+            delete_and_recover(second)
+            assert submit() == 202
 
 
 def test_a_full_artifact_disk_refuses_uploads_and_holds_jobs(
@@ -167,7 +207,7 @@ def test_a_full_artifact_disk_refuses_uploads_and_holds_jobs(
 ):
     url = database_url and request.getfixturevalue("postgres").new_database()
     with (
-        small_disk(tmp_path_factory.mktemp("disk")) as disk,
+        small_disk(tmp_path_factory.mktemp("disk"), 4) as (disk, _),
         running_service(tmp_path, database_url=url, artifact_url=disk.as_uri()) as service,
     ):
         ballast = service.upload("ballast", os.urandom(3 << 20))

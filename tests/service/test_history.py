@@ -1,6 +1,7 @@
 """Tunes and magnet errors across jobs."""
 
 import io
+import json
 
 import h5py
 import numpy as np
@@ -60,7 +61,11 @@ def test_a_rerun_keeps_only_the_labels_and_the_time_that_still_hold(here, tune_j
     other = here.call("POST", "uploads", data={"file": (io.BytesIO(recording), "other.h5")}).json["id"]
     elsewhere = rerun(horizontal, file=other)
     assert (elsewhere["labels"], elsewhere["measured_at"]) == ({"beam": "2", "plane": "H"}, None)
-    for job in (vertical, horizontal, elsewhere):
+    assert (horizontal["title"], elsewhere["title"]) == (tune_job["name"], "Tune other.h5")
+    about = {"measured_at": "2026-06-01", "labels": {"note": "after the ramp"}, "tags": ["second try"]}
+    dated = here.call("POST", f"jobs/{tune_job['id']}/rerun", json={"params": {"file": other}} | about).json
+    assert {name: dated[name] for name in about} == about | {"measured_at": "2026-06-01T00:00:00Z"}
+    for job in (vertical, horizontal, elsewhere, here.complete(dated["id"])):
         here.call("DELETE", f"jobs/{job['id']}")
 
 
@@ -98,6 +103,37 @@ def test_a_long_series_is_averaged_and_keeps_its_extremes(here):
     assert found["frames"].tolist() == [100] * 20
     for column, expected in (("tune", blocks.mean(1)), ("low", blocks.min(1)), ("high", blocks.max(1))):
         assert low[column].tolist() == pytest.approx(expected.tolist())
+
+
+@pytest.mark.parametrize("format", ["csv", "parquet", "tfs", "json&points=0"])
+def test_an_export_has_every_frame_and_is_streamed(here, tmp_path, monkeypatch, format):
+    monkeypatch.setattr("betatron.store.history.ROWS_A_BATCH", 1000)
+    tunes, source = np.random.default_rng(2).uniform(0.2, 0.3, 3938), format[:3]
+    with here.backend.sessions.begin() as session:
+        add_tunes(session, source, [(n, 1.1e9 + n, tune, None) for n, tune in enumerate(tunes.tolist())])
+    chunks = list(here.call("GET", f"history/tunes?source={source}&format={format}").response)
+    (tmp_path / "export").write_bytes(b"".join(chunks))
+    read = {"csv": pd.read_csv, "par": pd.read_parquet, "tfs": tfs.read}.get(
+        source, lambda path: pd.DataFrame(json.loads(path.read_bytes())["items"])
+    )
+    assert read(tmp_path / "export").rename(columns=str.lower)["tune"].tolist() == pytest.approx(tunes)
+    assert len(chunks) >= 4
+
+
+def test_a_plot_is_told_its_averaging_gaps_methods_and_true_last_tune(here, tune_job):
+    frames = [*range(300), *range(600, 1000)]
+    with here.backend.sessions.begin() as session:
+        add_tunes(session, "gapped", [(n, 1.2e9 + n, 0.2 + n / 1e4, None) for n in frames])
+    for points, seconds, gaps in ((10, 99.9, [3]), (2000, None, [300])):
+        answer = here.call("GET", f"history/tunes?source=gapped&points={points}").json
+        (curve,) = answer["curves"]
+        assert (curve["frames"], curve["last_tune"], curve["gaps"]) == (700, pytest.approx(0.2999), gaps)
+        assert answer["averaged_over"] == pytest.approx(seconds, abs=0.01)
+    answer = here.call("GET", "history/tunes", query_string={"q": "fill=9000, method=BQ plane=v"}).json
+    (curve,) = answer["curves"]
+    assert (curve["plane"], curve["method"].lower(), curve["origin"]) == ("V", "bq", "job")
+    every = history(here, "tunes", q="fill=9000")["tune"]
+    assert history(here, "tunes", q="fill=9000 tune>0.295")["tune"].tolist() == every[every > 0.295].tolist()
 
 
 def test_a_magnet_is_followed_over_measurements_until_they_are_deleted(here, collider_case, tmp_path):

@@ -3,6 +3,7 @@
 import os
 import shutil
 from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
@@ -11,14 +12,8 @@ from betatron.errors import NotFoundError
 from betatron.store import s3
 from betatron.store.artifact_url import open_artifacts
 from betatron.store.artifacts import Stored, StoreError
-from tests.support.servers import seaweedfs, wait_for
+from tests.support.servers import wait_for
 from tests.support.service import journal, running_service, started, undisturbed
-
-
-@pytest.fixture(scope="module")
-def s3_url(tmp_path_factory):
-    with seaweedfs(tmp_path_factory.mktemp("s3")) as url:
-        yield url
 
 
 @pytest.fixture(params=["folder", "s3"])
@@ -57,6 +52,12 @@ def test_a_download_from_s3_is_cached_up_to_a_limit(s3_url, tmp_path, monkeypatc
     artifacts.place({tmp_path / "again": files[2]}, cache)
     assert (tmp_path / "again").read_bytes()[-1] == 2
     assert {path.name for path in cache.iterdir()} == {file.sha256 for file in files[1:]}
+
+
+def test_a_plain_http_endpoint_may_come_from_the_environment(s3_url, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", dict(parse_qsl(urlsplit(s3_url).query))["endpoint"])
+    artifacts = open_artifacts(s3_url.partition("?")[0])
+    assert list(artifacts.read(artifacts.put("plain/0", "name", [b"1"]))) == [b"1"]
 
 
 def test_a_wrong_secret_is_one_message(s3_url):

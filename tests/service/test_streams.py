@@ -67,6 +67,8 @@ def test_answers_equal_a_files_through_a_workers_death_and_enter_the_history(liv
     shown = live.get(f"streams/{stream}")
     assert (shown["frames"], shown["last"], shown["labels"]) == (30, answers[-1], {"beam": "1", "plane": "H"})
 
+    assert shown["age"] < 600  # By arrival, whatever time the frames were given.
+
     history = live.get("history/tunes", label="beam=1", source=stream)["items"]
     assert [row["tune"] for row in history] == [answer["tune"] for answer in answers if answer["tune"]]
     assert {row["name"] for row in history} == {"B1 H"}
@@ -94,7 +96,7 @@ def test_a_repeated_post_adds_nothing(live):
 def test_takes_batches_of_json_with_gaps(live):
     frames = [*FRAMES[:4].tolist(), [None] * 2048]
     answers = live.post(f"streams/{open_stream(live)}/frames", {"frames": frames})["answers"]
-    assert [answer["status"] for answer in answers[3:]] == ["ok", "gap"]
+    assert [(answer["status"], answer["stable"]) for answer in answers[3:]] == [("ok", True), ("gap", False)]
     assert np.diff([answer["time"] for answer in answers]) == pytest.approx(0.16, abs=1e-3)
 
 

@@ -1,38 +1,18 @@
 """`betatron up`, and what the other service commands refuse."""
 
 import os
-import re
 import signal
 import sqlite3
-import subprocess
-from contextlib import closing, contextmanager
+from contextlib import closing
 
-import httpx
 import psutil
 import pytest
 
-from betatron.cli.stack import BETATRON
 from betatron.cli.supervisor import LOG_BYTES
 from betatron.store.database import briefly_connected
 from betatron.store.schema import migrate
 from tests.support.servers import wait_for
-from tests.support.service import ROOT, is_gone, started
-
-
-@contextmanager
-def up(data, database_url):
-    """Yields the process, and a client with the address and the key that it printed."""
-    settings = {"BETATRON_KINDS": "tests.support.drills", "BETATRON_DATABASE_URL": database_url or ""}
-    environment = os.environ | settings | {"PYTHONPATH": str(ROOT)}
-    command = [*BETATRON, "up", "--port", "0", "--data", data]
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            shown = next(line for line in process.stdout if "export" in line)
-            url, key = re.search(r"SERVER=(\S+) BETATRON_API_KEY=(\S+)", shown).groups()
-            headers = {"Authorization": f"Bearer {key}"}
-            yield process, httpx.Client(base_url=url, headers=headers, timeout=90, trust_env=False)
-        finally:
-            process.terminate()
+from tests.support.service import is_gone, started, up
 
 
 def test_up_restarts_its_processes_and_leaves_none_behind(database_url, tmp_path, gate, command):

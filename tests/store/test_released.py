@@ -58,6 +58,7 @@ def test_a_queued_job_finishes_and_an_old_one_can_be_rerun(upgraded):
 
 def test_an_open_stream_goes_on(upgraded):
     stream = only(upgraded, "streams?state=open")
+    assert not stream["live"] and stream["age"] > stream["stale_after"]
     assert len(upgraded.call("GET", f"streams/{stream['id']}/tunes").json["answers"]) == 4
     recording = upgraded.call("GET", f"uploads/{only(upgraded, 'uploads')['id']}/files/turns.npy").data
     with upgraded.backend.sessions() as session:
@@ -65,3 +66,11 @@ def test_an_open_stream_goes_on(upgraded):
     # It may have to lock again.
     *_, answer = tracker.update(frames_of(np.load(io.BytesIO(recording))))
     assert answer.tune == pytest.approx(0.28, abs=3e-3)
+
+
+def test_old_jobs_get_titles_and_the_file_can_shrink(upgraded):
+    job = only(upgraded, "jobs?name=fill&q=turns.npy")
+    renamed = upgraded.call("PATCH", f"jobs/{job['id']}", json={"name": None}).json
+    assert renamed["title"] == "Tune turns.npy"
+    with upgraded.backend.engine.connect() as sql:
+        assert sql.exec_driver_sql("PRAGMA auto_vacuum").scalar() == 2

@@ -55,6 +55,7 @@ def draw(params, step):
         (step.out / f"block{step.index}").write_bytes(drawn.randbytes(params.size))
     if params.source:
         log.warning("read %d bytes", len(Path(params.source).read_bytes()))
+        log.warning("from %s, into %s", params.source, step.out / "numbers.txt")
 
 
 def misbehave(params, folder):

@@ -1,11 +1,13 @@
 """The API and a pool process's runner in the test's own process, on a real database and Redis."""
 
+import io
 from contextlib import contextmanager
 
 from sqlalchemy import select
 
 from betatron.api.app import create_app
 from betatron.cli.stack import configure
+from betatron.files.out_folder import files_in
 from betatron.jobs.backend import Backend
 from betatron.jobs.execution import Runner
 from betatron.jobs.workspace import Workspace
@@ -33,6 +35,23 @@ class InProcess:
     def upload(self, path):
         return self.call("POST", "uploads", data={"file": (path.open("rb"), path.name)}).json["id"]
 
+    def upload_folder(self, files):
+        """`files` maps paths to contents."""
+        parts = [(io.BytesIO(content), path) for path, content in files.items()]
+        return self.call("POST", "uploads", data={"file": parts}).json["id"]
+
+    def items(self, address, **query):
+        """A whole listing, across its pages."""
+        page = self.call("GET", address, query_string=query).json
+        more = page["next_cursor"] and self.items(address, **query | {"cursor": page["next_cursor"]})
+        return page["items"] + (more or [])
+
+    def stored_bytes(self):
+        artifacts = self.backend.artifacts
+        if hasattr(artifacts, "root"):
+            return sum(path.stat().st_size for path in files_in(artifacts.root))
+        return sum(entry["size"] for entry in artifacts._store.list().collect())
+
     def submit(self, kind, params, **about):
         return self.call("POST", "jobs", json={"kind": kind, "params": params, **about}).json["id"]
 
@@ -52,10 +71,11 @@ class InProcess:
 
 
 @contextmanager
-def in_process(folder, database_url):
+def in_process(folder, database_url, artifact_url=None):
     stack = configure(folder, port=0)
     settings = {name.removeprefix("BETATRON_").lower(): value for name, value in stack.environment.items()}
-    backend = Backend(Settings(**settings | ({"database_url": database_url} if database_url else {})))
+    given = {"database_url": database_url, "artifact_url": artifact_url}
+    backend = Backend(Settings(**settings | {name: url for name, url in given.items() if url}))
     migrate(backend.engine)
     stack.start("redis")
     try:

@@ -119,3 +119,8 @@ def seaweedfs(folder):
             yield f"s3://test:s3cret@betatron/artifacts?endpoint={endpoint}&region=us-east-1"
         finally:
             server.kill()
+
+
+def new_prefix(s3_url):
+    """The URL of an empty store in the same bucket."""
+    return s3_url.replace("/artifacts?", f"/{uuid.uuid4().hex}?")

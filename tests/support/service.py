@@ -2,8 +2,10 @@
 
 import io
 import os
+import re
 import signal
 import sqlite3
+import subprocess
 import tempfile
 import zipfile
 from contextlib import closing, contextmanager, suppress
@@ -114,6 +116,22 @@ def running_service(folder, workers=("evaluation",), **settings):
     stack.environment["PYTHONPATH"] = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", str(ROOT))])
     with stack.running():
         yield Service(stack)
+
+
+@contextmanager
+def up(data, database_url, launcher=()):
+    """Yields the process, and a client with the address and the key that it printed."""
+    settings = {"BETATRON_KINDS": "tests.support.drills", "BETATRON_DATABASE_URL": database_url or ""}
+    environment = os.environ | settings | {"PYTHONPATH": str(ROOT)}
+    command = [*launcher, *BETATRON, "up", "--port", "0", "--data", data]
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            shown = next(line for line in process.stdout if "export" in line)
+            url, key = re.search(r"SERVER=(\S+) BETATRON_API_KEY=(\S+)", shown).groups()
+            headers = {"Authorization": f"Bearer {key}"}
+            yield process, httpx.Client(base_url=url, headers=headers, timeout=90, trust_env=False)
+        finally:
+            process.terminate()
 
 
 def as_json(params):

@@ -6,6 +6,7 @@ from betatron import __version__
 from betatron.api import (
     console,
     history,
+    inputs,
     jobs,
     keys,
     kinds,
@@ -27,7 +28,7 @@ def create_app(backend: Backend) -> APIFlask:
     # Otherwise a path with two slashes gets a redirect, which is not JSON.
     app.url_map.merge_slashes = False
     app.json.sort_keys = False  # type: ignore[attr-defined]
-    for module in (operations, kinds, jobs, resources, history, streams, keys):
+    for module in (operations, kinds, jobs, resources, inputs, history, streams, keys):
         app.register_blueprint(module.routes)
     problems.register(app)
     console.register(app)

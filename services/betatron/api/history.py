@@ -1,38 +1,49 @@
 """/api/v1/history: tunes and magnet errors across jobs and streams."""
 
-from typing import Any, Literal
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+from statistics import median
+from typing import Any
 
 from apiflask import APIBlueprint
 from flask import Response
 from pydantic import Field
-from sqlalchemy import Result
+from sqlalchemy import Engine
 
+from betatron.api import exports
 from betatron.api.context import auth, backend
 from betatron.api.queries import LabelQuery
-from betatron.api.resources import attachment
+from betatron.api.resources import attachment, streamed
 from betatron.errors import InputError
-from betatron.jobs.views import MagnetHistory, Name, TuneHistory, View
+from betatron.jobs.views import MagnetHistory, MagnetPoint, Name, TuneHistory, TunePoint, View
 from betatron.store import history
 
 routes = APIBlueprint("history", __name__, url_prefix="/api/v1/history")
 
-MAX_ROWS = 200_000
-_MEDIA = {"csv": "text/csv", "parquet": "application/vnd.apache.parquet", "tfs": "text/plain"}
-_FILES: Any = {200: {"content": {media: {"schema": {"type": "string"}} for media in _MEDIA.values()}}}
-_TEXT = {"source", "name", "magnet", "family", *history.SHOWN_LABELS}
+MAX_POINTS = 200_000  # In an answer that is held in memory. One that has every frame is streamed.
+PLOT_POINTS = 2000
+GAP_FRAMES = 2.5  # A pause of this many times a curve's usual step is a gap.
+_FILES: Any = {200: {"content": {media: {"schema": {"type": "string"}} for media in exports.MEDIA.values()}}}
 
 
 class HistoryQuery(LabelQuery):
     source: list[Name] = Field([], max_length=100, description="Any of these jobs or streams, by id.")
-    format: Literal["json", "csv", "parquet", "tfs"] = "json"
+    format: exports.Format = "json"
 
     def selection(self) -> history.Selection:
         since, until = (moment.timestamp() if moment else None for moment in (self.since, self.until))
-        return history.Selection(self.source, self.tag, self.label, since, until)
+        return history.Selection(self.source, self.tag, self.label, since, until, self.q)
 
 
 class TuneQuery(HistoryQuery):
-    points: int = Field(2000, ge=1, le=MAX_ROWS, description="More frames than this are averaged.")
+    points: int | None = Field(
+        None,
+        ge=0,
+        le=MAX_POINTS,
+        description="More frames than this are averaged, and 0 gives every frame. "
+        f"The default is 0 for a file, and {PLOT_POINTS} for JSON.",
+    )
 
 
 class MagnetQuery(HistoryQuery):
@@ -47,9 +58,33 @@ class MagnetQuery(HistoryQuery):
 @routes.doc(responses=_FILES)
 def tune_history(query_data: TuneQuery) -> Response:
     """The tune over time. `since` and `until` apply to the time of each frame."""
-    with backend().sessions() as session:
-        found = _fetched(history.tunes(session, query_data.selection(), query_data.points, MAX_ROWS + 1))
-    return _answer(found, TuneHistory, "tunes", query_data.format)
+    selection, format, points = query_data.selection(), query_data.format, query_data.points
+    if points is None and format == "json":
+        points = PLOT_POINTS
+    if not points:
+        return _answer(_batches(backend().engine, history.tunes(selection)), TunePoint, "tunes", format)
+    with backend().engine.connect() as sql:
+        curves, rows, seconds = history.curves(sql, selection), history.tunes(selection), None
+        if sum(curve.frames for curve in curves) > points:
+            start = min(curve.start for curve in curves)
+            seconds = (max(curve.end for curve in curves) - start + 1e-3) / points
+            rows = history.averaged_tunes(sql, selection, start, seconds)
+        found = [row for batch in history.in_batches(sql, rows.limit(MAX_POINTS + 1)) for row in batch]
+    if len(found) > MAX_POINTS:
+        raise InputError(f"the answer would have more than {MAX_POINTS:,} rows: ask for fewer points, or all")
+    if format != "json":
+        return _answer([found], TunePoint, "tunes", format)
+    by_curve = defaultdict(list)
+    for row in found:
+        by_curve[row["source"], row["channel"]].append(row)
+    described = [
+        own[0] | vars(curve) | {"gaps": _gaps(own, seconds)}
+        for curve in sorted(curves, key=lambda curve: curve.start)
+        if (own := by_curve.get((curve.source, curve.channel)))
+    ]
+    answer = TuneHistory.model_validate({"items": found, "curves": described, "averaged_over": seconds})
+    # APIFlask would take three more passes over the rows.
+    return Response(answer.model_dump_json(), mimetype="application/json")
 
 
 @routes.get("/magnets")
@@ -59,44 +94,24 @@ def tune_history(query_data: TuneQuery) -> Response:
 @routes.doc(responses=_FILES)
 def magnet_history(query_data: MagnetQuery) -> Response:
     """Magnets' errors over all measurements. `since` and `until` apply to the time of measurement."""
-    names = query_data.magnet, query_data.family
-    with backend().sessions() as session:
-        found = _fetched(history.magnet_errors(session, query_data.selection(), *names, MAX_ROWS + 1))
-    return _answer(found, MagnetHistory, "magnets", query_data.format)
+    rows = history.magnet_errors(query_data.selection(), query_data.magnet, query_data.family)
+    return _answer(_batches(backend().engine, rows), MagnetPoint, "magnets", query_data.format)
 
 
-def _fetched(result: Result[*tuple[Any, ...]]) -> tuple[list[str], list[Any]]:
-    columns, rows = list(result.keys()), list(result.all())
-    if len(rows) > MAX_ROWS:
-        raise InputError(f"the answer would have more than {MAX_ROWS:,} rows: ask for less")
-    return columns, rows
+def _batches(engine: Engine, rows: history.Rows) -> Iterator[list[dict[str, Any]]]:
+    with engine.connect() as sql:
+        yield from history.in_batches(sql, rows)
 
 
-def _answer(found: tuple[list[str], list[Any]], shape: type[View], name: str, format: str) -> Response:
-    columns, rows = found
-    if format != "json":
-        return attachment(iter([_encoded(columns, rows, format)]), f"{name}.{format}", _MEDIA[format])
-    # APIFlask would take three more passes over the rows.
-    answer = shape.model_validate({"items": [dict(zip(columns, row, strict=True)) for row in rows]})
-    return Response(answer.model_dump_json(), mimetype="application/json")
+def _answer(batches: exports.Batches, row: type[View], name: str, format: exports.Format) -> Response:
+    if format == "json":
+        return streamed(exports.as_json(batches, row), "application/json")
+    return attachment(exports.as_file(batches, row, format), f"{name}.{format}", exports.MEDIA[format])
 
 
-def _encoded(columns: list[str], rows: list[Any], format: str) -> bytes:
-    import pandas as pd
-
-    text = [column for column in columns if column in _TEXT]
-    types = dict.fromkeys(columns, float) | dict.fromkeys({"channel", "frames"} & set(columns), int)
-    table = pd.DataFrame(rows, columns=columns).astype(types | dict.fromkeys(text, "string"))
-    if format == "tfs":
-        from betatron.files.tfs import format_table
-
-        # TFS has no times, no missing text and no escape for quotes.
-        table[text] = table[text].fillna("").replace('"', "'", regex=True).astype(object)
-        # Seconds since 1970 take sixteen digits to keep their microseconds.
-        return format_table(table.rename(columns=str.upper), {}, digits=16).encode()
-    table["time"] = pd.to_datetime(table["time"], unit="s", utc=True).dt.round("us")
-    if format == "parquet":
-        return table.to_parquet(index=False)
-    # A spreadsheet would take such a cell for a formula.
-    table[text] = table[text].replace(r"^(\s*[-+=@])", r"'\1", regex=True)
-    return table.to_csv(index=False, date_format="%Y-%m-%dT%H:%M:%S.%fZ").encode()
+def _gaps(points: list[dict[str, Any]], averaged_over: float | None) -> list[int]:
+    """Which of a curve's points come after a pause that is long beside its step, and wide enough to see."""
+    pauses = [later["start"] - earlier["end"] for earlier, later in pairwise(points)]
+    steps = [(one["end"] - one["start"]) / (one["frames"] - 1) for one in points if one["frames"] > 1]
+    longest = max(GAP_FRAMES * median(steps or pauses or [0]), averaged_over or 0)
+    return [number for number, pause in enumerate(pauses, start=1) if pause > longest]

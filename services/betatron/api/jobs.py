@@ -13,6 +13,8 @@ from betatron.api.queries import Query, SerialPageQuery, page
 from betatron.api.search import JobQuery, described, find_jobs
 from betatron.errors import InputError
 from betatron.jobs import lifecycle
+from betatron.jobs.inputs import described_inputs
+from betatron.jobs.kinds import all_kinds
 from betatron.jobs.steps import ACTIVE
 from betatron.jobs.views import (
     Job,
@@ -25,6 +27,7 @@ from betatron.jobs.views import (
     StepState,
     Submission,
 )
+from betatron.store.space import even_if_full
 from betatron.store.tables import JobRow, LogRow, StepRow
 
 routes = APIBlueprint("jobs", __name__, url_prefix="/api/v1/jobs")
@@ -89,7 +92,7 @@ def change_job(job_id: str, json_data: JobChange) -> Job:
 @routes.output({}, status_code=204)
 def delete_job(job_id: str) -> str:
     """Delete a job that has ended, with its files and history, unless another job read its product."""
-    lifecycle.remove(backend(), job_id)
+    even_if_full(backend().engine, lambda: lifecycle.remove(backend(), job_id))
     return ""
 
 
@@ -98,7 +101,7 @@ def delete_job(job_id: str) -> str:
 @routes.output(Job)
 def cancel_job(job_id: str) -> Job:
     """Stop a job. Its running steps are killed."""
-    lifecycle.cancel(backend(), job_id)
+    even_if_full(backend().engine, lambda: lifecycle.cancel(backend(), job_id))
     return _shown(job_id)
 
 
@@ -164,7 +167,10 @@ def _shown(job_id: str, wait: float = 0) -> Job:
         finally:
             _waiting.release()
     with backend().sessions() as session:
-        return described(session, [lifecycle.get_job(session, job_id)])[0]
+        (job,) = described(session, [lifecycle.get_job(session, job_id)])
+        if kind := all_kinds().get(job.kind):
+            job.input_details = described_inputs(session, kind, job.params)
+    return job
 
 
 def _wait_for_end(job_id: str, deadline: float) -> None:

@@ -8,7 +8,7 @@ from apiflask import APIBlueprint
 from pydantic import BaseModel, Field
 
 from betatron.api.context import auth
-from betatron.jobs.kind import Input, Kind, Product, map_inputs
+from betatron.jobs.kind import Kind, Product, input_markers, map_inputs
 from betatron.jobs.kinds import all_kinds
 
 routes = APIBlueprint("kinds", __name__, url_prefix="/api/v1/kinds")
@@ -31,6 +31,7 @@ class KindDescription(BaseModel):
     inputs: dict[str, list[str]] = Field(
         description="The parameters that name files, each with the built-in names that it also takes."
     )
+    measured: list[str] = Field(description="The inputs that a job's name, labels and time describe.")
     example: Example
 
 
@@ -57,19 +58,14 @@ def example_folder(kind: Kind) -> str | None:
 
 
 def _described(kind: Kind) -> KindDescription:
-    fields = kind.params.model_fields.items()
     return KindDescription(
         name=kind.name,
         description=getdoc(kind.params) or "",
         product=kind.product,
         params=kind.params.model_json_schema(),
         summary=kind.summary.model_json_schema(),
-        inputs={
-            name: list(mark.built_in)
-            for name, field in fields
-            for mark in field.metadata
-            if isinstance(mark, Input)
-        },
+        inputs={name: list(marker.built_in) for name, marker in input_markers(kind.params).items()},
+        measured=kind.measured,
         example=Example(params=example_params(kind), needs=_needs(kind)),
     )
 

@@ -28,6 +28,7 @@ _TAGS = {
     "Jobs": "Start, follow and find jobs.",
     "Kinds": "What jobs there are, and their parameters.",
     "Uploads": "Your files and folders.",
+    "Inputs": "What is stored and fits a job's parameter.",
     "Results": "The files of tune, magnet and evaluation jobs.",
     "History": "Tunes and magnet errors across jobs.",
     "Streams": "The tune of each frame, as it arrives.",
@@ -50,6 +51,8 @@ _BODY_EXAMPLES: dict[tuple[str, str], Json] = {
     ("post", "/api/v1/streams/{stream_id}/frames"): {
         "frames": [[round(cos(tau * 0.28 * turn), 2) for turn in range(256)]]
     },
+    ("post", "/api/v1/streams/{stream_id}/trim"): {"older_than_days": 7},
+    ("patch", "/api/v1/streams/{stream_id}"): {"keep_days": 30},
     ("post", "/api/v1/keys"): {"name": "control-room", "access": "read"},
     ("post", "/api/v1/streams"): {"name": "B1 H", "labels": {"beam": 1}, "options": {"window": [0.26, 0.31]}},
 }
@@ -123,7 +126,7 @@ def _describe(method: str, path: str, operation: Json) -> None:
         operation["requestBody"]["content"]["application/json"]["example"] = _BODY_EXAMPLES[method, path]
     operation["responses"]["default"] = {
         "description": "403: the key may not do this. 409: the current state doesn't allow it. "
-        "413: too large. 429: the queue is full. 503: try again. 507: the store is full.",
+        "413: too large. 429: the queue is full. 503: try again. 507: the disk is full.",
         "content": {"application/json": {"schema": {"$ref": "#/components/schemas/HTTPError"}}},
     }
 

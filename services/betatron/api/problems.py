@@ -16,9 +16,11 @@ from betatron.jobs.lifecycle import QueueFullError
 from betatron.jobs.views import Problem
 from betatron.store.artifacts import StoreError, StoreFullError
 from betatron.store.database import is_outage
+from betatron.store.space import is_full
 
 log = logging.getLogger(__name__)
 
+DISK_FULL = "the disk is full; delete something"
 _STATUS = {NotFoundError: 404, ConflictError: 409, QueueFullError: 429, StoreFullError: 507, StoreError: 503}
 Answer = tuple[dict[str, Any], int, dict[str, str]]
 
@@ -48,7 +50,7 @@ def _refuse_nul() -> None:
 
 def _from_apiflask(error: HTTPError) -> Answer:
     if error.status_code == 401:
-        message = "the API key is missing, wrong or revoked; send it as `Authorization: Bearer KEY`"
+        message = "the API key is missing, wrong or revoked"
         return _problem(401, message, headers={"WWW-Authenticate": "Bearer"})
     places: Any = error.detail or {}
     fields = {name: whys for place in places.values() for name, whys in place.items()}
@@ -85,10 +87,12 @@ def _from_params(error: ValidationError) -> Answer:
 def _rejected(fields: dict[str, list[str]], message: str = "") -> Answer:
     detail = {name: [why.removeprefix("Value error, ") for why in whys] for name, whys in fields.items()}
     listed = "; ".join(f"{name}: {why}" for name, whys in detail.items() for why in whys)
-    return _problem(422, message or listed, detail)
+    return _problem(422, message or listed.replace(".[key]", ""), detail)
 
 
 def _from_anything(error: Exception) -> Answer:
+    if is_full(error):
+        return _problem(507, DISK_FULL)
     if isinstance(error, SQLAlchemyError) and is_outage(error):
         log.warning("the database is unavailable: %s", getattr(error, "orig", error))
         return _problem(503, "the database is unavailable; try again")

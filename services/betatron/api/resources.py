@@ -1,7 +1,9 @@
 """/api/v1/uploads, datasets, models, lattices and results"""
 
 import zipfile
+from collections import deque
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain, islice
 from pathlib import PurePosixPath
 from typing import Any, get_args
@@ -9,24 +11,22 @@ from urllib.parse import quote
 
 from apiflask import APIBlueprint
 from flask import Response, request
-from sqlalchemy import select
+from sqlalchemy.exc import OperationalError
 
 from betatron.api.context import auth, backend
+from betatron.api.exports import Outbox
 from betatron.api.multipart import uploaded_files
-from betatron.api.queries import PageQuery, page
+from betatron.api.search import RESOURCES, ResourceQuery, described_resources, find_resources
 from betatron.errors import InputError, NotFoundError
 from betatron.jobs import lifecycle
-from betatron.jobs.views import Name, Parent, Resource, ResourcePage, ResourceType, StoredFile
+from betatron.jobs.views import Parent, Resource, ResourcePage, ResourceType, StoredFile
 from betatron.store import resources
-from betatron.store.artifacts import Artifacts, Stored
+from betatron.store.artifacts import Artifacts, Stored, StoreError, StoreFullError, chunks_of
+from betatron.store.space import even_if_full
 from betatron.store.tables import ResourceRow
 
 routes = APIBlueprint("resources", __name__, url_prefix="/api/v1")
 _BYTES: Any = {"type": "string", "format": "binary"}
-
-
-class ResourceQuery(PageQuery):
-    name: Name | None = None
 
 
 @routes.post("/uploads")
@@ -35,17 +35,27 @@ class ResourceQuery(PageQuery):
 def upload() -> Resource:
     """Upload a file, or a folder as several `file` parts whose filenames are relative paths."""
     request.max_content_length = backend().settings.max_upload_bytes
-    return _described("upload", resources.add_upload(backend().engine, backend().artifacts, uploaded_files()))
+    try:
+        if request.max_content_length >= (request.content_length or 0) > backend().artifacts.room():
+            raise StoreFullError
+        upload_id = resources.add_upload(backend().engine, backend().artifacts, uploaded_files())
+    except (StoreError, OperationalError):
+        # A browser reads no answer before it has sent all of its request.
+        deque(chunks_of(request.stream), maxlen=0)
+        raise
+    return _described("upload", upload_id)
+
+
+def streamed(chunks: Iterator[bytes], mimetype: str) -> Response:
+    first = list(islice(chunks, 1))  # What fails at once does so now, while the status can still say it.
+    return Response(chain(first, chunks), mimetype=mimetype, headers={"X-Content-Type-Options": "nosniff"})
 
 
 def attachment(chunks: Iterator[bytes], name: str, mimetype: str = "application/octet-stream") -> Response:
     """Always a download: an uploaded page must not run under this origin."""
-    first = list(islice(chunks, 1))  # A store that fails does so now, while the status can still say it.
-    headers = {
-        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}",
-        "X-Content-Type-Options": "nosniff",
-    }
-    return Response(chain(first, chunks), mimetype=mimetype, headers=headers)
+    response = streamed(chunks, mimetype)
+    response.headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{quote(name, safe='')}"
+    return response
 
 
 def _add_routes(type: str) -> None:
@@ -56,18 +66,12 @@ def _add_routes(type: str) -> None:
 
         return add
 
-    @route("GET", "", "list", f"List {type}s, newest first.")
+    @route("GET", "", "list", f"Find {type}s.")
     @routes.input(ResourceQuery, location="query")
     @routes.output(ResourcePage)
     def list_all(query_data: ResourceQuery) -> ResourcePage:
-        chosen = select(ResourceRow).filter_by(type=type).order_by(ResourceRow.id.desc())
-        if query_data.name:
-            chosen = chosen.filter_by(name=query_data.name)
-        if query_data.cursor:
-            chosen = chosen.where(ResourceRow.id < query_data.cursor)
-        with backend().sessions() as session:
-            rows = session.scalars(chosen.limit(query_data.limit + 1)).all()
-        return ResourcePage(**page(rows, query_data.limit, lambda row: row.id))
+        with backend().autocommit.connect() as sql:
+            return find_resources(sql, type, query_data)
 
     @route("GET", "/<reference>", "show", f"Show one {type}, with its files and lineage.")
     @routes.output(Resource)
@@ -77,7 +81,7 @@ def _add_routes(type: str) -> None:
     @route("DELETE", "/<reference>", "delete", f"Delete one {type} by its id, unless a job read it.")
     @routes.output({}, status_code=204)
     def delete(reference: str) -> str:
-        _delete(type, reference)
+        even_if_full(backend().engine, partial(_delete, type, reference))
         return ""
 
     @route("GET", "/<reference>/files/<path:path>", "download", "Download one file.")
@@ -85,7 +89,7 @@ def _add_routes(type: str) -> None:
     def download(reference: str, path: str) -> Response:
         files = [file for file in _files(type, reference, path) if file.path == path]
         if not files:
-            raise NotFoundError(f"{reference} has no file {path!r}")
+            raise NotFoundError(f"the {type} has no file {path!r}")
         response = attachment(backend().artifacts.read(files[0]), PurePosixPath(path).name)
         response.content_length = files[0].size
         return response
@@ -103,7 +107,10 @@ for _type in get_args(ResourceType):
 
 def _described(type: str, reference: str) -> Resource:
     with backend().autocommit.connect() as sql:
-        found = Resource.model_validate(resources.find_resource(sql, reference, type))
+        chosen = RESOURCES.where(ResourceRow.id == resources.find_resource(sql, reference, type).id)
+        if not (rows := sql.execute(chosen).all()):
+            raise resources.unknown(type, reference)
+        (found,) = described_resources(sql, rows)
         found.files = [StoredFile.model_validate(file) for file in resources.files_of(sql, found.id)]
         found.parents = [Parent.model_validate(row) for row in resources.inputs_of(sql, [found.id])[found.id]]
         found.used_by = list(resources.users_of(sql, found.id))
@@ -126,23 +133,8 @@ def _delete(type: str, reference: str) -> None:
         lifecycle.remove(backend(), reference)
 
 
-class _Outbox(list[bytes]):
-    """A file that can only be appended to, which makes `zipfile` write a stream."""
-
-    def write(self, data: bytes) -> int:
-        self.append(bytes(data))
-        return len(data)
-
-    def flush(self) -> None:
-        pass
-
-    def take(self) -> bytes:
-        data, self[:] = b"".join(self), []
-        return data
-
-
 def _zipped(artifacts: Artifacts, files: Sequence[Stored]) -> Iterator[bytes]:
-    outbox: Any = _Outbox()
+    outbox = Outbox()
     with zipfile.ZipFile(outbox, "w") as archive:
         for file in files:
             entry = zipfile.ZipInfo(file.path)

@@ -1,69 +1,116 @@
-"""Finding jobs, and describing them with their labels, inputs and progress."""
+"""Finding jobs and stored resources, and describing them with their labels, inputs and progress."""
 
-import operator
 import re
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, StringConstraints
-from sqlalchemy import ColumnElement, Select, select, tuple_
+from sqlalchemy import ColumnElement, Double, Select, Text, cast, exists, func, select
 from sqlalchemy.orm import Session
 
-from betatron.api.queries import LabelQuery, PageQuery, page
+from betatron.api.queries import LabelQuery, Order, PageQuery, SearchQuery
 from betatron.errors import InputError
-from betatron.jobs.views import Job, JobPage, Name, Parent, State
+from betatron.jobs.views import Job, JobPage, Name, Parent, Resource, ResourcePage, State
+from betatron.options import matching
+from betatron.store.database import Sql
+from betatron.store.filters import COMPARE, Searched, holds, job_shows, metric_name
 from betatron.store.labels import labels_of, owners_with
-from betatron.store.resources import inputs_of
-from betatron.store.tables import InputRow, JobRow, MetricRow, StepRow, first_id_at
+from betatron.store.resources import TITLE, inputs_of
+from betatron.store.tables import FileRow, InputRow, JobRow, MetricRow, ResourceRow, StepRow, first_id_at
 
-_COMPARE = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "=": operator.eq}
 _NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _CONDITION = rf"^([^<>= ]+) *(<=|>=|<|>|=) *({_NUMBER})$"
+_Metric = Annotated[
+    str, StringConstraints(max_length=300), matching(_CONDITION, "give a comparison, as median_tune>0.28")
+]
+_JOB_ORDERS: dict[str, Any] = {
+    "created": None,
+    "name": JobRow.name,
+    "title": func.lower(TITLE, type_=Text),
+    "kind": JobRow.kind,
+    "state": JobRow.state,
+    "duration": func.coalesce(JobRow.finished_at - JobRow.started_at, 0.0),
+}
+_RESOURCE_TITLE = func.coalesce(ResourceRow.name, JobRow.title, ResourceRow.type)
+KIND_OR_UPLOAD = func.coalesce(JobRow.kind, "upload")
+RESOURCES = select(ResourceRow.__table__, _RESOURCE_TITLE.label("title"), JobRow.kind).outerjoin_from(
+    ResourceRow, JobRow, JobRow.id == ResourceRow.id
+)
+_RESOURCE_ORDERS: dict[str, Any] = {
+    "created": None,
+    "title": func.lower(_RESOURCE_TITLE, type_=Text),
+    "kind": KIND_OR_UPLOAD,
+    "size": cast(ResourceRow.size, Double),
+}
 
 
 class JobQuery(PageQuery, LabelQuery):
     kind: Name | None = None
     state: list[State] = Field([], max_length=5, description="Any of these.")
     name: Name | None = None
-    search: Name | None = Field(None, description="A part of the name, in any letter case, or a whole id.")
+    search: Name | None = Field(None, description="A part of the title, in any letter case, or a whole id.")
     input: Name | None = Field(None, description="The id of a resource that the job reads.")
-    metric: list[Annotated[str, StringConstraints(pattern=_CONDITION, max_length=300)]] = Field(
+    metric: list[_Metric] = Field(
         [], max_length=10, description="A condition on a number in the summary, such as `median_tune>0.28`."
     )
     sort: Name = Field(
-        "-created", description="`created`, `name` or a metric; with `-` in front, highest first."
+        "-created", description=f"{', '.join(_JOB_ORDERS)} or a metric; with `-` in front, highest first."
     )
 
 
+class ResourceQuery(PageQuery, SearchQuery):
+    name: Name | None = None
+    sort: Literal["created", "-created", "title", "-title", "kind", "-kind", "size", "-size"] = "-created"
+
+
 def find_jobs(session: Session, query: JobQuery) -> JobPage:
-    """A cursor is the last job's place in the order, so jobs that come and go don't shift the pages."""
     by, descending = query.sort.removeprefix("-"), query.sort.startswith("-")
     chosen: Select[*tuple[Any, ...]] = select(JobRow).where(*_filters(query))
-    order: list[Any] = [JobRow.id]
-    if by == "name":
-        order = [JobRow.name, JobRow.id]
-        chosen = chosen.add_columns(JobRow.name).where(JobRow.name.is_not(None))
+    if by in _JOB_ORDERS:
+        order = Order(JobRow.id, _JOB_ORDERS[by], descending)
+        chosen = chosen.where(JobRow.name.is_not(None)) if by == "name" else chosen
     elif by in Job.model_fields:
-        raise InputError(f"sort: give created, name or a metric, not {by!r}")
-    elif by != "created":
-        order = [MetricRow.value, MetricRow.job_id]
-        chosen = chosen.add_columns(MetricRow.value).join(MetricRow).where(MetricRow.name == by)
-    if query.cursor and by != "created":
-        value, _, job_id = query.cursor.rpartition(":")
-        if not re.fullmatch(".+" if by == "name" else _NUMBER, value):
-            raise InputError("cursor: it doesn't come from a page with this sort")
-        beyond = operator.lt if descending else operator.gt
-        chosen = chosen.where(beyond(tuple_(*order), (value if by == "name" else float(value), job_id)))
-    chosen = chosen.order_by(*(column.desc() if descending else column for column in order))
-    rows = session.execute(chosen.limit(query.limit + 1)).all()
-    found = page(rows, query.limit, lambda row: ":".join(map(str, (*row[1:], row[0].id))))
-    return JobPage(items=described(session, [row[0] for row in found.pop("items")]), **found)
+        raise InputError(f"sort: give {', '.join(_JOB_ORDERS)} or a metric, not {by!r}")
+    else:
+        order = Order(MetricRow.job_id, MetricRow.value, descending)
+        chosen = chosen.join(MetricRow).where(MetricRow.name == metric_name(by))
+    rows, next_cursor = order.page(session, chosen, query)
+    return JobPage(items=described(session, [row[0] for row in rows]), next_cursor=next_cursor)
+
+
+def find_resources(sql: Sql, type: str, query: ResourceQuery) -> ResourcePage:
+    chosen = RESOURCES.where(ResourceRow.type == type, *resource_filters(query.q))
+    if query.name:
+        chosen = chosen.where(ResourceRow.name == query.name)
+    order = Order(ResourceRow.id, _RESOURCE_ORDERS[query.sort.removeprefix("-")], query.sort.startswith("-"))
+    rows, next_cursor = order.page(sql, chosen, query)
+    return ResourcePage(items=described_resources(sql, rows), next_cursor=next_cursor)
+
+
+def resource_filters(search: str | None) -> list[ColumnElement[bool]]:
+    """For `RESOURCES`. A word may also be in the path of one of its files."""
+
+    def shows(word: str) -> ColumnElement[bool]:
+        has_file = exists().where(FileRow.owner_id == ResourceRow.id, holds(word, FileRow.path))
+        return holds(word, ResourceRow.name, JobRow.title) | has_file
+
+    return Searched(ResourceRow.id, shows, labels={"name": ResourceRow.name}).matching(search)
+
+
+def described_resources(sql: Sql, rows: Sequence[Any]) -> list[Resource]:
+    """From rows of `RESOURCES`."""
+    found = [Resource.model_validate(row) for row in rows]
+    labels = labels_of(sql, [resource.id for resource in found])
+    for resource in found:
+        resource.tags, resource.labels = labels[resource.id]
+    return found
 
 
 def described(session: Session, rows: Sequence[JobRow]) -> list[Job]:
     jobs = {row.id: Job.model_validate(row) for row in rows}
     labels, inputs = labels_of(session, list(jobs)), inputs_of(session, list(jobs))
     for job in jobs.values():
+        job.title = job.name or job.title
         job.tags, job.labels = labels[job.id]
         job.inputs = [Parent.model_validate(parent) for parent in inputs[job.id]]
         job.progress = job.steps_done / job.steps_total
@@ -77,18 +124,18 @@ def described(session: Session, rows: Sequence[JobRow]) -> list[Job]:
 
 
 def _filters(query: JobQuery) -> list[ColumnElement[bool]]:
-    found = _id_range(JobRow.id, query)
+    found = _id_range(JobRow.id, query) + Searched(JobRow.id, job_shows).matching(query.q)
     found += [getattr(JobRow, name) == value for name in ("kind", "name") if (value := getattr(query, name))]
     if query.state:
         found.append(JobRow.state.in_(query.state))
     if query.search:
-        found.append(JobRow.name.icontains(query.search, autoescape=True) | (JobRow.id == query.search))
+        found.append(holds(query.search, TITLE) | (JobRow.id == query.search))
     having = list(owners_with(query.tag, query.label).values())
     if query.input:
         having.append(select(InputRow.job_id).filter_by(resource_id=query.input))
     for condition in query.metric:
         name, sign, number = re.findall(_CONDITION, condition)[0]
-        compared = _COMPARE[sign](MetricRow.value, float(number))
+        compared = COMPARE[sign](MetricRow.value, float(number))
         having.append(select(MetricRow.job_id).where(MetricRow.name == name, compared).correlate(None))
     # A planner carries equalities across a join, but not ranges.
     return found + [JobRow.id.in_(ids.where(*_id_range(ids.selected_columns[0], query))) for ids in having]

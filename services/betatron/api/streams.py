@@ -16,8 +16,8 @@ from sqlalchemy import and_, bindparam, select
 from sqlalchemy.orm import Session
 
 from betatron.api.context import auth, backend
-from betatron.api.queries import PageQuery, Query, page
-from betatron.errors import ConflictError, InputError, NotFoundError, describe
+from betatron.api.queries import Order, PageQuery, Query, SearchQuery
+from betatron.errors import ConflictError, InputError, describe
 from betatron.jobs.streams import (
     MAX_TURNS,
     QUEUE,
@@ -30,14 +30,21 @@ from betatron.jobs.streams import (
     Reply,
     Seconds,
     Stream,
+    StreamChange,
     StreamPage,
     StreamRequest,
+    Trim,
 )
 from betatron.recordings.limits import MIN_TURNS
-from betatron.store import history
+from betatron.store import pruning
+from betatron.store.database import Now
+from betatron.store.filters import Searched, holds
 from betatron.store.labels import labels_of, set_labels
+from betatron.store.resources import unknown
+from betatron.store.space import even_if_full
 from betatron.store.streams import AnswerRow, StreamRow
 from betatron.store.tables import new_id
+from betatron.tune.options import FRAME_TURNS
 
 routes = APIBlueprint("streams", __name__, url_prefix="/api/v1/streams")
 
@@ -46,12 +53,23 @@ MAX_POST_BYTES = 16 << 20
 REPEAT_SECONDS = 1  # After this silence a post is sent again, in case its worker died.
 ANSWER_SECONDS = 10
 READY_SECONDS = 120  # A new installation compiles the tracker first.
+# A stream isn't live after this long without a frame, nor after this many of its posts were due.
+STALE_SECONDS, MISSED_POSTS = 5, 3
 
+_DELETED = "deleted"  # The state of a stream whose frames are still being pruned.
+_IS_LAST = and_(AnswerRow.stream_id == StreamRow.id, AnswerRow.frame == StreamRow.frames - 1)
+_KEPT = pruning.not_dropped(AnswerRow.stream_id, AnswerRow.time)
+_SEARCHED = Searched(
+    StreamRow.id,
+    lambda word: holds(word, StreamRow.name, StreamRow.state),
+    numbers={"tune": select(AnswerRow.tune).where(_IS_LAST).scalar_subquery(), "frames": StreamRow.frames},
+    labels={"state": StreamRow.state, "name": StreamRow.name},
+)
 # Every frame runs this, and building a statement takes longer than running it.
 _PROGRESS = select(StreamRow.state, StreamRow.frames).where(StreamRow.id == bindparam("id"))
 
 
-class StreamQuery(PageQuery):
+class StreamQuery(PageQuery, SearchQuery):
     state: Literal["open", "closed"] | None = None
 
 
@@ -75,6 +93,7 @@ def open_stream(json_data: StreamRequest) -> Stream:
         name=json_data.name,
         options=json_data.options.model_dump(mode="json"),
         state="open",
+        keep_days=json_data.keep_days,
         created_at=time.time(),
     )
     if _has_worker():
@@ -93,15 +112,14 @@ def open_stream(json_data: StreamRequest) -> Stream:
 @routes.input(StreamQuery, location="query")
 @routes.output(StreamPage)
 def list_streams(query_data: StreamQuery) -> StreamPage:
-    """List the streams, newest first."""
-    chosen = select(StreamRow).order_by(StreamRow.id.desc()).limit(query_data.limit + 1)
+    """List the streams: the open ones first, and then the newest."""
+    chosen = select(StreamRow).where(StreamRow.state != _DELETED, *_SEARCHED.matching(query_data.q))
     if query_data.state:
         chosen = chosen.filter_by(state=query_data.state)
-    if query_data.cursor:
-        chosen = chosen.where(StreamRow.id < query_data.cursor)
+    order = Order(StreamRow.id, StreamRow.state, descending=True)
     with backend().sessions() as session:
-        streams = _shown(session, session.scalars(chosen).all())
-    return StreamPage(**page(streams, query_data.limit, lambda stream: stream.id))
+        rows, next_cursor = order.page(session, chosen, query_data)
+        return StreamPage(items=_shown(session, [row[0] for row in rows]), next_cursor=next_cursor)
 
 
 @routes.get("/<stream_id>")
@@ -126,8 +144,8 @@ def post_frames(stream_id: str, query_data: FrameQuery) -> Answers:
     request.max_content_length = MAX_POST_BYTES
     with backend().autocommit.connect() as connection:
         found = connection.execute(_PROGRESS, {"id": stream_id}).first()
-    if not found:
-        raise NotFoundError(f"no stream {stream_id!r}")
+    if not found or found.state == _DELETED:
+        raise unknown("stream", stream_id)
     if found.state != "open":
         raise ConflictError("the stream is closed")
     numbers, layout = _frames(query_data.time)
@@ -149,7 +167,7 @@ def list_answers(stream_id: str, query_data: AnswerQuery) -> Answers:
     with backend().sessions() as session:
         frames = _find(session, stream_id).frames
         after = frames - query_data.limit - 1 if query_data.after is None else query_data.after
-        chosen = select(AnswerRow).filter_by(stream_id=stream_id).where(AnswerRow.frame > after)
+        chosen = select(AnswerRow).filter_by(stream_id=stream_id).where(AnswerRow.frame > after, _KEPT)
         rows = session.scalars(chosen.order_by(AnswerRow.frame).limit(query_data.limit)).all()
     return Answers.model_validate({"answers": rows})
 
@@ -169,26 +187,69 @@ def close_stream(stream_id: str) -> Stream:
 @routes.auth_required(auth)
 @routes.output({}, status_code=204)
 def delete_stream(stream_id: str) -> str:
-    """Delete a stream and its history."""
-    with backend().sessions.begin() as session:
-        session.delete(_find(session, stream_id))
-        session.flush()  # First, so that no frame adds to the history meanwhile.
-        history.forget(session, stream_id)
+    """Delete a stream and its history. Other streams go on meanwhile."""
+
+    def delete() -> None:
+        with backend().sessions.begin() as session:
+            row = _find(session, stream_id)
+            row.state, row.tracker, row.keep_days = _DELETED, None, None
+            session.flush()  # First, so that no frame adds to the history meanwhile.
+            pruning.forget(session, stream_id)
+
+    even_if_full(backend().engine, delete)
     return ""
 
 
+@routes.post("/<stream_id>/trim")
+@routes.auth_required(auth)
+@routes.input(Trim)
+@routes.output(Stream)
+def trim_stream(stream_id: str, json_data: Trim) -> Stream:
+    """Delete a stream's old frames. It goes on as before."""
+    days = json_data.older_than_days or 0
+    before = json_data.before.timestamp() if json_data.before else time.time() - days * 86400
+
+    def trim() -> Stream:
+        with backend().sessions.begin() as session:
+            row = _find(session, stream_id)
+            pruning.trim(session, stream_id, before)
+            return _shown(session, [row])[0]
+
+    return even_if_full(backend().engine, trim)
+
+
+@routes.patch("/<stream_id>")
+@routes.auth_required(auth)
+@routes.input(StreamChange)
+@routes.output(Stream)
+def change_stream(stream_id: str, json_data: StreamChange) -> Stream:
+    """Set for how long a stream's frames are kept."""
+    with backend().sessions.begin() as session:
+        row = _find(session, stream_id)
+        row.keep_days = json_data.keep_days
+        if row.keep_days:
+            pruning.trim(session, stream_id, time.time() - row.keep_days * 86400)
+        return _shown(session, [row])[0]
+
+
 def _find(session: Session, stream_id: str) -> StreamRow:
-    if not (row := session.get(StreamRow, stream_id)):
-        raise NotFoundError(f"no stream {stream_id!r}")
+    if not (row := session.get(StreamRow, stream_id)) or row.state == _DELETED:
+        raise unknown("stream", stream_id)
     return row
 
 
 def _shown(session: Session, rows: Sequence[StreamRow]) -> list[Stream]:
     streams = {row.id: Stream.model_validate(row) for row in rows}
-    for stream_id, (tags, labels) in labels_of(session, list(streams)).items():
-        streams[stream_id].tags, streams[stream_id].labels = tags, labels
-    is_last = and_(AnswerRow.stream_id == StreamRow.id, AnswerRow.frame == StreamRow.frames - 1)
-    for last in session.scalars(select(AnswerRow).join(StreamRow, is_last).where(StreamRow.id.in_(streams))):
+    labels, now = labels_of(session, list(streams)), session.scalars(select(Now())).one()
+    for row, stream in zip(rows, streams.values(), strict=True):
+        stream.tags, stream.labels = labels[row.id]
+        between_posts = row.request_frames * stream.options.step_for(FRAME_TURNS) / stream.options.frev
+        stream.stale_after = max(STALE_SECONDS, MISSED_POSTS * between_posts)
+        if row.received_at is not None:
+            stream.age = max(0, now - row.received_at)
+            stream.live = row.state == "open" and stream.age < stream.stale_after
+    latest = select(AnswerRow).join(StreamRow, _IS_LAST).where(StreamRow.id.in_(streams), _KEPT)
+    for last in session.scalars(latest):
         streams[last.stream_id].last = Answer.model_validate(last)
     return list(streams.values())
 

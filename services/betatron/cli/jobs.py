@@ -3,7 +3,7 @@
 import json
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
@@ -16,7 +16,20 @@ from betatron.cli.printing import (
     print_written,
     printable,
 )
-from betatron.cli.remote import ON_A_SERVER, Labels, Limit, Server, Since, Tags, Until, connect, split_pairs
+from betatron.cli.remote import (
+    ON_A_SERVER,
+    Labels,
+    Limit,
+    Search,
+    Server,
+    Since,
+    Tags,
+    Until,
+    connect,
+    label_filters,
+    split_labels,
+    split_pairs,
+)
 from betatron.cli.run import finish
 
 JobId = Annotated[str, Parameter(name="ID", help="The job's id.")]
@@ -36,7 +49,7 @@ def list_jobs(
     *,
     kind: str | None = None,
     state: list[str] | None = None,
-    search: str | None = None,
+    search: Search = None,
     tags: Tags = None,
     labels: Labels = None,
     metric: list[str] | None = None,
@@ -54,14 +67,14 @@ def list_jobs(
     Args:
         kind: Such as tune or simulate.optics.
         state: queued, running, succeeded, failed or cancelled.
-        search: Part of the name.
         metric: A condition on a number in the summary.
-        sort: created or a metric; with a minus sign in front, largest first.
+        sort: created, title, kind, state, duration or a metric; with a minus sign in front, largest first.
     """
-    filters = {"kind": kind, "state": state, "search": search, "tag": tags, "label": labels, "metric": metric}
+    filters = {"kind": kind, "state": state, "q": search, "tag": tags, "metric": metric}
+    filters["label"] = label_filters(labels)
     found = list(connect(server).find_jobs(limit, since=since, until=until, sort=sort, **filters))
     rows = [
-        {"id": job.id, "kind": job.kind, "name": job.name}
+        {"id": job.id, "kind": job.kind, "name": job.title}
         | {"state": f"running {job.progress:.0%}" if job.state == "running" else job.state}
         | {"submitted": local_time(job.created_at), "labels": job.labels, "tags": job.tags}
         for job in found
@@ -75,7 +88,9 @@ def show(job_id: JobId, /, *, as_json: AsJson = False, server: Server = None) ->
     Example: betatron jobs show ID --json
     """
     job = connect(server).job(job_id)
-    print_json(job) if as_json else print_fields(job.model_dump(exclude={"stages", "versions"}))
+    print_json(job) if as_json else print_fields(
+        job.model_dump(exclude={"stages", "versions", "input_details"})
+    )
 
 
 def log(job_id: JobId, /, *, as_json: AsJson = False, server: Server = None) -> None:
@@ -132,25 +147,34 @@ def rerun(
     /,
     *changes: str,
     name: str | None = None,
+    tag: list[str] | None = None,
+    label: list[str] | None = None,
+    measured_at: str | None = None,
     out: Out = None,
     as_json: AsJson = False,
     server: Server = None,
 ) -> None:
-    """Run a job again on the same inputs, and wait for it.
+    """Run a job again, and wait for it.
+
+    It keeps its name, labels and time, unless it is given another recording or measurement.
 
     Example: betatron jobs rerun ID method=bq "window=[0.27,0.30]"
 
     Args:
         changes: Parameters to change, as NAME=VALUE. A list is written as in JSON.
         name: What to call the new job.
+        tag: A word to find it by, in place of the earlier tags.
+        label: Such as fill=9000.
+        measured_at: Its place in the history, as 2026-05-01T08:00; UTC unless it says.
     """
-    values = {}
+    values: dict[str, Any] = {}
     for parameter, text in split_pairs(list(changes)).items():
         values[key := parameter.replace("-", "_")] = text
         with suppress(json.JSONDecodeError):
             values[key] = json.loads(text) if text.startswith(("[", "{", "null")) else text
     client = connect(server)
-    finish(client, client.rerun(job_id, name, **values).id, out, as_json)
+    job = client.rerun(job_id, name, tags=tag, labels=split_labels(label), measured_at=measured_at, **values)
+    finish(client, job.id, out, as_json)
 
 
 def delete(job_id: JobId, /, *, server: Server = None) -> None:

@@ -9,7 +9,7 @@ from cyclopts import App, CycloptsError, Group, Parameter
 from pydantic import ValidationError
 
 from betatron import __version__
-from betatron.cli import demo, history, jobs, keys, run, serve, stored
+from betatron.cli import backup, demo, history, jobs, keys, run, serve, stored, streams
 from betatron.errors import BetatronError, describe
 
 _HELP = """What is the tune, and which magnets are wrong?
@@ -33,7 +33,7 @@ def build_app() -> App:
         exit_on_error=False,
         print_error=False,
     )
-    for commands in (run, jobs, stored, history, keys, serve, demo):
+    for commands in (run, jobs, stored, history, streams, keys, serve, backup, demo):
         commands.register(app)
     return app
 

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from betatron.cli.printing import AsJson, print_json, print_outcome
-from betatron.cli.remote import ON_A_SERVER, connect, split_pairs
+from betatron.cli.remote import ON_A_SERVER, connect, split_labels
 from betatron.errors import InputError
 from betatron.files.out_folder import require_usable
 from betatron.jobs.kind import Kind
@@ -145,7 +145,7 @@ def _run(kind: Kind, params: dict[str, Any], out: Path | None, remote: Remote, a
         kind.name,
         remote.name,
         tags=remote.tag or [],
-        labels=split_pairs(remote.label),
+        labels=split_labels(remote.label),
         measured_at=remote.measured_at,
         time_limit=remote.time_limit,
         **params,

@@ -13,17 +13,18 @@ from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
 
-from sqlalchemy import URL
-
 from betatron.cli.programs import find_program
 from betatron.cli.supervisor import Supervisor
 from betatron.errors import BetatronError
 from betatron.jobs.kind import SERVICE_QUEUES
 from betatron.jobs.local import usable_cores
-from betatron.store.database import briefly_connected
+from betatron.store.database import briefly_connected, sqlite_url
 from betatron.store.schema import migrate
+from betatron.store.space import release_reserve
+from betatron.store.trash import give_up_uploads
 
 START_SECONDS = 90
+DATABASE_FILE, KEY_FILE = "betatron.db", "api-key"
 BETATRON = [sys.executable, "-P", "-m", "betatron.cli.main"]
 # The settings that a stack makes for itself, unless they are set.
 SUPPLIED = [f"BETATRON_{name}" for name in ("DATABASE_URL", "BROKER_URL", "ARTIFACT_URL", "API_KEY")]
@@ -47,6 +48,9 @@ class Stack(Supervisor):
     def running(self) -> Iterator["Stack"]:
         with briefly_connected(self.environment["BETATRON_DATABASE_URL"]) as engine:
             migrate(engine)
+            if engine.name == "sqlite":  # Then no other API process is at work.
+                with engine.begin() as sql:
+                    give_up_uploads(sql)
         try:
             for name in self.commands:
                 self.start(name)
@@ -63,7 +67,7 @@ class Stack(Supervisor):
             self.check()
             with suppress(OSError), closing(HTTPConnection("127.0.0.1", self.port, timeout=10)) as api:
                 api.request("GET", "/healthz")
-                if api.getresponse().status == 200:
+                if api.getresponse().status in (200, 507):  # With a full disk, it is needed to delete.
                     return
             time.sleep(0.1)
         raise BetatronError(f"the API didn't become healthy; see {self.logs}")
@@ -79,6 +83,7 @@ def running_stack(data: Path, port: int) -> Iterator[Stack]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise BetatronError(f"{data}: another `betatron up` is using this folder") from None
+        release_reserve(data / DATABASE_FILE)  # Starting takes some space. The API makes a new reserve.
         with configure(data, port).running() as stack:
             yield stack
 
@@ -88,12 +93,10 @@ def configure(data: Path, port: int) -> Stack:
     port = free_port(port)
     (data / "logs").mkdir(exist_ok=True)
     environment = {name: value for name in SUPPLIED if (value := os.environ.get(name))}
-    environment.setdefault("BETATRON_DATABASE_URL", _sqlite_url(data / "betatron.db"))
-    environment.setdefault("BETATRON_ARTIFACT_URL", (data / "artifacts").as_uri())
-    if "BETATRON_API_KEY" not in environment:
-        if not (data / "api-key").exists():
-            _write_secret(data / "api-key", secrets.token_hex(32))
-        environment["BETATRON_API_KEY"] = (data / "api-key").read_text().strip()
+    environment["BETATRON_DATABASE_URL"], environment["BETATRON_ARTIFACT_URL"] = storage_urls(data)
+    if not (key := stored_key(data)):
+        write_secret(data / KEY_FILE, key := secrets.token_hex(32))
+    environment["BETATRON_API_KEY"] = key
     commands = {"api": [*BETATRON, "api", "--port", str(port)]}
     if "BETATRON_BROKER_URL" not in environment:
         commands["redis"], environment["BETATRON_BROKER_URL"] = _private_redis(data)
@@ -103,7 +106,7 @@ def configure(data: Path, port: int) -> Stack:
     sizes = ["--concurrency", str(concurrency), "--threads", str(share // concurrency)]
     commands |= {service: [*BETATRON, "worker", service, *sizes] for service in SERVICE_QUEUES}
     exports = (f"export {name}={shlex.quote(value)}\n" for name, value in environment.items())
-    _write_secret(data / "environment", "".join(exports))
+    write_secret(data / "environment", "".join(exports))
     return Stack(commands, environment, data / "logs", port)
 
 
@@ -115,8 +118,18 @@ def free_port(wanted: int = 0) -> int:
         raise BetatronError(f"port {wanted} is not free; choose another with --port") from error
 
 
-def _sqlite_url(path: Path) -> str:
-    return URL.create("sqlite", database=str(path)).render_as_string()
+def storage_urls(data: Path) -> tuple[str, str]:
+    """The database and the artifact store that the environment names, or else those in the data folder."""
+    return (
+        os.environ.get("BETATRON_DATABASE_URL") or sqlite_url(data.resolve() / DATABASE_FILE),
+        os.environ.get("BETATRON_ARTIFACT_URL") or (data.resolve() / "artifacts").as_uri(),
+    )
+
+
+def stored_key(data: Path) -> str:
+    """The server's own key, from the environment or the data folder. Empty if neither has one."""
+    file = data / KEY_FILE
+    return os.environ.get("BETATRON_API_KEY") or (file.read_text().strip() if file.exists() else "")
 
 
 def _private_redis(data: Path) -> tuple[list[str], str]:
@@ -125,11 +138,11 @@ def _private_redis(data: Path) -> tuple[list[str], str]:
     Its housekeeping, by default ten times a second, would be most of what it uses when idle.
     """
     port, password, file = free_port(), secrets.token_hex(16), data / "redis.conf"
-    _write_secret(file, f'bind 127.0.0.1\nport {port}\nrequirepass {password}\nsave ""\nhz 2\n')
+    write_secret(file, f'bind 127.0.0.1\nport {port}\nrequirepass {password}\nsave ""\nhz 2\n')
     command = [str(find_program("redis-server", "redis-server")), str(file), "--dir", str(data)]
     return command, f"redis://:{password}@127.0.0.1:{port}/0"
 
 
-def _write_secret(path: Path, text: str) -> None:
+def write_secret(path: Path, text: str) -> None:
     path.touch(mode=0o600)
     path.write_text(text)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter
 
 from betatron.cli.printing import AsJson, local_time, print_fields, print_json, print_table, print_written
-from betatron.cli.remote import ON_A_SERVER, Limit, Server, connect
+from betatron.cli.remote import ON_A_SERVER, Limit, Search, Server, connect
 
 Reference = Annotated[str, Parameter(name="REF", help="Its id, or its name.")]
 
@@ -37,10 +37,12 @@ def _commands(collection: str) -> App:
     app = App(name=collection, help=f"List, show, download and delete {collection}.", group=ON_A_SERVER)
 
     @app.command(name="list", **described(f"List the {collection}, newest first.", "list --limit 5"))
-    def list_all(*, limit: Limit = 20, as_json: AsJson = False, server: Server = None) -> None:
-        found = connect(server).stored(collection, limit)
+    def list_all(
+        *, search: Search = None, limit: Limit = 20, as_json: AsJson = False, server: Server = None
+    ) -> None:
+        found = connect(server).stored(collection, limit, q=search)
         rows = [
-            {"id": item.id, "name": item.name, "what": (item.summary or {}).get("format")}
+            {"id": item.id, "name": item.title, "what": (item.summary or {}).get("format")}
             | {"MB": item.size / 1e6, "created": local_time(item.created_at)}
             for item in found
         ]

@@ -16,7 +16,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from betatron.errors import InputError
 from betatron.jobs.backend import Backend
 from betatron.jobs.streams import QUEUE, WANTED, Answer, Post, Reply
-from betatron.store.database import insert_rows, is_outage
+from betatron.store.database import Now, insert_rows, is_outage
 from betatron.store.history import add_tunes
 from betatron.store.streams import AnswerRow, StreamRow
 
@@ -32,8 +32,14 @@ KEPT_TRACKERS = 64
 
 _STREAM = select(StreamRow.__table__).where(StreamRow.id == bindparam("stream_id"))
 _OPEN = select(StreamRow.id).filter_by(state="open").limit(1)
-_ADVANCE = update(StreamRow).where(
-    StreamRow.id == bindparam("stream_id"), StreamRow.frames == bindparam("before"), StreamRow.state == "open"
+_ADVANCE = (
+    update(StreamRow)
+    .where(
+        StreamRow.id == bindparam("stream_id"),
+        StreamRow.frames == bindparam("before"),
+        StreamRow.state == "open",
+    )
+    .values(received_at=Now())
 )
 
 

@@ -17,6 +17,7 @@ from betatron.client.stream import LiveStream
 from betatron.errors import BetatronError, ConflictError, InputError
 from betatron.files.out_folder import require_usable
 from betatron.jobs.kind import input_paths, map_inputs
+from betatron.jobs.streams import Stream
 from betatron.jobs.views import Fleet, Job, Resource
 from betatron.progress import OnProgress, progress_bar
 from betatron.results import Result, checked_params
@@ -31,7 +32,7 @@ class JobFailedError(BetatronError):
     """The job failed or was cancelled. `job` is its last state."""
 
     def __init__(self, job: Job) -> None:
-        super().__init__(job.error or f"job {job.id} was {job.state}")
+        super().__init__(job.error or f"“{job.title}” was {job.state}")
         self.job = job
 
 
@@ -104,7 +105,7 @@ class Client:
         if isinstance(job, str) or job.state != "succeeded":
             job = self.job(job if isinstance(job, str) else job.id)
         if job.state != "succeeded":
-            raise ConflictError(f"job {job.id} has no files: it is {job.state}")
+            raise ConflictError(f"“{job.title}” has no files: it is {job.state}")
         return self._save(f"{job.product}s", job.id, job.kind, out)
 
     def job(self, job_id: str, wait: float | None = None) -> Job:
@@ -112,7 +113,7 @@ class Client:
         return Job(**self.connection.get(address("jobs", job_id), wait=wait))
 
     def find_jobs(self, limit: int | None = None, **filters: Any) -> Iterator[Job]:
-        """Newest first. Filters: kind, state, name, search, tag, label, since, until, input, metric, sort."""
+        """Newest first. Filters: q, kind, state, name, tag, label, since, until, input, metric, sort."""
         return (Job(**item) for item in self.connection.items("jobs", limit, **filters))
 
     def jobs(self, limit: int | None = 1000, **filters: Any) -> "pd.DataFrame":
@@ -141,12 +142,23 @@ class Client:
         """Let a failed or cancelled job go on from where it stopped."""
         return Job(**self.connection.post(address("jobs", job_id, "retry")))
 
-    def rerun(self, job_id: str, name: str | None = None, **changes: Any) -> Job:
-        """Start a new job with an earlier one's inputs and parameters, but for `changes`."""
+    def rerun(
+        self,
+        job_id: str,
+        name: str | None = None,
+        *,
+        tags: Sequence[str] | None = None,
+        labels: Mapping[str, str | int] | None = None,
+        measured_at: datetime | str | None = None,
+        **changes: Any,
+    ) -> Job:
+        """Start a new job with an earlier one's inputs and parameters, but for `changes`.
+
+        It keeps the name, the labels and the time, unless it is given another recording or measurement.
+        """
         earlier = self.job(job_id)
-        return self._start(
-            address("jobs", job_id, "rerun"), {"name": name}, earlier.kind, earlier.params | changes
-        )
+        body = {"name": name, "tags": tags, "labels": labels, "measured_at": measured_at}
+        return self._start(address("jobs", job_id, "rerun"), body, earlier.kind, earlier.params | changes)
 
     def delete(self, collection: str, item_id: str) -> None:
         """Delete one of the "jobs", "streams", "uploads", "datasets", "models" or "lattices", for good."""
@@ -157,9 +169,9 @@ class Client:
         with progress_bar() as on_progress:
             return transfer.upload(self.connection, Path(path), on_progress).id
 
-    def stored(self, collection: str, limit: int | None = None) -> list[Resource]:
-        """The "uploads", "datasets", "models", "lattices" or "results", newest first."""
-        return [Resource(**item) for item in self.connection.items(address(collection), limit)]
+    def stored(self, collection: str, limit: int | None = None, **filters: Any) -> list[Resource]:
+        """The "uploads", "datasets", "models", "lattices" or "results", newest first. Filters: q, sort."""
+        return [Resource(**item) for item in self.connection.items(address(collection), limit, **filters)]
 
     def resource(self, collection: str, reference: str) -> Resource:
         """An upload, dataset, model, lattice or result, by id or name, with its files and its lineage."""
@@ -172,19 +184,35 @@ class Client:
         return self._save(collection, resource.id, kind, out)
 
     def tune_history(self, **filters: Any) -> "pd.DataFrame":
-        """Tunes across jobs and streams. Filters: label, tag, source, since, until, points."""
+        """Every frame's tune, or with `points` their means. Filters: q, label, tag, source, since, until."""
         return self._history("tunes", filters)
 
     def magnet_history(self, **filters: Any) -> "pd.DataFrame":
-        """Magnet errors across jobs. Filters: magnet, family, label, tag, source, since, until."""
+        """Magnet errors across jobs. Filters: q, magnet, family, label, tag, source, since, until."""
         return self._history("magnets", filters)
 
     def open_stream(
-        self, name: str | None = None, labels: Mapping[str, str | int] | None = None, **options: Any
+        self,
+        name: str | None = None,
+        labels: Mapping[str, str | int] | None = None,
+        *,
+        keep_days: float | None = None,
+        **options: Any,
     ) -> LiveStream:
-        """Start tracking live. `options` are a tune job's, such as `window` and `frev`."""
-        body = {"name": name, "labels": labels or {}, "options": options}
-        return LiveStream(self.connection, self.connection.post("streams", body)["id"])
+        """Start tracking live. `options` are a tune job's, such as `window` and `frev`.
+
+        With `keep_days`, older frames are deleted as the stream goes on.
+        """
+        body = {"name": name, "labels": labels or {}, "options": options, "keep_days": keep_days}
+        return self.stream(self.connection.post("streams", body)["id"])
+
+    def stream(self, stream_id: str) -> LiveStream:
+        """A stream that was opened earlier."""
+        return LiveStream(self.connection, stream_id)
+
+    def streams(self, limit: int | None = None, **filters: Any) -> list[Stream]:
+        """The open ones first, and then the newest. Filters: q, state."""
+        return [Stream(**item) for item in self.connection.items("streams", limit, **filters)]
 
     def workers(self) -> Fleet:
         return Fleet(**self.connection.get("workers"))

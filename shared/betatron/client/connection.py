@@ -78,7 +78,7 @@ class Connection:
         headers = body.pop("headers", {}) | (
             {"Idempotency-Key": uuid.uuid4().hex} if method == "POST" else {}
         )
-        given = {name: _query_value(value) for name, value in (query or {}).items() if value is not None}
+        given = _query(query or {})
         return self._with_retries(
             lambda: self._checked(self._http.request(method, path, params=given, headers=headers, **body))
         )
@@ -99,14 +99,20 @@ class Connection:
             query["cursor"] = page["next_cursor"]
             limit = limit and limit - len(page["items"])
 
-    def save(self, path: str, target: Path, on_bytes: Callable[[int], None]) -> None:
+    def save(
+        self, path: str, target: Path, on_bytes: Callable[[int], None] | None = None, **query: Any
+    ) -> None:
         """Stream a download into a file. `on_bytes` is told how much of it has arrived."""
 
         def attempt() -> None:
-            with self._http.stream("GET", path) as response, target.open("wb") as output:
+            with (
+                self._http.stream("GET", path, params=_query(query)) as response,
+                target.open("wb") as output,
+            ):
                 for chunk in self._checked(response).iter_bytes():
                     output.write(chunk)
-                    on_bytes(output.tell())
+                    if on_bytes:
+                        on_bytes(output.tell())
 
         self._with_retries(attempt)
 
@@ -152,6 +158,10 @@ def _certificates(server: str) -> ssl.SSLContext:
     trusted = httpx.create_ssl_context()
     trusted.load_default_certs()  # httpx leaves out the system's, where a laboratory puts its own.
     return trusted
+
+
+def _query(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: _query_value(value) for name, value in values.items() if value is not None}
 
 
 def _query_value(value: Any) -> Any:

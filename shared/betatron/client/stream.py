@@ -41,6 +41,14 @@ class LiveStream:
             rows += answers
         return pd.DataFrame(rows, columns=list(Answer.model_fields))
 
+    def trim(self, older_than_days: float) -> None:
+        """Delete the older frames, for good."""
+        self._connection.post(address("streams", self.id, "trim"), {"older_than_days": older_than_days})
+
+    def keep(self, days: float | None) -> None:
+        """From now on, delete frames when they are this old. None keeps them all."""
+        self._connection.request("PATCH", address("streams", self.id), json={"keep_days": days})
+
     def close(self) -> None:
         self._connection.post(address("streams", self.id, "close"))
 

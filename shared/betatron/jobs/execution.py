@@ -7,7 +7,9 @@ import shutil
 import threading
 import time
 from collections.abc import Callable, Iterable
-from functools import lru_cache, partial
+from contextlib import chdir
+from functools import cache, lru_cache, partial
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,7 +19,8 @@ from betatron.errors import BetatronError
 from betatron.files.out_folder import files_in
 from betatron.jobs import lifecycle, steps
 from betatron.jobs.backend import Backend
-from betatron.jobs.kind import Stage, Step, map_inputs
+from betatron.jobs.inputs import root_of
+from betatron.jobs.kind import Stage, Step, input_markers, map_inputs
 from betatron.jobs.kinds import get_kind
 from betatron.jobs.logs import copied_to_job
 from betatron.jobs.outcome import Outcome
@@ -25,6 +28,7 @@ from betatron.jobs.workspace import Activity, Workspace
 from betatron.store.artifacts import Stored, StoreError, chunks_of, concurrently
 from betatron.store.database import is_outage
 from betatron.store.resources import files_of, find_resource
+from betatron.store.shared_script import put_page
 from betatron.store.tables import JobRow
 
 log = logging.getLogger(__name__)
@@ -45,8 +49,9 @@ class Runner:
         self.backend, self.worker = backend, worker
         self.process_folder, self.cache = workspace.new_process_folder(), workspace.cache
         self.scratch = self.process_folder.path / "step"
-        self.out = self.scratch / "out"
+        self.out, self.inputs = self.scratch / "out", self.scratch / "inputs"
         self.out.mkdir(parents=True)
+        self.inputs.mkdir()
         self._activity: Activity | None = None
         self._activity_lock = threading.Lock()
 
@@ -57,11 +62,15 @@ class Runner:
         try:
             self._attempt(claim)
         except BetatronError as error:
-            # Users know their files by the names that they uploaded.
-            cause = re.sub(rf"{re.escape(str(self.scratch))}/\w+/", "", str(error))
-            self._retry(steps.fail, self.backend, claim, cause)
+            self._retry(steps.fail, self.backend, claim, self._without_paths(str(error)))
         except Exception as error:
-            self._retry(steps.crash, self.backend, claim, f"{type(error).__name__}: {error}")
+            self._retry(
+                steps.crash, self.backend, claim, self._without_paths(f"{type(error).__name__}: {error}")
+            )
+
+    def _without_paths(self, text: str) -> str:
+        """Users know their files by the names that they uploaded, and nothing of this process's folder."""
+        return re.sub(rf"{re.escape(str(self.process_folder.path))}/(step/\w+/)?", "", text)
 
     def _attempt(self, claim: steps.Claim) -> None:
         job, params, stages = self._retry(_plan, self.backend, claim.job_id)
@@ -71,8 +80,9 @@ class Runner:
         try:
             earlier = partial(self._retry, self._fetch_earlier, job.id)
             step = Step(claim.index, stage.count, stage.seed(params, claim.index), out, earlier, self._report)
-            with copied_to_job(self.backend.engine, job.id, f"{stage.name} {claim.index}"):
-                _log_crash(stage.run, map_inputs(params, partial(self._retry, self._fetch_input)), step)
+            label = f"{stage.name} {claim.index}"
+            with copied_to_job(self.backend.engine, job.id, label, self._without_paths), chdir(self.inputs):
+                _log_crash(stage.run, self._with_local_inputs(params), step)
             files = self._retry(self._store, out, claim.key)
             self._retry(steps.finish, self.backend, claim, job, Outcome.read(job, out, files))
         finally:
@@ -82,9 +92,9 @@ class Runner:
             self._clear_scratch()
 
     def _clear_scratch(self) -> None:
-        """`out` is emptied but kept: making and removing it would add a tenth to a step's overhead."""
-        for path in [*self.out.iterdir(), *self.scratch.iterdir()]:
-            if path != self.out:
+        """`out` and `inputs` are only emptied: making them anew would add a tenth to a step's overhead."""
+        for path in [*self.out.iterdir(), *self.inputs.iterdir(), *self.scratch.iterdir()]:
+            if path not in (self.out, self.inputs):
                 shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
 
     def _report(self, fraction: float, message: str) -> None:
@@ -112,24 +122,40 @@ class Runner:
 
     def _store(self, out: Path, key: str) -> list[Stored]:
         def put(number: int, path: Path) -> Stored:
+            artifacts, name = self.backend.artifacts, path.relative_to(out).as_posix()
+            if path.suffix == ".html":
+                return put_page(self.backend.engine, artifacts, f"{key}/{number}", name, path.read_bytes())
             with path.open("rb") as source:
-                name = path.relative_to(out).as_posix()
-                return self.backend.artifacts.put(f"{key}/{number}", name, chunks_of(source))
+                return artifacts.put(f"{key}/{number}", name, chunks_of(source))
 
         if files := concurrently(put, enumerate(files_in(out))):
             self.backend.artifacts.seal(key)
         return files
 
-    def _fetch_input(self, reference: str) -> str:
-        resource_id, _, inside = reference.partition("/")
+    def _with_local_inputs(self, params: BaseModel) -> BaseModel:
+        """The handler works in the folder of its inputs, so that its messages and reports name them well."""
+        taken = {name for marker in input_markers(type(params)).values() for name in marker.built_in}
+
+        @cache
+        def fetched(resource_id: str) -> Path:
+            path = self._retry(self._fetch_input, resource_id, taken)
+            taken.add(path.parts[0])
+            return path
+
+        return map_inputs(
+            params, lambda given: str(fetched(given.partition("/")[0]) / given.partition("/")[2])
+        )
+
+    def _fetch_input(self, resource_id: str, taken: set[str]) -> Path:
+        """Where it lies under `inputs`: at its own name, or in a numbered folder if that is `taken`."""
         with self.backend.autocommit.connect() as sql:
             resource, files = find_resource(sql, resource_id), files_of(sql, resource_id)
-        folder = self.scratch / resource_id
-        # An upload is its one file or folder.
-        entries = {file.path.partition("/")[0] for file in files}
-        entry = entries.pop() if resource.type == "upload" and len(entries) == 1 else ""
-        self._fetch(files, folder)
-        return str(folder / entry / inside)
+        root = root_of(resource.type, [file.path for file in files])
+        name = root or re.sub(r"^[.~-]|[/\\]", "_", resource.name or resource.type)[:60]
+        places = (Path(str(number), name) if number > 1 else Path(name) for number in count(1))
+        path = next(place for place in places if place.parts[0] not in taken)
+        self._fetch(files, self.inputs / (path.parent if root else path))
+        return path
 
     def _fetch_earlier(self, job_id: str, prefix: str) -> Path:
         with self.backend.autocommit.connect() as sql:
@@ -138,7 +164,7 @@ class Runner:
         return self.scratch / "earlier"
 
     def _fetch(self, files: Iterable[Stored], folder: Path) -> None:
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         missing = {folder / file.path: file for file in files if not (folder / file.path).exists()}
         for parent in {target.parent for target in missing}:
             parent.mkdir(parents=True, exist_ok=True)

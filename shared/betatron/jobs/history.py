@@ -39,14 +39,10 @@ def read_entries(job: JobRow, folder: Path, summary: dict[str, Any]) -> Entries:
     return Entries()
 
 
-def kept_for_rerun(job: JobRow, labels: dict[str, str], params: dict[str, Any]) -> dict[str, Any]:
-    """The labels and the time of measurement that a rerun inherits: none if it reads other data."""
-    if any(params.get(name) != job.params.get(name) for name in ("file", "measurement")):
-        return {}
+def given_labels(job: JobRow, labels: dict[str, str]) -> dict[str, str]:
+    """A job's labels without those that came from its channels' names, which a rerun derives anew."""
     channels = (job.summary or {}).get("channels", []) if job.kind == "tune" else []
-    # Labels that came from the channels' names are left out: the rerun derives its own.
-    derived = {pair for channel in channels for pair in _beam_and_plane(channel).items()}
-    return {"measured_at": job.measured_at, "labels": dict(labels.items() - derived)}
+    return dict(labels.items() - {pair for channel in channels for pair in _beam_and_plane(channel).items()})
 
 
 def _beam_and_plane(channel: dict[str, Any]) -> dict[str, str]:

@@ -98,6 +98,12 @@ class Kind:
     product: Product = "result"
     positional: str | None = None
 
+    @property
+    def measured(self) -> list[str]:
+        """The parameters that hold what was measured. The other inputs say how to read it."""
+        data = ("file", "measurement", "recording", self.positional)
+        return [name for name in input_markers(self.params) if name in data]
+
     def stages(self, params: BaseModel) -> list[Stage]:
         return [stage for stage in self.plan(params) if stage.count]
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
@@ -10,19 +11,20 @@ from sqlalchemy import bindparam, delete, func, select, update
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
-from betatron.errors import BetatronError, ConflictError, InputError, NotFoundError
+from betatron.errors import BetatronError, ConflictError, InputError
 from betatron.jobs import steps
 from betatron.jobs.backend import Backend
 from betatron.jobs.broker import priority_of
-from betatron.jobs.history import kept_for_rerun
-from betatron.jobs.kind import Kind, map_inputs
+from betatron.jobs.history import given_labels
+from betatron.jobs.inputs import measured, pinned, title_of
+from betatron.jobs.kind import Kind, given_inputs, map_inputs
 from betatron.jobs.kinds import get_kind
 from betatron.jobs.logs import note
 from betatron.jobs.views import JobChange, Rerun, Submission
 from betatron.store.database import insert_rows
-from betatron.store.history import forget
 from betatron.store.labels import labels_of, set_labels
-from betatron.store.resources import find_resource, remove_resource
+from betatron.store.pruning import forget
+from betatron.store.resources import remove_resource, unknown
 from betatron.store.tables import InputRow, JobRow, ResourceRow, StepRow, new_id, time_of
 
 MAX_STEPS = 10_000
@@ -53,22 +55,27 @@ def submit(backend: Backend, submission: Submission, origin: Origin) -> JobRow:
 
 
 def rerun(backend: Backend, job_id: str, changes: Rerun, origin: Origin) -> JobRow:
-    """A new job with the same inputs, seed, labels and parameters, but for the changes."""
+    """A new job with the same inputs, seed, labels and parameters, but for the changes.
+
+    On other measured data, the old name, labels and time would file it in the wrong place, so they go.
+    """
     with backend.sessions() as session:
         old = get_job(session, job_id)
         tags, labels = labels_of(session, [job_id])[job_id]
-    params = old.params | changes.params
-    kept: Any = {"kind": old.kind, "time_limit": old.time_limit, "tags": tags} | kept_for_rerun(
-        old, labels, params
-    )
-    again = Submission(params=params, name=changes.name or old.name, **kept)
-    return submit(backend, again, Origin(origin.key, origin.idempotency_key, job_id))
+        kind, params = get_kind(old.kind), old.params | changes.params
+        checked = map_inputs(kind.params.model_validate(params), partial(pinned, session))
+    again: dict[str, Any] = {"kind": old.kind, "params": params, "time_limit": old.time_limit, "tags": tags}
+    if measured(kind, dict(checked)) == measured(kind, old.params):
+        again |= {"name": old.name, "measured_at": old.measured_at, "labels": given_labels(old, labels)}
+    again |= changes.model_dump(exclude={"params", "labels"}, exclude_none=True)
+    again["labels"] = again.get("labels", {}) | (changes.labels or {})
+    return submit(backend, Submission(**again), Origin(origin.key, origin.idempotency_key, job_id))
 
 
 def get_job(session: Session, job_id: str) -> JobRow:
     job = session.get(JobRow, job_id)
     if job is None:
-        raise NotFoundError(f"no job {job_id!r}")
+        raise unknown("job", job_id)
     return job
 
 
@@ -131,8 +138,9 @@ def _submit(backend: Backend, submission: Submission, origin: Origin) -> JobRow:
     with backend.sessions.begin() as session:
         if origin.idempotency_key and (earlier := _already_submitted(session, origin, request_sha256)):
             return earlier
-        inputs: set[str] = set()
-        params = map_inputs(params, lambda reference: _pinned(session, reference, inputs))
+        params = map_inputs(params, partial(pinned, session))
+        given = given_inputs(kind.params, dict(params)).values()
+        inputs = {reference.partition("/")[0] for references in given for reference in references}
         stages = stages_of(kind, params)
         total = sum(stage["count"] for stage in stages)
         if total > MAX_STEPS:
@@ -143,6 +151,7 @@ def _submit(backend: Backend, submission: Submission, origin: Origin) -> JobRow:
             kind=kind.name,
             product=kind.product,
             name=submission.name,
+            title=title_of(session, kind, dict(params)),
             params=params.model_dump(mode="json"),
             stages=stages,
             time_limit=submission.time_limit,
@@ -169,7 +178,9 @@ def _submit(backend: Backend, submission: Submission, origin: Origin) -> JobRow:
 def _already_submitted(session: Session, origin: Origin, request_sha256: str) -> JobRow | None:
     job = session.scalar(_SAME_KEY, {"key": origin.idempotency_key, "by": origin.key})
     if job and job.request_sha256 != request_sha256:
-        raise ConflictError(f"this Idempotency-Key was used for a different request, which made job {job.id}")
+        raise ConflictError(
+            f"this Idempotency-Key was used for a different request, which made “{job.name or job.title}”"
+        )
     return job
 
 
@@ -187,17 +198,3 @@ def _add_steps(session: Session, job: JobRow) -> None:
         for index in range(stage["count"])
     ]
     insert_rows(session, StepRow, rows)
-
-
-def _pinned(session: Session, reference: str, seen: set[str]) -> str:
-    """An input with its name replaced by an id, so that the job means the same later."""
-    head, slash, inside = reference.partition("/")
-    unknown = InputError(f"{reference[:200]!r} is not an upload or a stored result; upload the file first")
-    if not reference.isprintable() or ".." in inside.split("/") or inside.startswith("/"):
-        raise unknown
-    try:
-        resource_id = find_resource(session, head).id
-    except NotFoundError:
-        raise unknown from None
-    seen.add(resource_id)
-    return resource_id + slash + inside

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -51,9 +51,9 @@ def storable(text: str, length: int = 8000) -> str:
 
 
 @contextmanager
-def copied_to_job(engine: Engine, job_id: str, step: str) -> Iterator[None]:
-    """Inside this block, whatever this process logs also goes into the job's log."""
-    handler = _JobHandler(engine, job_id, step)
+def copied_to_job(engine: Engine, job_id: str, step: str, tidied: Callable[[str], str]) -> Iterator[None]:
+    """Inside this block, whatever this process logs also goes, `tidied`, into the job's log."""
+    handler = _JobHandler(engine, job_id, step, tidied)
     _context.update(job=job_id, step=step)
     logging.root.addHandler(handler)
     try:
@@ -64,9 +64,10 @@ def copied_to_job(engine: Engine, job_id: str, step: str) -> Iterator[None]:
 
 
 class _JobHandler(logging.Handler):
-    def __init__(self, engine: Engine, job_id: str, step: str) -> None:
+    def __init__(self, engine: Engine, job_id: str, step: str, tidied: Callable[[str], str]) -> None:
         super().__init__()
-        self.engine, self.job_id, self.step, self.entries = engine, job_id, step, 0
+        self.engine, self.job_id, self.step, self.tidied = engine, job_id, step, tidied
+        self.entries = 0
 
     def emit(self, record: logging.LogRecord) -> None:
         self.entries += 1
@@ -74,4 +75,6 @@ class _JobHandler(logging.Handler):
         if too_many or record.name.startswith("sqlalchemy"):
             return
         with suppress(SQLAlchemyError), self.engine.begin() as sql:
-            note(sql, self.job_id, f"{self.step}: {self.format(record)}", record.levelname.lower())
+            note(
+                sql, self.job_id, f"{self.step}: {self.tidied(self.format(record))}", record.levelname.lower()
+            )

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from betatron.jobs.views import Labels, Name, Request, Tags, View
+from betatron.jobs.views import Labels, Moment, Name, Request, Tags, View
 from betatron.recordings.limits import MIN_TURNS
 from betatron.tune.options import StreamOptions
 from betatron.tune.output.summary import Status
@@ -19,11 +19,34 @@ MAX_TURNS = 1 << 16  # In a frame.
 Seconds = Annotated[float, Field(gt=1e8, lt=1e10, description="Seconds since 1970.")]
 
 
+KeepDays = Annotated[
+    float | None, Field(gt=0, le=36_500, description="Older frames are deleted. Null keeps them all.")
+]
+
+
 class StreamRequest(Request):
     name: Name | None = None
     tags: Tags = Field([])
     labels: Labels = Field({}, description="Such as fill, beam and plane.")
     options: StreamOptions = StreamOptions()
+    keep_days: KeepDays = None
+
+
+class StreamChange(Request):
+    keep_days: KeepDays
+
+
+class Trim(Request):
+    """Which frames to delete. Give one of the two."""
+
+    older_than_days: float | None = Field(None, ge=0, le=36_500)
+    before: Moment | None = None
+
+    @model_validator(mode="after")
+    def _has_one(self) -> Self:
+        if (self.older_than_days is None) == (self.before is None):
+            raise ValueError("give either older_than_days or before")
+        return self
 
 
 class Frames(Request):
@@ -70,7 +93,11 @@ class Stream(View):
     state: Literal["open", "closed"]
     frames: int
     created_at: datetime
+    keep_days: float | None = None
     last: Answer | None = None
+    age: float | None = Field(None, description="Seconds since the last frame came, by the server's clock.")
+    stale_after: float = Field(0, description="The age, in seconds, at which frames are overdue.")
+    live: bool = Field(False, description="Whether it is open, and its frames aren't overdue.")
 
 
 class StreamPage(View):

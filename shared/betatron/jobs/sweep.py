@@ -1,4 +1,4 @@
-"""The sweep: finding expired leases and lost messages, and emptying the trash.
+"""The sweep: finding expired leases and lost messages, emptying the trash and pruning the history.
 
 Every API process runs it, and several may do so at once.
 """
@@ -14,10 +14,13 @@ from sqlalchemy import func, select
 from betatron.jobs import steps
 from betatron.jobs.backend import Backend
 from betatron.store.database import Now
+from betatron.store.pruning import prune, trim_to_retention
+from betatron.store.space import keep_reserve
 from betatron.store.tables import StepRow
 from betatron.store.trash import empty_trash
 
 log = logging.getLogger(__name__)
+RETENTION_SECONDS = 600
 _OVERDUE = StepRow.deadline < Now()
 _SILENT = select(*steps.CLAIM_COLUMNS).where(StepRow.state == "running", _OVERDUE)
 _UNCLAIMED = (
@@ -30,8 +33,14 @@ _UNCLAIMED = (
 def sweep_loops(backend: Backend) -> list[Callable[[], None]]:
     """Loops to run on a thread each, so that a slow broker or store can't delay the others."""
     period = min(2.0, backend.settings.lease_seconds / 4)
-    tasks = expire_leases, resend_lost, lambda backend: empty_trash(backend.engine, backend.artifacts)
-    return [partial(_repeat, partial(task, backend), period) for task in tasks]
+    tasks = expire_leases, resend_lost, free_files, lambda backend: prune(backend.engine)
+    loops = [partial(_repeat, partial(task, backend), period) for task in tasks]
+    return [*loops, partial(_repeat, partial(trim_to_retention, backend.engine), RETENTION_SECONDS)]
+
+
+def free_files(backend: Backend) -> None:
+    keep_reserve(backend.engine)
+    empty_trash(backend.engine, backend.artifacts)
 
 
 def expire_leases(backend: Backend) -> None:

@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
 
+from betatron.options import matching
+
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 StepState = Literal["waiting", "queued", "running", "done", "stopped"]
 ResourceType = Literal["upload", "dataset", "model", "lattice", "result"]
@@ -22,13 +24,17 @@ def _number_as_text(value: Any) -> Any:
 
 LABEL_KEY = r"[A-Za-z][A-Za-z0-9_.-]{0,63}"
 Moment = Annotated[datetime, AfterValidator(_in_utc)]
-Name = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")]
+Name = Annotated[
+    str,
+    StringConstraints(min_length=1, max_length=200),
+    matching(r"^[^\x00-\x1f\x7f]*$", "give one line of text, with no control characters"),
+]
+LabelKey = Annotated[
+    str, matching(f"^{LABEL_KEY}$", "a label's name is a letter, and then up to 63 letters, digits, _ . or -")
+]
 Tags = Annotated[list[Name], Field(max_length=50)]
 Labels = Annotated[
-    dict[
-        Annotated[str, StringConstraints(pattern=f"^{LABEL_KEY}$")],
-        Annotated[Name, BeforeValidator(_number_as_text, json_schema_input_type=Name | float)],
-    ],
+    dict[LabelKey, Annotated[Name, BeforeValidator(_number_as_text, json_schema_input_type=Name | float)]],
     Field(max_length=50),
 ]
 
@@ -59,8 +65,13 @@ class Submission(Request):
 
 
 class Rerun(Request):
+    """What is left out stays. But the name, labels and time don't pass to a job on other measured data."""
+
     params: dict[str, Any] = Field({}, description="Parameters to change.")
     name: Name | None = None
+    tags: Tags | None = None
+    labels: Labels | None = Field(None, description="These add to the labels that stay.")
+    measured_at: Moment | None = None
 
 
 class JobChange(Request):
@@ -78,6 +89,22 @@ class Parent(View):
     sha256: str
 
 
+class JobInput(View):
+    reference: str = Field(description="What to give as the parameter.")
+    name: str = Field(description="The upload's or the product's name, and any path inside it.")
+    fingerprint: str = Field(description="Equal for equal contents, whatever their name or place.")
+    created_at: datetime
+
+
+class StoredInput(JobInput):
+    type: ResourceType
+    kind: str | None = Field(description="Of the job that made it.")
+    title: str = Field(description="Of the upload or the job.")
+    size: int
+    tags: list[str]
+    labels: dict[str, str]
+
+
 class JobStage(View):
     name: str
     queue: str
@@ -89,10 +116,14 @@ class Job(View):
     kind: str
     product: ResourceType = Field(description="Where its files are, under the job's id, once it succeeds.")
     name: str | None
+    title: str = Field("", description="Its name, or else its kind and its inputs in words.")
     tags: list[str] = []
     labels: dict[str, str] = {}
     params: dict[str, Any] = Field(description="With every default and the seed, and inputs as ids.")
     inputs: list[Parent] = []
+    input_details: dict[str, list[JobInput]] = Field(
+        {}, description="For each parameter, its stored files or folders. Left empty in a list of jobs."
+    )
     state: State
     stages: list[JobStage]
     steps_total: int
@@ -141,6 +172,10 @@ class Resource(View):
     id: str
     type: ResourceType
     name: str | None
+    title: str = Field("", description="Its name, or else the title of the job that made it.")
+    kind: str | None = Field(None, description="Of that job.")
+    tags: list[str] = []
+    labels: dict[str, str] = {}
     summary: dict[str, Any] | None
     size: int = Field(description="Bytes.")
     sha256: str = Field(description="Of its only file, or else of its files' list as `sha256sum` writes it.")
@@ -170,33 +205,57 @@ class ResourcePage(Page):
     items: list[Resource]
 
 
-class HistoryRow(View):
+class StoredInputPage(Page):
+    items: list[StoredInput]
+
+
+class HistorySource(View):
     source: str = Field(description="The id of a job or a stream.")
     name: str | None
     fill: str | None
     beam: str | None
     plane: str | None
+
+
+class TunePoint(HistorySource):
     time: datetime
-
-
-class TunePoint(HistoryRow):
     channel: int = Field(description="1, or 2 for a job's second channel.")
     tune: float = Field(description="The mean over `frames` frames.")
     sigma: float | None = Field(description="The mean of their sigmas.")
     low: float
     high: float
     frames: int
+    method: str | None = None
 
 
-class MagnetPoint(HistoryRow):
+class MagnetPoint(HistorySource):
+    time: datetime
     magnet: str
     family: str
     error: float = Field(description="Relative gradient error.")
     sigma: float | None
+    method: str | None = None
+    title: str | None = None
+
+
+class TuneCurve(HistorySource):
+    """The points of one source and channel."""
+
+    origin: Literal["job", "stream"] | None
+    title: str | None
+    method: str | None
+    channel: int
+    frames: int
+    start: datetime
+    end: datetime
+    last_tune: float = Field(description="Of its last frame: never a mean.")
+    gaps: list[int] = Field(description="Which of its points, counted from 0, follow a time without tunes.")
 
 
 class TuneHistory(View):
     items: list[TunePoint]
+    curves: list[TuneCurve] = Field([], description="Left out with `points=0`.")
+    averaged_over: float | None = Field(None, description="Seconds. Null where each point is one frame.")
 
 
 class MagnetHistory(View):
@@ -226,7 +285,9 @@ class Fleet(View):
 
 
 class KeyRequest(Request):
-    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}$")
+    name: Annotated[
+        str, matching(r"^[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}$", "give up to 64 letters, digits, _ . @ or -")
+    ]
     access: Literal["read", "write"]
 
 

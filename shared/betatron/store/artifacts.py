@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import math
 import os
 import shutil
 from abc import ABC, abstractmethod
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from betatron.errors import BetatronError, NotFoundError
+from betatron.store.space import room_in
 
 T = TypeVar("T")
 
@@ -25,17 +27,33 @@ class StoreError(BetatronError):
 
 
 class StoreFullError(StoreError):
-    pass
+    def __init__(self) -> None:
+        super().__init__("the artifact store is full")
 
 
 @dataclass(frozen=True)
 class Stored:
-    """A file: its `path` among its owner's files, and its `key` in the store."""
+    """A file: its `path` among its owner's files, and its `key` in the store.
+
+    One that has `parts` is those, one after another, and nothing is stored under its own key.
+    """
 
     path: str
     key: str
     size: int
     sha256: str
+    parts: tuple["Stored", ...] = ()
+
+    @classmethod
+    def of_row(cls, row: Mapping[Any, Any]) -> "Stored":
+        parts = tuple(cls(row["path"], *part) for part in row["parts"] or ())
+        return cls(row["path"], row["key"], row["size"], row["sha256"], parts)
+
+    def as_row(self) -> dict[str, Any]:
+        return vars(self) | {"parts": [(part.key, part.size, part.sha256) for part in self.parts] or None}
+
+    def pieces(self) -> tuple["Stored", ...]:
+        return self.parts or (self,)
 
 
 class Artifacts(ABC):
@@ -59,8 +77,16 @@ class Artifacts(ABC):
     def seal(self, key: str) -> None:
         """After this, the files that were put directly below a key would survive a power cut."""
 
+    def read(self, file: Stored) -> Iterator[bytes]:
+        for piece in file.pieces():
+            yield from self._read(piece)
+
     @abstractmethod
-    def read(self, file: Stored) -> Iterator[bytes]: ...
+    def _read(self, file: Stored) -> Iterator[bytes]: ...
+
+    def room(self) -> float:
+        """How many more bytes it takes, as far as can be known."""
+        return math.inf
 
     @abstractmethod
     def place(self, files: Mapping[Path, Stored], cache: Path) -> None:
@@ -79,10 +105,23 @@ class FolderArtifacts(Artifacts):
         target = self.root / key
         with _folder_errors():
             target.parent.mkdir(parents=True, exist_ok=True)
-            with target.open("wb") as output:
-                output.writelines(chunks)
-                output.flush()
-                os.fsync(output.fileno())
+            try:
+                with target.open("wb") as output:
+                    for chunk in chunks:
+                        if len(chunk) > self.room():
+                            raise StoreFullError
+                        output.write(chunk)
+                    output.flush()
+                    os.fsync(output.fileno())
+            except BaseException:
+                target.unlink(missing_ok=True)
+                raise
+
+    def room(self) -> float:
+        return room_in(self.root)
+
+    def holds(self, file: Stored) -> bool:
+        return (self.root / file.key).is_file() and (self.root / file.key).stat().st_size == file.size
 
     def seal(self, key: str) -> None:
         # A new name is durable only once the folder that lists it has been synced too.
@@ -94,13 +133,16 @@ class FolderArtifacts(Artifacts):
                 finally:
                     os.close(folder)
 
-    def read(self, file: Stored) -> Iterator[bytes]:
+    def _read(self, file: Stored) -> Iterator[bytes]:
         with _folder_errors(), self._existing(file).open("rb") as source:
             yield from chunks_of(source)
 
     def place(self, files: Mapping[Path, Stored], cache: Path) -> None:
         for target, file in files.items():
-            target.symlink_to(self._existing(file))
+            if file.parts:
+                target.write_bytes(b"".join(self.read(file)))
+            else:
+                target.symlink_to(self._existing(file))
 
     def delete(self, key: str) -> None:
         path = self.root / key
@@ -137,5 +179,5 @@ def _folder_errors() -> Iterator[None]:
         yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise StoreFullError("the artifact store is full") from error
+            raise StoreFullError from error
         raise StoreError(f"the artifact store failed: {error.strerror}") from error

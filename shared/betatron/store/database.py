@@ -4,9 +4,22 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Double, Engine, Insert, Table, create_engine, event, exc, insert, make_url
+from sqlalchemy import (
+    URL,
+    Connection,
+    Double,
+    Engine,
+    Insert,
+    Table,
+    create_engine,
+    event,
+    exc,
+    insert,
+    make_url,
+)
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.orm import DeclarativeBase, Session
 from sqlalchemy.sql.functions import FunctionElement
@@ -22,6 +35,8 @@ _ON_CONNECT = {
         # Some builds default to NORMAL, which in WAL mode loses the last commits in a power cut.
         "PRAGMA synchronous=FULL",
         "PRAGMA foreign_keys=ON",
+        # Otherwise the log stays as long as the largest transaction made it.
+        "PRAGMA journal_size_limit=8388608",
     ],
     "postgresql": [
         # A worker that freezes inside a transaction must not keep its row locks.
@@ -65,8 +80,15 @@ def _postgresql_skip_sync(*_: Any, **__: Any) -> str:
     return "set_config('synchronous_commit', 'off', true)"
 
 
-def connect(url: str, pre_ping: bool = True) -> Engine:
-    """`pre_ping` tests each pooled connection before use. A caller that retries can save the round trip."""
+def sqlite_url(path: Path) -> str:
+    return URL.create("sqlite", database=str(path)).render_as_string()
+
+
+def connect(url: str, pre_ping: bool = True, read_only: bool = False) -> Engine:
+    """`pre_ping` tests each pooled connection before use. A caller that retries can save the round trip.
+
+    With `read_only`, connecting sets nothing up, and so leaves an SQLite file as it is.
+    """
     address = make_url(url)
     on_sqlite = address.get_backend_name() == "sqlite"
     if not on_sqlite:
@@ -82,7 +104,7 @@ def connect(url: str, pre_ping: bool = True) -> Engine:
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: Any) -> None:
-        for statement in _ON_CONNECT[engine.name]:
+        for statement in () if read_only else _ON_CONNECT[engine.name]:
             connection.execute(statement)
         connection.commit()
         if on_sqlite:  # Its own functions change the case of ASCII letters only.
@@ -93,10 +115,10 @@ def connect(url: str, pre_ping: bool = True) -> Engine:
 
 
 @contextmanager
-def briefly_connected(url: str) -> Iterator[Engine]:
+def briefly_connected(url: str, read_only: bool = False) -> Iterator[Engine]:
     """For a process that is starting: a failure is one message, and no connection is left to a fork."""
     try:
-        engine = connect(url)
+        engine = connect(url, read_only=read_only)
         try:
             yield engine
         finally:

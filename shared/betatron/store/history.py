@@ -1,44 +1,50 @@
 """Tunes and magnet errors across jobs and streams."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from sqlalchemy import ColumnElement, Integer, Result, Select, and_, cast, delete, func, select
-from sqlalchemy.orm import Session, aliased
+from sqlalchemy import Connection, Integer, Select, cast, func, literal, select, text
+from sqlalchemy.orm import Session
 
 from betatron.store.database import Sql
-from betatron.store.labels import owners_with
+from betatron.store.filters import Condition, Searched, holds, job_shows
+from betatron.store.labels import labels_of, owners_with
+from betatron.store.pruning import not_dropped
+from betatron.store.resources import TITLE
 from betatron.store.streams import StreamRow
-from betatron.store.tables import JobRow, LabelRow, MagnetRow, TuneRow
+from betatron.store.tables import JobRow, MagnetRow, TuneRow
 
 # The labels that every row of an answer carries.
 SHOWN_LABELS = ("fill", "beam", "plane")
+ROWS_A_BATCH = 10_000
 _WORTH_A_COPY = 20
 
 # A frame's number, its time in seconds since 1970, its tune and its sigma.
 Tune = tuple[int, float, float, float | None]
 # A magnet's name in capitals, its family, the time, its error and its sigma.
 MagnetError = tuple[str, str, float, float, float | None]
+Rows = Select[*tuple[Any, ...]]
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Which rows. `labels` are like "beam=1", and times are seconds since 1970."""
+    """Which rows. `labels` are like "beam=1", times are seconds since 1970, and `search` is a filter."""
 
     sources: Sequence[str] = ()
     tags: Sequence[str] = ()
     labels: Sequence[str] = ()
     since: float | None = None
     until: float | None = None
+    search: str | None = None
 
-    def conditions(self, table: type[TuneRow | MagnetRow]) -> list[ColumnElement[bool]]:
-        found: list[ColumnElement[bool]] = []
+    def conditions(self, table: type[TuneRow | MagnetRow]) -> list[Condition]:
+        searched = _searched(table)
+        found = searched.matching(self.search)
         for (key, value), owners in owners_with(self.tags, self.labels).items():
-            labelled: ColumnElement[bool] = table.source_id.in_(owners)
-            if table is TuneRow and key in ("beam", "plane"):
-                own = getattr(TuneRow, key)
+            labelled: Condition = table.source_id.in_(owners)
+            if (own := searched.labels.get(key)) is not None:
                 labelled = (own == value) | (own.is_(None) & labelled)
             found.append(labelled)
         if self.sources:
@@ -47,7 +53,19 @@ class Selection:
             found.append(table.time >= self.since)
         if self.until is not None:
             found.append(table.time < self.until)
-        return found
+        return [*found, not_dropped(table.source_id, table.time)]
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The selected frames of one channel of a job or a stream. Times are in seconds since 1970."""
+
+    source: str
+    channel: int
+    frames: int
+    start: float
+    end: float
+    last_tune: float
 
 
 def add_tunes(sql: Sql, source_id: str, rows: Iterable[Tune], channel: int = 1, **own_labels: str) -> None:
@@ -59,60 +77,110 @@ def add_magnets(sql: Sql, source_id: str, rows: Iterable[MagnetError]) -> None:
     _add(sql, MagnetRow, ("magnet", "family", "time", "error", "sigma"), rows, source_id=source_id)
 
 
-def forget(sql: Sql, source_id: str) -> None:
-    """Delete a job's or a stream's history, tags and labels."""
-    sql.execute(delete(TuneRow).where(TuneRow.source_id == source_id))
-    sql.execute(delete(MagnetRow).where(MagnetRow.source_id == source_id))
-    sql.execute(delete(LabelRow).where(LabelRow.owner_id == source_id))
+def curves(sql: Connection, selection: Selection) -> list[Curve]:
+    series = TuneRow.source_id, TuneRow.channel
+    extents = select(*series, func.count(), func.min(TuneRow.time), func.max(TuneRow.time))
+    extents = extents.add_columns(func.max(TuneRow.frame).label("frame"))
+    found = extents.where(*selection.conditions(TuneRow)).group_by(*series).subquery()
+    is_last = [column == found.c[column.key] for column in (*series, TuneRow.frame)]
+    rows: Iterable[Any] = sql.execute(select(*list(found.c)[:-1], TuneRow.tune).where(*is_last))
+    return [Curve(*row) for row in rows]
 
 
-def tunes(session: Session, selection: Selection, points: int, limit: int) -> Result[*tuple[Any, ...]]:
-    """Tunes in time order. If there are more than `points`, each source is averaged over as many intervals.
+def tunes(selection: Selection) -> Rows:
+    """Every frame that has a tune, in time order, with the columns of `averaged_tunes`."""
+    rows = select(TuneRow.source_id.label("source"), TuneRow.beam, TuneRow.plane, TuneRow.time)
+    rows = rows.add_columns(TuneRow.channel, TuneRow.tune, TuneRow.sigma)
+    rows = rows.add_columns(TuneRow.tune.label("low"), TuneRow.tune.label("high"), literal(1).label("frames"))
+    rows = rows.add_columns(TuneRow.time.label("start"), TuneRow.time.label("end"))
+    order = TuneRow.time, TuneRow.source_id, TuneRow.channel, TuneRow.frame
+    return rows.where(*selection.conditions(TuneRow)).order_by(*order)
+
+
+def averaged_tunes(sql: Connection, selection: Selection, start: float, seconds: float) -> Rows:
+    """Each curve's mean over each interval of that many `seconds`, in time order.
 
     `sigma` stays that of one frame, since successive frames of a tracker aren't independent.
     """
-    chosen = selection.conditions(TuneRow)
-    extent = select(func.count(), func.min(TuneRow.time), func.max(TuneRow.time)).where(*chosen)
-    count, first, last = session.execute(extent).one()
-    interval: Any = TuneRow.frame
-    if count > points:
-        position = (TuneRow.time - first) * (points / (last - first + 1e-3))
-        # CAST truncates on SQLite, but rounds on PostgreSQL.
-        interval = (
-            cast(position, Integer) if session.get_bind().dialect.name == "sqlite" else func.floor(position)
-        )
-    series = TuneRow.source_id, TuneRow.channel, TuneRow.beam, TuneRow.plane
+    position = (TuneRow.time - start) / seconds
+    # CAST truncates on SQLite, but rounds on PostgreSQL.
+    interval = cast(position, Integer) if sql.dialect.name == "sqlite" else func.floor(position)
+    time = func.avg(TuneRow.time).label("time")
     rows = select(
-        series[0],
-        func.avg(TuneRow.time).label("time"),
-        *series[1:],
+        TuneRow.source_id.label("source"),
+        TuneRow.beam,
+        TuneRow.plane,
+        time,
+        TuneRow.channel,
         func.avg(TuneRow.tune).label("tune"),
         func.avg(TuneRow.sigma).label("sigma"),
         func.min(TuneRow.tune).label("low"),
         func.max(TuneRow.tune).label("high"),
         func.count().label("frames"),
+        func.min(TuneRow.time).label("start"),
+        func.max(TuneRow.time).label("end"),
     )
-    grouped = rows.where(*chosen).group_by(*series, interval)
-    return session.execute(_with_sources(grouped.limit(limit), "time", "source_id", "channel"))
+    series = TuneRow.source_id, TuneRow.channel, TuneRow.beam, TuneRow.plane
+    return rows.where(*selection.conditions(TuneRow)).group_by(*series, interval).order_by(time, *series[:2])
 
 
-def magnet_errors(
-    session: Session, selection: Selection, magnets: Sequence[str], families: Sequence[str], limit: int
-) -> Result[*tuple[Any, ...]]:
+def magnet_errors(selection: Selection, magnets: Sequence[str], families: Sequence[str]) -> Rows:
     """Errors in time order. Names match in any letter case."""
-    rows = select(
-        MagnetRow.source_id,
-        MagnetRow.time,
-        MagnetRow.magnet,
-        MagnetRow.family,
-        MagnetRow.error,
-        MagnetRow.sigma,
-    ).where(*selection.conditions(MagnetRow))
+    rows = select(MagnetRow.source_id.label("source"), MagnetRow.time, MagnetRow.magnet, MagnetRow.family)
+    rows = rows.add_columns(MagnetRow.error, MagnetRow.sigma).where(*selection.conditions(MagnetRow))
     if magnets:
         rows = rows.where(MagnetRow.magnet.in_([name.upper() for name in magnets]))
     if families:
         rows = rows.where(func.upper(MagnetRow.family).in_([name.upper() for name in families]))
-    return session.execute(_with_sources(rows.limit(limit), "time", "source_id", "magnet"))
+    return rows.order_by(MagnetRow.time, MagnetRow.source_id, MagnetRow.magnet)
+
+
+def in_batches(sql: Connection, rows: Rows) -> Iterator[list[dict[str, Any]]]:
+    """Read any number of rows, each with its source's name, title, method and labels."""
+    if sql.dialect.name == "postgresql":  # The reader may be a slow download. It holds no row locks.
+        sql.execute(text("SET LOCAL idle_in_transaction_session_timeout = '10min'"))
+    sources: dict[str, dict[str, Any]] = {}
+    result = sql.execute(rows.execution_options(yield_per=ROWS_A_BATCH))
+    columns = list(result.keys())
+    for batch in result.partitions():
+        sources |= _described(sql, list({row[0] for row in batch} - sources.keys()))
+        # A row's own beam and plane, where it has them, take the place of its source's.
+        yield [
+            sources[row[0]]
+            | {name: one for name, one in zip(columns, row, strict=True) if one or name not in SHOWN_LABELS}
+            for row in batch
+        ]
+
+
+def _described(sql: Connection, ids: list[str]) -> dict[str, dict[str, Any]]:
+    if not ids:
+        return {}
+    jobs = select(JobRow.id, JobRow.name, TITLE, JobRow.summary["method"].as_string(), literal("job"))
+    title = func.coalesce(StreamRow.name, "Stream")
+    streams = select(StreamRow.id, StreamRow.name, title, literal("tracker"), literal("stream"))
+    found = {
+        row[0]: row[1:]
+        for rows, column in ((jobs, JobRow.id), (streams, StreamRow.id))
+        for row in sql.execute(rows.where(column.in_(ids)))
+    }
+    return {
+        source: dict(zip(("name", "title", "method", "origin"), found.get(source, [None] * 4), strict=True))
+        | {key: labels.get(key) for key in SHOWN_LABELS}
+        for source, (_, labels) in labels_of(sql, ids).items()
+    }
+
+
+def _searched(table: type[TuneRow | MagnetRow]) -> Searched:
+    def shows(word: str) -> Condition:
+        jobs, streams = select(JobRow.id).where(job_shows(word)), select(StreamRow.id)
+        named = table.source_id.in_(jobs) | table.source_id.in_(streams.where(holds(word, StreamRow.name)))
+        return named if table is TuneRow else named | holds(word, MagnetRow.magnet, MagnetRow.family)
+
+    if table is TuneRow:
+        numbers = {"tune": TuneRow.tune, "sigma": TuneRow.sigma}
+        return Searched(table.source_id, shows, numbers, {"beam": TuneRow.beam, "plane": TuneRow.plane})
+    own = {"magnet": MagnetRow.magnet, "family": MagnetRow.family}
+    return Searched(table.source_id, shows, {"error": MagnetRow.error, "sigma": MagnetRow.sigma}, own)
 
 
 def _add(sql: Sql, table: Any, columns: Sequence[str], rows: Iterable[Sequence[Any]], **common: Any) -> None:
@@ -129,19 +197,3 @@ def _add(sql: Sql, table: Any, columns: Sequence[str], rows: Iterable[Sequence[A
             with connection.connection.cursor().copy(f"COPY {target} FROM STDIN") as copy:
                 for row in batch:
                     copy.write_row(row)
-
-
-def _with_sources(rows: Select[*tuple[Any, ...]], *order: str) -> Select[*tuple[Any, ...]]:
-    """Put each row's source, with its name and labels, in front of its other columns."""
-    inner = rows.subquery()
-    source, *values = inner.c
-    described = select(source.label("source"), func.coalesce(JobRow.name, StreamRow.name).label("name"))
-    described = described.select_from(inner).outerjoin(JobRow, JobRow.id == source)
-    described = described.outerjoin(StreamRow, StreamRow.id == source)
-    for key in SHOWN_LABELS:
-        label = aliased(LabelRow)
-        described = described.outerjoin(label, and_(label.owner_id == source, label.key == key))
-        value = func.coalesce(inner.c[key], label.value) if key in inner.c else label.value
-        described = described.add_columns(value.label(key))
-    values = [column for column in values if column.name not in SHOWN_LABELS]
-    return described.add_columns(*values).order_by(*(inner.c[name] for name in order))

@@ -3,21 +3,23 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
 from pathlib import PurePosixPath
 from typing import Any
 
 from sqlalchemy import ColumnElement, Engine, Row, Text, bindparam, delete, func, insert, select
-from sqlalchemy.exc import IntegrityError
+from sqlalchemy.exc import IntegrityError, OperationalError
 
 from betatron.errors import ConflictError, InputError, NotFoundError
-from betatron.store.artifacts import Artifacts, Stored
+from betatron.store.artifacts import Artifacts, Stored, StoreError
 from betatron.store.database import Now, Sql, insert_rows
-from betatron.store.tables import FileRow, InputRow, JobRow, ResourceRow, new_id
+from betatron.store.space import is_full
+from betatron.store.tables import FileRow, InputRow, JobRow, ResourceRow, is_id, new_id
 from betatron.store.trash import discard, undo_discard
 
 MAX_UPLOAD_FILES = 10_000
 MAX_UPLOAD_SECONDS = 24 * 3600
+# What a job is shown as.
+TITLE = func.coalesce(JobRow.name, JobRow.title)
 
 
 def under(prefix: Any) -> ColumnElement[bool]:
@@ -28,7 +30,7 @@ def under(prefix: Any) -> ColumnElement[bool]:
 # Most requests run some of these, and building a statement takes longer than running it.
 _RESOURCES = select(ResourceRow.__table__)
 _BY_ID = _RESOURCES.where(ResourceRow.id == bindparam("id"))
-_FILES = select(FileRow.path, FileRow.key, FileRow.size, FileRow.sha256).where(
+_FILES = select(FileRow.path, FileRow.key, FileRow.size, FileRow.sha256, FileRow.parts).where(
     FileRow.owner_id == bindparam("id"), under(bindparam("prefix", type_=Text))
 )
 _INPUTS = (
@@ -53,19 +55,32 @@ def add_upload(engine: Engine, artifacts: Artifacts, files: Iterable[tuple[str, 
     try:
         stored = _store_all(artifacts, upload_id, files)
     except Exception:
-        with engine.begin() as sql:
-            discard(sql, [upload_id])
+        _abandon(engine, artifacts, upload_id)
         raise
-    with engine.begin() as sql:
-        if not undo_discard(sql, upload_id):
-            raise InputError("the upload took more than a day")
-        add_files(sql, upload_id, stored)
-        add_resource(sql, upload_id, "upload", stored[0].path.partition("/")[0], None)
+    try:
+        with engine.begin() as sql:
+            if not undo_discard(sql, upload_id):
+                raise InputError("the upload took more than a day")
+            add_files(sql, upload_id, stored)
+            add_resource(sql, upload_id, "upload", stored[0].path.partition("/")[0], None)
+    except OperationalError as error:
+        if is_full(error):  # After any other failure, the commit may have gone through.
+            _abandon(engine, artifacts, upload_id)
+        raise
     return upload_id
 
 
+def _abandon(engine: Engine, artifacts: Artifacts, upload_id: str) -> None:
+    """Free an upload's space at once, which needs no write to the database. If the store is away, soon."""
+    try:
+        artifacts.delete(upload_id)
+    except StoreError:
+        with engine.begin() as sql:
+            discard(sql, [upload_id])
+
+
 def add_files(sql: Sql, owner_id: str, files: Sequence[Stored]) -> None:
-    insert_rows(sql, FileRow, [{"owner_id": owner_id, **asdict(file)} for file in files])
+    insert_rows(sql, FileRow, [{"owner_id": owner_id, **file.as_row()} for file in files])
 
 
 def drop_files(sql: Sql, owner_id: str, which: ColumnElement[bool]) -> None:
@@ -86,9 +101,11 @@ def add_resource(
 
 def remove_resource(sql: Sql, owner_id: str) -> None:
     """Delete a resource, or the files of a job that made none, unless a job has it as input."""
-    refusal = f"{owner_id} is an input of other jobs; delete those first"
-    if users := users_of(sql, owner_id)[:5]:
-        raise ConflictError(f"{refusal}: {', '.join(users)}")
+    refusal = "it is an input of other jobs; delete those first"
+    if users := users_of(sql, owner_id):
+        titles = select(JobRow.id, TITLE).where(JobRow.id.in_(users[:5])).order_by(JobRow.id.desc())
+        named = ", ".join(f"“{title}” (job {job_id})" for job_id, title in sql.execute(titles))
+        raise ConflictError(f"{refusal}: {named}{' and more' if users[5:] else ''}")
     try:
         sql.execute(delete(ResourceRow).where(ResourceRow.id == owner_id))
     except IntegrityError:
@@ -105,18 +122,26 @@ def find_resource(sql: Sql, reference: str, type: str | None = None) -> Row[*tup
         if type:
             named = named.where(ResourceRow.type == type)
         found = sql.execute(named.order_by(ResourceRow.id.desc()).limit(1)).first()
-    if found is None and (state := sql.scalar(select(JobRow.state).filter_by(id=reference))):
-        raise NotFoundError(f"job {reference} has no files, since it is {state}")
+    if found is None and (job := sql.execute(select(TITLE, JobRow.state).filter_by(id=reference)).first()):
+        raise NotFoundError(f"“{job[0]}” has no files, since it is {job.state}")
     if found is None:
-        raise NotFoundError(f"no {type or 'stored resource'} has the id or name {reference!r}")
+        raise unknown(type or "stored resource", reference)
     if type and found.type != type:
-        raise NotFoundError(f"{reference} is under /{found.type}s")
+        raise NotFoundError(f"that is among the {found.type}s, not the {type}s")
     return found
+
+
+def unknown(what: str, reference: str) -> NotFoundError:
+    """A name is quoted back. An id would tell a person nothing."""
+    if is_id(reference):
+        return NotFoundError(f"there is no such {what}; it may have been deleted")
+    return NotFoundError(f"no {what} has the id or name {reference[:200]!r}")
 
 
 def files_of(sql: Sql, owner_id: str, prefix: str = "") -> list[Stored]:
     """An owner's files whose paths start with `prefix`. Python sorts them, since SQL collations differ."""
-    return [Stored(*row) for row in sorted(sql.execute(_FILES, {"id": owner_id, "prefix": prefix}))]
+    rows = sql.execute(_FILES, {"id": owner_id, "prefix": prefix}).mappings()
+    return sorted(map(Stored.of_row, rows), key=lambda file: file.path)
 
 
 def inputs_of(sql: Sql, job_ids: Sequence[str]) -> dict[str, list[Any]]:

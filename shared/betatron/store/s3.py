@@ -29,7 +29,10 @@ class S3Artifacts(Artifacts):
         config: Any = dict(parse_qsl(parts.query))
         if parts.username and parts.password:
             config |= {"access_key_id": unquote(parts.username), "secret_access_key": unquote(parts.password)}
-        plain_http: Any = {"allow_http": True} if config.get("endpoint", "").startswith("http:") else None
+        named = [os.environ.get(name) for name in ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")]
+        endpoint = next(filter(None, [config.get("endpoint"), *named]), "")
+        config |= {"endpoint": endpoint} if endpoint else {}
+        plain_http: Any = {"allow_http": True} if endpoint.lower().startswith("http:") else None
         with _s3_errors():
             self._store = S3Store(
                 parts.hostname,
@@ -48,7 +51,7 @@ class S3Artifacts(Artifacts):
     def seal(self, key: str) -> None:
         """S3 acknowledges only what is durable."""
 
-    def read(self, file: Stored) -> Iterator[bytes]:
+    def _read(self, file: Stored) -> Iterator[bytes]:
         # By ranges, because the client's time limit covers a whole response, however slowly it is read.
         for start in range(0, file.size, PART_BYTES):
             try:

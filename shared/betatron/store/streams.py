@@ -14,8 +14,12 @@ class StreamRow(Base):
     id: Mapped[str] = mapped_column(primary_key=True)
     name: Mapped[str | None]
     options: Mapped[dict[str, Any]]
+    # Open, closed, or deleted while its frames are being pruned.
     state: Mapped[str]
     created_at: Mapped[float]
+    # When the latest frame came, by the database's clock.
+    received_at: Mapped[float | None]
+    keep_days: Mapped[float | None]
     frames: Mapped[int] = mapped_column(BigInteger, default=0)
     # The latest post, so that repeating it gives the same answers.
     request: Mapped[str | None]

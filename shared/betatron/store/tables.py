@@ -1,5 +1,6 @@
 """The SQL schema. A change here needs a migration. Times are seconds since 1970."""
 
+import re
 import secrets
 import time
 from typing import Annotated, Any, ClassVar
@@ -15,6 +16,10 @@ _JobKey = Annotated[str, mapped_column(ForeignKey("jobs.id", ondelete="CASCADE")
 def new_id() -> str:
     """Unique, and sorts by time of creation."""
     return first_id_at(time.time()) + secrets.token_hex(4)
+
+
+def is_id(text: str) -> bool:
+    return re.fullmatch("[0-9a-f]{22}", text) is not None
 
 
 def first_id_at(moment: float) -> str:
@@ -54,6 +59,8 @@ class JobRow(Base):
     kind: Mapped[str]
     product: Mapped[str]
     name: Mapped[str | None]
+    # Its kind and its inputs in words, for a job that has no name.
+    title: Mapped[str] = mapped_column(server_default="")
     params: Mapped[dict[str, Any]]
     stages: Mapped[list[Any]]
     time_limit: Mapped[float]
@@ -139,6 +146,8 @@ class FileRow(Base):
     key: Mapped[str]
     size: Mapped[int] = mapped_column(BigInteger)
     sha256: Mapped[str]
+    # Null, or the key, size and hash of each part of a file that shares some with others.
+    parts: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
 
 
 class InputRow(Base):
@@ -200,6 +209,16 @@ class MagnetRow(Base):
     time: Mapped[float]
     error: Mapped[float]
     sigma: Mapped[float | None]
+
+
+class PruningRow(Base):
+    """A job's or a stream's frames from `before` a time, which count as deleted and soon will be."""
+
+    __tablename__ = "prunings"
+
+    id: Mapped[_Serial]
+    source_id: Mapped[str] = mapped_column(index=True)
+    before: Mapped[float]
 
 
 class KeyRow(Base):

@@ -5,7 +5,7 @@ Nothing is ever deleted for being unknown to the database: a wrong URL or an old
 
 from collections.abc import Sequence
 
-from sqlalchemy import Engine, delete, insert, select
+from sqlalchemy import Engine, delete, insert, select, update
 
 from betatron.store.artifacts import Artifacts
 from betatron.store.database import Now, Sql
@@ -21,6 +21,11 @@ def undo_discard(sql: Sql, key: str) -> bool:
     """Undo `discard`. False if it is too late."""
     waiting = delete(TrashRow).where(TrashRow.key == key, TrashRow.due > Now())
     return sql.scalar(waiting.returning(TrashRow.id)) is not None
+
+
+def give_up_uploads(sql: Sql) -> None:
+    """Make due what unfinished uploads left. Call it only when no API process is running."""
+    sql.execute(update(TrashRow).where(TrashRow.due > Now()).values(due=0))
 
 
 def empty_trash(engine: Engine, artifacts: Artifacts) -> None:

@@ -7,13 +7,18 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, StringConstraints, model_validator
 
 from betatron.errors import reading
+from betatron.options import matching
 
 RECIPE_FILE = "lattice.toml"
 BUILT_IN = {folder.name: folder for folder in sorted(Path(__file__).with_name("built_in").iterdir())}
 
 # These go into MAD-X scripts, so they can't hold anything that ends a statement.
-Identifier = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_.$]*$", max_length=48)]
-FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w. +-]*(/\w[\w. +-]*)*$")]
+Identifier = Annotated[
+    str, StringConstraints(max_length=48), matching(r"^[A-Za-z][A-Za-z0-9_.$]*$", "give a MAD-X name")
+]
+FileName = Annotated[
+    str, matching(r"^\w[\w. +-]*(/\w[\w. +-]*)*$", "give a plain path inside the lattice's folder")
+]
 
 
 class BeamRecipe(BaseModel):

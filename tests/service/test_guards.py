@@ -30,7 +30,7 @@ def test_only_health_and_the_documentation_are_open(here):
         ("jobs?kind=tune&kind=magnets", 422),
         ("jobs?label=beam", 422),
         ("jobs?sort=rms&cursor=abc", 422),
-        ("jobs?sort=state", 422),
+        ("jobs?sort=params", 422),
         ("jobs?since=0001-01-01", 422),
         ("jobs/a%00", 400),
         ("history/tunes?source=%00", 400),

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, get_args
 
-from apiflask import APIBlueprint, abort
+from apiflask import APIBlueprint
 from flask import Response, g, request
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily
@@ -15,7 +15,7 @@ from redis import RedisError
 from sqlalchemy import func, select
 
 from betatron.api.context import auth, backend
-from betatron.api.problems import DISK_FULL
+from betatron.api.problems import disk_full
 from betatron.jobs.kind import Queue
 from betatron.jobs.views import Fleet, QueueDepth, State, Worker
 from betatron.store.space import database_file, room_in
@@ -55,14 +55,14 @@ _requests = Histogram(
 
 
 @routes.get("/healthz")
-def health() -> dict[str, str]:
+def health() -> Any:
     """200, or 503 if the database or the broker is away, or 507 if a disk is full. It needs no key."""
     with backend().engine.connect() as sql:
         sql.execute(select(1))
     backend().broker.redis.ping()
     file = database_file(backend().engine)
     if backend().artifacts.room() <= 0 or (file and room_in(file) <= 0):
-        abort(507, DISK_FULL)
+        return disk_full()
     return {"status": "ok"}
 
 

@@ -20,7 +20,6 @@ from betatron.store.space import is_full
 
 log = logging.getLogger(__name__)
 
-DISK_FULL = "the disk is full; delete something"
 _STATUS = {NotFoundError: 404, ConflictError: 409, QueueFullError: 429, StoreFullError: 507, StoreError: 503}
 Answer = tuple[dict[str, Any], int, dict[str, str]]
 
@@ -36,6 +35,10 @@ def register(app: APIFlask) -> None:
     app.register_error_handler(RecursionError, lambda _: _problem(422, "the request is nested too deeply"))
     app.register_error_handler(RedisError, lambda _: _problem(503, "the broker is unavailable; try again"))
     app.register_error_handler(Exception, _from_anything)
+
+
+def disk_full() -> Answer:
+    return _problem(507, "the disk is full; delete something")
 
 
 def _problem(status: int, message: str, detail: Any = None, headers: Any = ()) -> Answer:
@@ -92,7 +95,7 @@ def _rejected(fields: dict[str, list[str]], message: str = "") -> Answer:
 
 def _from_anything(error: Exception) -> Answer:
     if is_full(error):
-        return _problem(507, DISK_FULL)
+        return disk_full()
     if isinstance(error, SQLAlchemyError) and is_outage(error):
         log.warning("the database is unavailable: %s", getattr(error, "orig", error))
         return _problem(503, "the database is unavailable; try again")

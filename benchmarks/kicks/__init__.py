@@ -1,0 +1,1 @@
+"""The benchmarks of `betatron kicks`, and of the magnet fit from raw kicks."""

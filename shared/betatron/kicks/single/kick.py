@@ -1,0 +1,147 @@
+"""The analysis of one kick, and what is kept of it."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from betatron.arrays import Complexes, Floats, Indices, Mask, Singles
+from betatron.errors import InputError
+from betatron.harmonics import usable_turns
+from betatron.harmonics.projection import phasors_of
+from betatron.kicks.single.channels import ChannelFits, fit_channels
+from betatron.kicks.single.motion import Profile, motion_of
+from betatron.kicks.single.record import Record
+from betatron.kicks.single.search import Spectra
+from betatron.kicks.single.waves import Waves
+from betatron.kicks.summary import PLANES, FaultyBpm, Motion
+from betatron.recordings.bpm_turns import BpmTurns
+
+_SHOWN_POINTS = 1024
+# BPMs before the kicker see a kick one turn later than the others, and some are a turn or two off.
+_AFTER_THE_KICK = 3
+
+
+class KickFacts(BaseModel):
+    """`motions` has x and y, or None for a plane that doesn't oscillate. `turns` are the first and last used."""
+
+    file: str
+    bunch: int
+    time: float | None
+    turns: tuple[int, int]
+    motions: list[Motion | None]
+    faults: list[FaultyBpm]
+
+
+@dataclass(frozen=True)
+class Kick:
+    """One bunch in one acquisition, with a row for each good channel. Positions are in the file's unit.
+
+    Attributes:
+        phasors: (channels, 2): the amplitude and phase of the x mode and of the y mode, below a tune of 0.5.
+            NaN for a mode that doesn't oscillate.
+        errors: of their real and imaginary parts.
+        spectra: (2, points), from a tune of 0 to 0.5: each plane's power over its mean.
+        envelopes: (2, points), over the turns used: each mode's amplitude over its highest.
+    """
+
+    facts: KickFacts
+    names: NDArray[np.str_]
+    planes: Indices
+    phasors: Complexes
+    errors: Floats
+    orbit: Floats
+    orbit_errors: Floats
+    spectra: Singles
+    envelopes: Singles
+
+    @property
+    def label(self) -> str:
+        return self.facts.file + (f", bunch {self.facts.bunch}" if self.facts.bunch else "")
+
+    def save(self, path: Path) -> None:
+        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
+        np.savez(path, **arrays | {"facts": self.facts.model_dump_json()})
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        with np.load(path, allow_pickle=False) as arrays:
+            return cls(**dict(arrays) | {"facts": KickFacts.model_validate_json(str(arrays["facts"]))})
+
+
+def analyse_kick(turns: BpmTurns) -> Kick:
+    record = Record.of(turns)
+    scouts = record.scouts
+    spectra = Spectra(record.values[scouts], record.planes[scouts])
+    if not (peaks := spectra.main_lines()):
+        raise InputError(f"{turns.file}: has no oscillation: no line stands out of the noise; was it kicked?")
+    modes = sorted(peaks)
+    tunes = np.array([peaks[mode].tune for mode in modes])
+    phasors = np.column_stack([peaks[mode].amplitudes * (record.planes[scouts] == mode) for mode in modes])
+    waves = Waves.fit(record.values[scouts], tunes, phasors, rounds=2)
+    profiles = [Profile.of(np.abs(envelope)) for envelope in waves.envelopes]
+    span = _usable_span(record, scouts, profiles)
+    if span.stop - span.start < record.turns:
+        phasors = phasors_of(waves.coefficients(record.values[scouts])[:, 1:])
+        record = record.during(span)
+        waves = Waves.fit(record.values[scouts], waves.mean_tunes, phasors, rounds=3)
+
+    fits = fit_channels(record, waves, modes)
+    good = ~np.isin(np.arange(len(record.names)), list(fits.left_out))
+    seen = waves.seen(record.values, fits.orbit - record.centres, fits.phasors, _weights(record, fits, good))
+    motions: list[Motion | None] = [None, None]
+    phasors, errors = np.full((good.sum(), 2), np.nan, complex), np.full((good.sum(), 2), np.nan)
+    envelopes = np.zeros((2, record.turns))
+    for number, (mode, profile) in enumerate(zip(modes, profiles, strict=True)):
+        if not (own := record.planes[good] == mode).any():
+            continue
+        envelope = np.abs(waves.envelopes[number])
+        top = slice(max(profile.top.start - span.start, 0), profile.top.stop - span.start)
+        level = np.median(envelope[top]) if profile.driven else envelope.max()
+        phasors[:, mode], errors[:, mode] = level * fits.phasors[good, number], level * fits.errors[good, number]
+        amplitude, envelopes[mode] = float(np.median(np.abs(phasors[own, mode]))), envelope / level
+        motions[mode] = motion_of(seen[number, top], waves.mean_tunes[number], profile.driven, amplitude)
+    if not any(motions):
+        raise InputError(f"{turns.file}: has no oscillation that a sound BPM shows")
+
+    facts = KickFacts(
+        file=turns.file,
+        bunch=turns.bunch,
+        time=turns.time,
+        turns=(record.first_turn, record.first_turn + record.turns - 1),
+        motions=motions,
+        faults=_faults(record, fits),
+    )
+    heights = spectra.heights / np.maximum(spectra.heights.mean(axis=1, keepdims=True), 1e-30)
+    by_channel = np.array(record.names)[good], record.planes[good], phasors, errors
+    return Kick(facts, *by_channel, fits.orbit[good], fits.orbit_errors[good], _shown(heights), _shown(envelopes))
+
+
+def _usable_span(record: Record, scouts: Indices, profiles: list[Profile]) -> slice:
+    """While every drive is on. For a free kick, from just after it to the loss of the beam."""
+    if driven := [profile.span for profile in profiles if profile.driven]:
+        return slice(min(span.start for span in driven), max(span.stop for span in driven))
+    span = usable_turns(record.values[scouts[:: 1 + len(scouts) // 24]])
+    return slice(span.start + _AFTER_THE_KICK * (span.start + record.first_turn > 0), span.stop)
+
+
+def _weights(record: Record, fits: ChannelFits, good: Mask) -> Floats:
+    """1 / noise². A channel that seems far quieter than the others must not take over."""
+    return good / np.maximum(fits.noise, np.median(fits.noise[record.live]) / 3) ** 2
+
+
+def _faults(record: Record, fits: ChannelFits) -> list[FaultyBpm]:
+    return [
+        FaultyBpm(name=record.names[row], plane=PLANES[record.planes[row]], reason=reason, repaired=repaired)
+        for repaired, reasons in ((False, fits.left_out), (True, fits.repaired))
+        for row, reason in sorted(reasons.items())
+    ]
+
+
+def _shown(curves: Floats) -> Singles:
+    """The highest value in each of as many intervals as a screen shows."""
+    edges = np.unique(np.linspace(0, curves.shape[1], _SHOWN_POINTS, endpoint=False).astype(int))
+    return np.maximum.reduceat(curves, edges, axis=1).astype(np.float32)

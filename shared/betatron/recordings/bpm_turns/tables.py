@@ -1,0 +1,89 @@
+"""BPM-by-turn tables of one's own: a row or a column for each BPM and plane, or an array for each plane."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from betatron.recordings import open_channels
+from betatron.recordings.bpm_turns.matrix import BpmTurns
+from betatron.recordings.cells import is_number
+from betatron.recordings.table import TextTable
+
+_PLANE = r"(?P<plane>[xhyv]|hor(izontal)?|ver(t|tical)?)"
+_UNIT = r"(\s*[\[(].*[\])])?"
+_LABELS = (rf"((?P<bpm>.+?)[./:_ -]+)?{_PLANE}{_UNIT}", rf"{_PLANE}[./:_ -]+(?P<bpm>.+?){_UNIT}")
+_BINARY = (b"\x93NUMPY", b"PK\x03\x04", b"\x89HDF", b"PAR1")
+MAX_SAMPLES = 1 << 28  # The LHC's 40,000 turns are a sixth of this.
+
+
+def read(path: Path, label: str) -> Iterator[BpmTurns]:
+    with path.open("rb") as file:
+        is_binary = file.read(8).startswith(_BINARY)
+    planes: tuple[list, list] = ([], [])
+    for name, turns in _arrays(path) if is_binary else _text(path):
+        if found := _bpm_and_plane(name):
+            planes[found[1]].append((found[0], turns))
+    if not any(planes):
+        raise ValueError("it names no BPM with its plane, as BPM.10L1.B1/x does")
+    if len({len(turns) for plane in planes for _, turns in plane}) > 1:
+        raise ValueError("its BPMs have different numbers of turns, so it was cut off")
+    names = [[name or "BPM" for name, _ in plane] for plane in planes]
+    yield BpmTurns.checked(label, 0, names, [np.array([turns for _, turns in plane]) for plane in planes])
+
+
+def _bpm_and_plane(label: str) -> tuple[str | None, int] | None:
+    match = next(filter(None, (re.fullmatch(form, label.strip(), re.IGNORECASE) for form in _LABELS)), None)
+    return (match["bpm"], int(match["plane"][0].lower() in "yv")) if match else None
+
+
+def _text(path: Path) -> Iterator[tuple[str, np.ndarray]]:
+    table = TextTable.find(path)
+    _require_small(table.length * table.width)
+    words = [column for column in range(min(3, table.width)) if _holds_words(table.first_cells(column))]
+    if words and table.width > table.length / 64 + 16:
+        for lines in table.pieces():
+            rows = table.numbers(lines, list(range(words[-1] + 1, table.width)))
+            for (_, text), turns in zip(lines.pairs(), rows, strict=True):
+                cells = table.dialect.split(text, words[-1] + 1)
+                yield "/".join(cells[column] for column in words), turns
+        return
+    named = {column: name for column, name in enumerate(table.names) if name and _bpm_and_plane(name)}
+    if named:
+        columns = np.vstack([table.numbers(lines, list(named)) for lines in table.pieces()]).T
+        yield from zip(named.values(), columns, strict=True)
+
+
+def _holds_words(cells: list[str]) -> bool:
+    return all(re.search("[A-Za-z]", cell) and not is_number(cell) for cell in cells)
+
+
+def _arrays(path: Path) -> Iterator[tuple[str, np.ndarray]]:
+    """A plane's 2-D array has a row for each BPM. A NumPy archive may have their `names` beside it."""
+    with open_channels(path) as (channels, _):
+        chosen = [channel for channel in channels if _bpm_and_plane(channel.name)]
+        _require_small(sum(int(np.prod(channel.shape)) for channel in chosen))
+        for channel in chosen:
+            samples = channel.load().read(slice(None))
+            if samples.ndim == 1:
+                yield channel.name, samples
+                continue
+            names = _stored_names(path) or [f"BPM{row + 1}" for row in range(min(samples.shape))]
+            if len(names) not in samples.shape:
+                raise ValueError(f"it has {len(names)} names for an array of shape {samples.shape}")
+            plane = "xy"[(_bpm_and_plane(channel.name) or (None, 0))[1]]
+            rows = samples if len(samples) == len(names) else samples.T
+            yield from ((f"{name}/{plane}", turns) for name, turns in zip(names, rows, strict=True))
+
+
+def _stored_names(path: Path) -> list[str]:
+    if path.suffix.lower() != ".npz":
+        return []
+    with np.load(path, allow_pickle=False) as arrays:
+        return arrays["names"].astype(str).tolist() if "names" in arrays else []
+
+
+def _require_small(samples: int) -> None:
+    if samples > MAX_SAMPLES:
+        raise ValueError(f"it has more than {MAX_SAMPLES:,} samples")

@@ -16,7 +16,7 @@ class Motion(BaseModel):
     driven: bool
     natural_tune: float | None = Field(description="Beside a drive, if its line is visible.")
     natural_sigma: float | None
-    amplitude: float = Field(description="At the median BPM, on the flat top or just after the kick, in mm.")
+    amplitude: float = Field(description="At the median BPM, on the flat top or just after the kick.")
     damping_turns: float | None = Field(description="In which a free oscillation falls to 1/e.")
 
 

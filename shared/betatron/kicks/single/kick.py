@@ -34,6 +34,7 @@ class KickFacts(BaseModel):
     turns: tuple[int, int]
     motions: list[Motion | None]
     faults: list[FaultyBpm]
+    warnings: list[str] = []
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import numpy as np
 from betatron.recordings import open_channels
 from betatron.recordings.bpm_turns.matrix import BpmTurns
 from betatron.recordings.cells import is_number
+from betatron.recordings.limits import MIN_TURNS
 from betatron.recordings.table import TextTable
 
 _PLANE = r"(?P<plane>[xhyv]|hor(izontal)?|ver(t|tical)?)"
@@ -19,10 +20,8 @@ MAX_SAMPLES = 1 << 28  # The LHC's 40,000 turns are a sixth of this.
 
 
 def read(path: Path, label: str) -> Iterator[BpmTurns]:
-    with path.open("rb") as file:
-        is_binary = file.read(8).startswith(_BINARY)
     planes: tuple[list, list] = ([], [])
-    for name, turns in _arrays(path) if is_binary else _text(path):
+    for name, turns in _arrays(path) if _is_binary(path) else _text(path):
         if found := _bpm_and_plane(name):
             planes[found[1]].append((found[0], turns))
     if not any(planes):
@@ -31,6 +30,25 @@ def read(path: Path, label: str) -> Iterator[BpmTurns]:
         raise ValueError("its BPMs have different numbers of turns, so it was cut off")
     names = [[name or "BPM" for name, _ in plane] for plane in planes]
     yield BpmTurns.checked(label, 0, names, [np.array([turns for _, turns in plane]) for plane in planes])
+
+
+def names_bpms(path: Path) -> bool:
+    """Whether `read` is meant for this file. TFS tables and prose have words such as X too."""
+    if _is_binary(path):
+        with open_channels(path) as (channels, _):
+            return any(_bpm_and_plane(channel.name) for channel in channels)
+    if path.suffix.lower() not in (".csv", ".tsv", ".txt", ".dat") or path.stat().st_size < 4 * MIN_TURNS:
+        return False
+    with path.open(errors="replace") as file:
+        head = file.read(1 << 16)
+    has_planes = any(map(_bpm_and_plane, re.split(r"[\s,;|\"]+", head)))
+    is_numbers = sum(map(str.isdigit, head)) > len(head) / 4
+    return has_planes and is_numbers and not re.search(r"(?m)^\$ +%", head)
+
+
+def _is_binary(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(8).startswith(_BINARY)
 
 
 def _bpm_and_plane(label: str) -> tuple[str | None, int] | None:

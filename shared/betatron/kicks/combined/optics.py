@@ -1,0 +1,112 @@
+"""What a set of kicks measures of a ring."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from betatron.arrays import Complexes, Floats, wrap
+from betatron.errors import InputError
+from betatron.kicks.combined.averaging import ModeLines, average_mode
+from betatron.kicks.combined.coupling import DrivingTerms
+from betatron.kicks.combined.model import BpmModel
+from betatron.kicks.combined.momentum import Orbits
+from betatron.kicks.combined.placing import FEWEST_BPMS, PlacedKick, place_kick
+from betatron.kicks.options import NO_EXCITER
+from betatron.kicks.single.kick import Kick
+from betatron.kicks.summary import PLANES
+from betatron.kicks.tunes import MeanTune
+
+_BESIDE_THE_EXCITER = 3  # BPMs, whose phases give the exciter's own.
+
+
+@dataclass(frozen=True)
+class MeasuredPlane:
+    """One plane's oscillation on momentum. `natural` is the model's tune where a drive hides the beam's."""
+
+    model: BpmModel
+    lines: ModeLines
+    tune: MeanTune
+    exciter: str | None
+
+    @property
+    def natural(self) -> float:
+        return self.tune.natural or self.model.tunes[self.lines.mode] % 1
+
+    @cached_property
+    def model_motion(self) -> Complexes:
+        """√β·exp(2πi·μ) of the free model."""
+        return np.sqrt(self.model.beta[self.lines.mode]) * np.exp(2j * np.pi * self.model.phase[self.lines.mode])
+
+    @cached_property
+    def driven_model(self) -> Complexes:
+        """What the model would show under this drive. The free model, if there is no exciter."""
+        if not self.exciter:
+            return self.model_motion
+        nominal = self.model.tunes[self.lines.mode]
+        return self.model_motion * self.model.driven_over_free(self.lines.mode, self.exciter, self.tune.line, nominal)
+
+    @cached_property
+    def free(self) -> Complexes | None:
+        """The main line as a free kick would show it. None if the place of the drive isn't known."""
+        if not self.exciter:
+            return None if self.tune.driven else self.lines.main
+        beating, seen = self.lines.main / self.driven_model, np.flatnonzero(self.lines.measured)
+        nearest = seen[np.argsort(np.abs(self.model.s[seen] - self.model.twiss.at[self.exciter, "S"]))]
+        at_exciter = np.exp(1j * np.angle(beating[nearest[:_BESIDE_THE_EXCITER]])).sum()
+        since = wrap(np.angle(beating / at_exciter) / (2 * np.pi))
+        mode = self.lines.mode
+        return self.lines.main / self.model.driven_over_free(mode, self.exciter, self.tune.line, self.natural, since)
+
+
+@dataclass(frozen=True)
+class MeasuredOptics:
+    """`planes` has those that oscillate, by number. `metres` is the length of the files' unit."""
+
+    model: BpmModel
+    kicks: list[PlacedKick]
+    orbits: Orbits
+    planes: dict[int, MeasuredPlane]
+    metres: float
+
+    @classmethod
+    def of(cls, kicks: Sequence[Kick], twiss: pd.DataFrame, exciter: Sequence[str], metres: float) -> Self:
+        """`twiss` has every element of the model, by name. `exciter` is the option of that name."""
+        model = BpmModel.of(twiss, {name for kick in kicks for name in kick.names.tolist()})
+        is_free = [name.lower() for name in exciter] == [NO_EXCITER]
+        exciters = model.exciters([] if is_free else exciter)
+        placed = [place_kick(kick, model, not is_free if exciter else None) for kick in kicks]
+        orbits, planes = Orbits.of(placed, model, metres), {}
+        for mode in (0, 1):
+            central = [placed[n] for n in np.flatnonzero(orbits.on_momentum) if placed[n].facts.motions[mode]]
+            if tune := MeanTune.of([kick.facts for kick in central], mode):
+                lines = average_mode(central, mode)
+                if lines.measured.sum() < FEWEST_BPMS:
+                    raise InputError(f"the kicks share too few BPMs in {PLANES[mode]} to be averaged")
+                planes[mode] = MeasuredPlane(model, lines, tune, exciters[mode] if tune.driven else None)
+        return cls(model, placed, orbits, planes, metres)
+
+    @cached_property
+    def naturals(self) -> Floats:
+        return np.array([self.planes[n].natural if n in self.planes else self.model.tunes[n] % 1 for n in (0, 1)])
+
+    @cached_property
+    def tunes(self) -> Floats:
+        """Of the lines."""
+        return np.array([self.planes[n].tune.line if n in self.planes else self.naturals[n] for n in (0, 1)])
+
+    @cached_property
+    def driving_terms(self) -> DrivingTerms | None:
+        if len(self.planes) < 2:
+            return None
+        return DrivingTerms.of([self.planes[n].lines for n in (0, 1)], self.model, self.tunes, self.naturals)
+
+    @cached_property
+    def actions(self) -> Floats:
+        """(kicks, planes): 2J = amplitude² / β in m, at the median BPM. Zero where there is no oscillation."""
+        mains = np.array([[kick.phasors[n, :, n] for n in (0, 1)] for kick in self.kicks])
+        each = np.ma.masked_invalid(np.abs(self.metres * mains) ** 2 / self.model.beta)
+        return np.ma.median(each, axis=2).filled(0)

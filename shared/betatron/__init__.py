@@ -27,6 +27,7 @@ _HOMES = {
     "Result": "results",
     "Ring": "optics.lattice.ring",
     "UnavailableError": "client",
+    "analyse_kicks": "optics.kick_optics",
     "estimate_tune": "tune.estimate",
     "find_magnet_errors": "optics.magnet_errors",
     "run": "results",

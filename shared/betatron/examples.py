@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from betatron.files.tfs import write_table
+from betatron.kicks.simulation import ramped_drive, response, write_sdds
 from betatron.optics.lattice.loading import load_rings
 from betatron.optics.lattice.madx.scripts import error_table
 from betatron.optics.lattice.madx.sequences import open_beam, set_errors
@@ -22,13 +23,21 @@ BAD_MAGNET, BAD_MAGNET_ERROR = "MQ.20R5.B1", 0.02
 REVERSED_BPM = "BPM.24R1.B2"
 # The rms noise of each BPM's phase in 2π, and the fraction of the BPMs that a plane lacks.
 _PHASE_NOISE, _MISSING = 5e-4, 0.05
+# The other faults of the raw kicks.
+LATE_BPM, DEAD_BPM, SPIKY_BPM = "BPM.12R1.B1", "BPM.17R5.B1", "BPM.30R1.B1"
+_KICKS, _RAMP, _FLAT_TOP = 3, 520, 1000
+# In mm: the oscillation at the median BPM, and the rms of the noise and of the closed orbit.
+_AMPLITUDE, _NOISE, _ORBIT = 1.0, 0.1, 0.3
+_FIRST_KICK = 1_767_268_800  # Noon on 1 January 2026, in seconds since 1970.
 
 CONTENTS = {
     "ramp.npy": "50 s of turns: the tune moves from 0.28 to 0.29 under 50 Hz harmonics",
     "ramp_truth.csv": "the true tune of ramp.npy",
     "planes.h5": "20 s of two channels: horizontal at 0.31, vertical at 0.32",
     "b1, b2": f"the built-in collider's measured phases, as omc3 writes them; {REVERSED_BPM} is reversed",
-    "hidden_errors.tfs": f"the true gradient errors behind b1 and b2; {BAD_MAGNET} is far off",
+    "kicks_b1, kicks_b2": f"the same machine's raw kicks, by its AC dipole; also, {LATE_BPM} is a turn late, "
+    f"{DEAD_BPM} is dead, and {SPIKY_BPM} has spikes",
+    "hidden_errors.tfs": f"the true gradient errors behind all four; {BAD_MAGNET} is far off",
     "true_optics_b1.tfs, true_optics_b2.tfs": "the true optics at the BPMs",
     "model_b1.tfs, model_b2.tfs": "the collider's nominal twiss tables",
     "lattice": "the collider's MAD-X file and its recipe",
@@ -53,7 +62,7 @@ def _write_recordings(folder: Path, seed: int) -> None:
 
 
 def _write_optics(folder: Path, seed: int) -> None:
-    errors = write_collider_measurements(folder, seed, faults=True)
+    errors = write_collider_measurements(folder, seed, faults=True, kicks=True)
     write_table(folder / "hidden_errors.tfs", pd.DataFrame({"NAME": errors.index, "ERROR": errors.array}))
     for number, (twiss, direction) in enumerate(lattice_tables("collider"), start=1):
         end = twiss.iloc[-1]
@@ -64,10 +73,13 @@ def _write_optics(folder: Path, seed: int) -> None:
         shutil.copyfile(path, folder / "lattice" / path.name)
 
 
-def write_collider_measurements(folder: Path, seed: int = 0, faults: bool = False) -> "pd.Series[float]":
+def write_collider_measurements(
+    folder: Path, seed: int = 0, faults: bool = False, kicks: bool = False
+) -> "pd.Series[float]":
     """Write `b1/`, `b2/` and the true optics of the built-in collider, with errors from the fit's prior.
 
     Returns the hidden relative errors, by magnet. `faults` adds `BAD_MAGNET` and `REVERSED_BPM`.
+    `kicks` adds `kicks_b1/` and `kicks_b2/`.
     """
     rng, lattice = np.random.default_rng(seed), BUILT_IN["collider"]
     magnets, recipe = Magnets.of(load_rings(lattice)), read_recipe(lattice)
@@ -81,6 +93,8 @@ def write_collider_measurements(folder: Path, seed: int = 0, faults: bool = Fals
             set_errors(madx, error_table((beam.bv * k1l * errors.reindex(k1l.index)).dropna().to_dict()))
             twiss = madx.twiss(TWISS_COLUMNS)
         at_bpms = twiss.loc[twiss["KEYWORD"] == "MONITOR", ["NAME", "S", "BETX", "BETY", "MUX", "MUY", "DX"]]
+        if kicks:
+            _write_kicks(folder / f"kicks_b{number}", twiss, beam.bv, np.random.default_rng([seed, number]))
         if faults:
             twiss.loc[twiss["NAME"] == REVERSED_BPM, ["MUX", "MUY"]] += 0.5
         phases = {f"PHASE{letter}": _measured_advances(twiss, letter, rng) for letter in "XY"}
@@ -97,3 +111,29 @@ def _measured_advances(twiss: pd.DataFrame, letter: str, rng: np.random.Generato
     return pd.DataFrame(
         {"NAME": names[:-1], "NAME2": names[1:], "VALUE": np.diff(phase), "ERROR": _PHASE_NOISE * 2**0.5}
     )
+
+
+def _write_kicks(folder: Path, twiss: pd.DataFrame, direction: int, rng: np.random.Generator) -> None:
+    twiss = twiss.set_index("NAME")
+    bpms = twiss.index[twiss["KEYWORD"] == "MONITOR"].tolist()
+    exciter, tunes = twiss.index[twiss.index.str.startswith("MKQA")][0], twiss[["MUX", "MUY"]].iloc[-1] % 1
+    # Each drive lies on the side away from the other plane's tune.
+    drives = tunes + np.sign(tunes["MUY"] - tunes["MUX"]) * np.array([-0.01, 0.012])
+    clean = np.array(
+        [
+            response(twiss, bpms, n, exciter, ramped_drive(one, _RAMP, _FLAT_TOP))
+            for n, one in enumerate(drives)
+        ]
+    )
+    clean *= _AMPLITUDE / np.median(clean.max(axis=2), axis=1)[:, None, None]
+    # Beam 2 runs against s, which is the same motion backwards in time.
+    clean = clean[..., ::direction] * rng.normal(1, 0.02, (2, len(bpms), 1))
+    names, orbit = np.array(bpms), rng.normal(0, _ORBIT, (2, len(bpms), 1))
+    clean[:, names == LATE_BPM] = np.roll(clean[:, names == LATE_BPM], 1, axis=2)
+    folder.mkdir()
+    for number in range(_KICKS):
+        read = rng.normal(clean + orbit, _NOISE)
+        read[:, names == REVERSED_BPM] *= -1
+        read[:, names == DEAD_BPM] = 0
+        read[0, np.flatnonzero(names == SPIKY_BPM)[:, None], rng.integers(read.shape[2], size=3)] = 25
+        write_sdds(folder / f"kick{number + 1}.sdds", bpms, read[0], read[1], _FIRST_KICK + 70 * number)

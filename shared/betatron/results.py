@@ -65,14 +65,14 @@ class Result(os.PathLike[str]):
         return Report.read(self._file("report.json").parent)
 
     def table(self, name: str | None = None) -> "pd.DataFrame":
-        """One of the job's CSV, TFS or Parquet files. The default is `tune.csv` or `magnets.tfs`.
+        """A CSV, TFS or Parquet file of the job's. The default is `tune.csv`, `tunes.tfs` or `magnets.tfs`.
 
         The DataFrame of a TFS file also has its `headers`.
         """
         import pandas as pd
 
         tables = [file for file in self.files if file.endswith(_TABLES)]
-        main = [file for file in tables if file in ("tune.csv", "magnets.tfs")] or tables
+        main = [file for file in tables if file in ("tune.csv", "tunes.tfs", "magnets.tfs")] or tables
         if name is None and len(main) == 1:
             name = main[0]
         if name not in tables:

@@ -1,4 +1,4 @@
-"""`betatron demo`: both main jobs over HTTP, on simulated inputs whose answers are known."""
+"""`betatron demo`: the main jobs over HTTP, on simulated inputs whose answers are known."""
 
 import os
 import time
@@ -21,7 +21,7 @@ def register(app: App) -> None:
 
 
 def demo(*, out: Path = Path("demo")) -> None:
-    """Start the service, run a tune job and a magnet job on simulated data, show the results, and stop.
+    """Start the service, track a simulated tune, go from simulated kicks to a correction, and stop.
 
     Example: betatron demo --out demo
 
@@ -39,9 +39,10 @@ def demo(*, out: Path = Path("demo")) -> None:
     with running_stack(out / "service", port=0) as stack, Client(stack.url, stack.key) as client:
         example = client.run("example", out / "example", name="example", tags=["example"])
         _track_a_ramp(client, example, out)
+        _analyse_kicks(client, example, out)
         _find_hidden_errors(client, example, out)
     print(f"\nDone in {time.monotonic() - started:.0f} s. The plots are in:")
-    print(f"  {out / 'tune' / 'report.html'}\n  {out / 'magnets' / 'report.html'}")
+    print("\n".join(f"  {out / job / 'report.html'}" for job in ("tune", "kicks", "magnets")))
     print(f"To browse these jobs in the web console: betatron up --data {out / 'service'}")
 
 
@@ -69,12 +70,29 @@ def _track_a_ramp(client: "Client", example: "Result", out: Path) -> None:
     print_table(rows)
 
 
+def _analyse_kicks(client: "Client", example: "Result", out: Path) -> None:
+    from betatron.examples import DEAD_BPM, LATE_BPM, SPIKY_BPM
+
+    print("\nWhat do raw kicks show? Simulated: an AC dipole drives a collider's beam 1 three times.")
+    print(f"{LATE_BPM} is a turn late, {DEAD_BPM} is dead, and {SPIKY_BPM} has spikes.\n")
+    kicks = f"{example.stored_id}/kicks_b1"
+    summary = client.run("kicks", out / "kicks", name="kicks", file=kicks, model="collider").summary
+    print_table(
+        [
+            {name: plane[name] for name in ("plane", "driven", "tune", "natural_tune", "bpms")}
+            for plane in summary["planes"]
+        ]
+    )
+    print()
+    print_table(summary["faulty_bpms"])
+
+
 def _find_hidden_errors(client: "Client", example: "Result", out: Path) -> None:
     from betatron.examples import BAD_MAGNET, BAD_MAGNET_ERROR, REVERSED_BPM
 
-    print("\nWhich magnets are wrong? Simulated by MAD-X: a two-beam collider with an error in every")
-    print(f"quadrupole, {BAD_MAGNET} off by {BAD_MAGNET_ERROR:+.2%}, and {REVERSED_BPM} wired in reverse.\n")
-    measurements = [f"{example.stored_id}/{beam}" for beam in ("b1", "b2")]
+    print("\nWhich magnets are wrong? From the raw kicks of both beams. Every quadrupole has an error,")
+    print(f"{BAD_MAGNET} is off by {BAD_MAGNET_ERROR:+.2%}, and {REVERSED_BPM} is wired in reverse.\n")
+    measurements = [f"{example.stored_id}/kicks_{beam}" for beam in ("b1", "b2")]
     result = client.run(
         "magnets", out / "magnets", name="collider", model="collider", measurement=measurements
     )

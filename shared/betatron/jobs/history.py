@@ -1,4 +1,4 @@
-"""What a tune job or a magnet job adds to the history, read from the files that it wrote."""
+"""What a job of tunes, kicks or magnets adds to the history, read from the files that it wrote."""
 
 import math
 from dataclasses import dataclass, field
@@ -34,6 +34,8 @@ def read_entries(job: JobRow, folder: Path, summary: dict[str, Any]) -> Entries:
         return Entries(
             tunes=[(_tunes(job, folder, one), _beam_and_plane(one)) for one in summary["channels"]]
         )
+    if job.kind == "kicks":
+        return Entries(tunes=_kick_tunes(job, folder / "tunes.tfs"))
     if job.kind == "magnets":
         return Entries(magnets=_magnets(folder / "magnets.tfs", job.measured_at or job.created_at))
     return Entries()
@@ -60,6 +62,24 @@ def _tunes(job: JobRow, folder: Path, channel: dict[str, Any]) -> list[history.T
         for frame, time, tune, sigma in zip(*columns, strict=True)
         if math.isfinite(tune)
     ]
+
+
+def _kick_tunes(job: JobRow, path: Path) -> list[tuple[list[history.Tune], dict[str, str]]]:
+    """A channel for each plane, and a frame for each kick. Natural tunes stand in for a drive's, if any show."""
+    from betatron.files.tfs import read_table
+
+    table, channels = read_table(path).rows, []
+    times = table["TIME"].fillna(table["TIME"].min()).fillna(job.created_at)
+    times += job.measured_at - times.min() if job.measured_at else 0
+    for number, letter, plane in ((1, "X", "H"), (2, "Y", "V")):
+        hidden = (table[f"DRIVEN{letter}"] == 1) & table[f"NATQ{number}"].notna().any()
+        tunes, sigmas = (
+            table[f"{err}Q{number}"].mask(hidden, table[f"{err}NATQ{number}"]) for err in ("", "ERR")
+        )
+        rows = zip(range(len(table)), times.tolist(), tunes.tolist(), sigmas.tolist(), strict=True)
+        if found := [row for row in rows if math.isfinite(row[2])]:
+            channels.append(([*found], {"plane": plane}))
+    return channels
 
 
 def _magnets(path: Path, time: float) -> list[history.MagnetError]:

@@ -64,11 +64,16 @@ def _along_the_ring(tables: Mapping[str, pd.DataFrame]) -> list[Figure]:
     ]
     wanted += [("Coupling", "Modulus", name, "AMP", 1, name) for name in ("f1001", "f1010")]
     wanted += [("Closed orbit", "[mm]", f"orbit_{one}", one.upper(), 1e3, one) for one in PLANES]
-    wanted += [("Dispersion", "D − model's [m]", f"dispersion_{one}", f"DELTAD{one.upper()}", 1, one) for one in PLANES]
+    wanted += [
+        ("Dispersion", "D − model's [m]", f"dispersion_{one}", f"DELTAD{one.upper()}", 1, one)
+        for one in PLANES
+    ]
     figures = []
     for title, axis, name, column, scale, tab in wanted:
         if (table := tables.get(name)) is not None:
-            trace = points(name, table["S"], scale * table[column], scale * table[f"ERR{column}"], table["NAME"])
+            trace = points(
+                name, table["S"], scale * table[column], scale * table[f"ERR{column}"], table["NAME"]
+            )
             figures.append(Figure(title, "s [m]", axis, [trace], tab=tab))
     return figures
 
@@ -87,12 +92,19 @@ def _tables(tunes: pd.DataFrame, summary: KicksSummary) -> list[Table]:
         for row in tunes[:_LISTED].to_dict("records")
     ]
     titles = [title for one in PLANES for title in (f"Q{one}", "±", f"Natural Q{one}", f"{one} [mm]")]
-    slopes = [[f"Q{one.plane}", one.against, one.value, one.sigma] for one in summary.chromaticity + summary.detuning]
+    slopes = [
+        [f"Q{one.plane}", one.against, one.value, one.sigma]
+        for one in summary.chromaticity + summary.detuning
+    ]
     tables = [
         Table("Tunes of each kick", ["File", "Bunch", "Turns", *titles], kicks),
         Table("Chromaticity and detuning", ["Tune", "Against", "Slope", "±"], slopes, "Actions are in m."),
     ]
     for title, repaired in (("BPMs left out", False), ("BPMs repaired", True)):
-        rows = [[one.name, one.plane, one.reason, one.kicks] for one in summary.faulty_bpms if one.repaired == repaired]
+        rows = [
+            [one.name, one.plane, one.reason, one.kicks]
+            for one in summary.faulty_bpms
+            if one.repaired == repaired
+        ]
         tables.append(Table(title, ["BPM", "Plane", "Reason", "Kicks"], rows[:_LISTED]))
     return tables

@@ -36,6 +36,7 @@ class KicksResult:
     kicks: list[Kick]
     unit: Unit
     optics: MeasuredOptics | None
+    inputs: tuple[Path, ...] = ()  # The files that were read, which `write` never replaces.
 
     @classmethod
     def of(cls, kicks: Sequence[Kick], twiss: pd.DataFrame | None, options: KickOptions) -> Self:
@@ -102,7 +103,7 @@ class KicksResult:
 
     def write(self, folder: str | Path) -> None:
         """Write the tables, the summary and the report, in place of any earlier result's."""
-        with filling(Path(folder), "kicks") as empty:
+        with filling(Path(folder), "kicks", self.inputs) as empty:
             self.write_into(empty)
 
     def write_into(self, folder: Path) -> None:
@@ -114,7 +115,9 @@ class KicksResult:
 
     @property
     def _facts(self) -> list[KickFacts]:
-        return [kick.facts for kick in self.optics.kicks] if self.optics else [kick.facts for kick in self.kicks]
+        return (
+            [kick.facts for kick in self.optics.kicks] if self.optics else [kick.facts for kick in self.kicks]
+        )
 
     def _plane(self, plane: int) -> PlaneTune | None:
         measured, letter = self.optics.planes.get(plane) if self.optics else None, PLANES[plane]

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 Source: TypeAlias = "str | os.PathLike[str] | TbtData | BpmTurns"
 
 
-def analyse_each(sources: Iterable[Source], share: int = 0, shares: int = 1) -> Iterator[tuple[int, list[Kick]]]:
+def analyse_each(
+    sources: Iterable[Source], share: int = 0, shares: int = 1
+) -> Iterator[tuple[int, list[Kick]]]:
     """Each file's number and kicks, holding one file at a time. A worker takes its `share` of the files."""
     for number, source in enumerate(_each_file(sources)):
         if number % shares == share:
@@ -26,7 +28,9 @@ def analyse_each(sources: Iterable[Source], share: int = 0, shares: int = 1) -> 
 def kick_files(folder: Path) -> list[Path]:
     """Notes, models and results that lie beside the kicks are passed over."""
     files = (path for path in sorted(folder.rglob("*")) if path.is_file())
-    shown = (path for path in files if not any(part.startswith(".") for part in path.relative_to(folder).parts))
+    shown = (
+        path for path in files if not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    )
     return list(filter(holds_bpm_turns, shown))
 
 

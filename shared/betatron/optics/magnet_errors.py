@@ -13,6 +13,7 @@ from betatron.files.out_folder import paths_among
 from betatron.optics.correction.changes import Correction
 from betatron.optics.correction.circuit_files import read_changes, read_circuits
 from betatron.optics.fit.method import estimate_by_fit
+from betatron.optics.kick_optics import load_measurement
 from betatron.optics.lattice.circuits import Circuits, single_magnets
 from betatron.optics.lattice.families import read_families
 from betatron.optics.lattice.lhc import magnets_of_both_beams, named_circuits
@@ -42,7 +43,7 @@ def find_magnet_errors(
 
     Args:
         models: for each beam, a `Ring` or anything that `Ring.load` takes. One two-beam lattice serves both.
-        measurements: for each beam, a `Measurement`, or an omc3 or GetLLM folder or an archive of one.
+        measurements: for each beam, a `Measurement`, or a folder or archive: omc3's, GetLLM's, or of raw kicks.
         correct: False stops after the fit. `MagnetsResult.correct` then takes the second step.
         options: those of `MagnetOptions`, which are the command's. Where one names a table (`prior`,
             `kmod`, `applied`, `circuits`), a DataFrame with its columns will do. `applied` also takes
@@ -90,7 +91,10 @@ def _pair_up(
 ) -> tuple[list[Ring], list[Measurement]]:
     if len(measurements) not in (1, 2) or len(models) not in (1, len(measurements)):
         raise InputError("give one measurement or two, and one model for each")
-    measured = [one if isinstance(one, Measurement) else Measurement.load(one) for one in measurements]
+    measured = [
+        one if isinstance(one, Measurement) else load_measurement(one, models[beam % len(models)])
+        for beam, one in enumerate(measurements)
+    ]
     loaded = [load_rings(model) for model in models]
     rings = [
         ring_of(one, loaded[beam % len(loaded)], _label(models, beam)) for beam, one in enumerate(measured)

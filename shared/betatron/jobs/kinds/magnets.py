@@ -15,7 +15,7 @@ class MagnetsParams(MagnetOptions[str]):
         min_length=1, max_length=2, description="A twiss table, an omc3 model folder or a lattice, per beam."
     )
     measurement: Annotated[list[str], Input()] = Field(
-        min_length=1, max_length=2, description="An omc3 or GetLLM folder, or an archive of one, per beam."
+        min_length=1, max_length=2, description="A folder or archive of raw kicks, omc3 or GetLLM, per beam."
     )
 
 

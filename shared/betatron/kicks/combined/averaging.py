@@ -48,7 +48,9 @@ def average_mode(kicks: Sequence[PlacedKick], mode: int) -> ModeLines:
     """The weighted mean of cₖ / fₖ, where the complex factor fₖ is each kick's own size and phase."""
     _require_one_drive(kicks, mode)
     phasors = np.array([kick.phasors[..., mode] for kick in kicks])
-    weights = np.nan_to_num(np.array([kick.errors[..., mode] for kick in kicks]) ** -2.0) * np.isfinite(phasors)
+    weights = np.nan_to_num(np.array([kick.errors[..., mode] for kick in kicks]) ** -2.0) * np.isfinite(
+        phasors
+    )
     phasors = np.nan_to_num(phasors)
     mean = phasors[np.count_nonzero(weights[:, mode], axis=1).argmax()]
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -62,7 +64,7 @@ def average_mode(kicks: Sequence[PlacedKick], mode: int) -> ModeLines:
             expected = np.outer(factors, mean[mode])
             misses = np.angle(phasors[:, mode] / expected) / (2 * np.pi)
             # A kick's share in the mean takes that much from its miss.
-            variances = (1 / (weights[:, mode] * np.abs(expected) ** 2) - (errors / np.abs(mean))[mode] ** 2)
+            variances = 1 / (weights[:, mode] * np.abs(expected) ** 2) - (errors / np.abs(mean))[mode] ** 2
             sigmas = np.where(counts[mode] > 1, np.sqrt(variances.clip(min=0)) / (2 * np.pi), np.inf)
             errors = errors * _scatter(kicks, mode, misses, sigmas)
     return ModeLines(mode, mean, errors, counts)

@@ -35,7 +35,7 @@ class Orbits:
         if not shape.any():
             return cls(values, errors, np.zeros(len(kicks)), np.ones(len(kicks), bool))
         changes = orbits - orbits[np.abs(orbits @ shape).argmin()]
-        momenta = np.array([_robust_slope(change, shape) for change in changes])
+        momenta = np.array([robust_slope(change, shape) for change in changes])
         left = np.array([robust_rms(row) for row in changes - np.outer(momenta, shape)])
         explained = np.abs(momenta) * np.sqrt(np.mean(shape**2))
         on_momentum = (np.abs(momenta) < _SAME_MOMENTUM) | (explained < _LEAST_SHARE * (explained + left))
@@ -64,7 +64,8 @@ class Orbits:
         return slope.filled(np.nan), np.sqrt(variance / lever.filled(np.nan))
 
 
-def _robust_slope(values: Floats, shape: Floats) -> float:
+def robust_slope(values: Floats, shape: Floats) -> float:
+    """The multiple of `shape` that is nearest to the values, less their outliers."""
     kept = np.ones(len(values), bool)
     for _ in range(3):
         slope = values[kept] @ shape[kept] / (shape[kept] @ shape[kept] + 1e-300)

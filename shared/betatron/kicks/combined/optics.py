@@ -1,5 +1,6 @@
 """What a set of kicks measures of a ring."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,19 +9,20 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from betatron.arrays import Complexes, Floats, wrap
+from betatron.arrays import Complexes, Floats
 from betatron.errors import InputError
 from betatron.kicks.combined.averaging import ModeLines, average_mode
 from betatron.kicks.combined.coupling import DrivingTerms
 from betatron.kicks.combined.model import BpmModel
 from betatron.kicks.combined.momentum import Orbits
-from betatron.kicks.combined.placing import FEWEST_BPMS, PlacedKick, place_kick
+from betatron.kicks.combined.placing import FEWEST_BPMS, WRONG_PHASE, PlacedKick, place_kick
 from betatron.kicks.options import NO_EXCITER
 from betatron.kicks.single.kick import Kick
-from betatron.kicks.summary import PLANES
+from betatron.kicks.summary import PLANES, FaultyBpm
 from betatron.kicks.tunes import MeanTune
 
 _BESIDE_THE_EXCITER = 3  # BPMs, whose phases give the exciter's own.
+_ERRATIC = 0.3  # The share of the kicks from which a BPM's wrong phase rules it out of all.
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,9 @@ class MeasuredPlane:
     @cached_property
     def model_motion(self) -> Complexes:
         """√β·exp(2πi·μ) of the free model."""
-        return np.sqrt(self.model.beta[self.lines.mode]) * np.exp(2j * np.pi * self.model.phase[self.lines.mode])
+        return np.sqrt(self.model.beta[self.lines.mode]) * np.exp(
+            2j * np.pi * self.model.phase[self.lines.mode]
+        )
 
     @cached_property
     def driven_model(self) -> Complexes:
@@ -47,7 +51,9 @@ class MeasuredPlane:
         if not self.exciter:
             return self.model_motion
         nominal = self.model.tunes[self.lines.mode]
-        return self.model_motion * self.model.driven_over_free(self.lines.mode, self.exciter, self.tune.line, nominal)
+        return self.model_motion * self.model.driven_over_free(
+            self.lines.mode, self.exciter, self.tune.line, nominal
+        )
 
     @cached_property
     def free(self) -> Complexes | None:
@@ -57,9 +63,11 @@ class MeasuredPlane:
         beating, seen = self.lines.main / self.driven_model, np.flatnonzero(self.lines.measured)
         nearest = seen[np.argsort(np.abs(self.model.s[seen] - self.model.twiss.at[self.exciter, "S"]))]
         at_exciter = np.exp(1j * np.angle(beating[nearest[:_BESIDE_THE_EXCITER]])).sum()
-        since = wrap(np.angle(beating / at_exciter) / (2 * np.pi))
+        since = np.nan_to_num(np.angle(beating / at_exciter)) / (2 * np.pi)
         mode = self.lines.mode
-        return self.lines.main / self.model.driven_over_free(mode, self.exciter, self.tune.line, self.natural, since)
+        return self.lines.main / self.model.driven_over_free(
+            mode, self.exciter, self.tune.line, self.natural, since
+        )
 
 
 @dataclass(frozen=True)
@@ -79,6 +87,7 @@ class MeasuredOptics:
         is_free = [name.lower() for name in exciter] == [NO_EXCITER]
         exciters = model.exciters([] if is_free else exciter)
         placed = [place_kick(kick, model, not is_free if exciter else None) for kick in kicks]
+        _drop_erratic(placed, model)
         orbits, planes = Orbits.of(placed, model, metres), {}
         for mode in (0, 1):
             central = [placed[n] for n in np.flatnonzero(orbits.on_momentum) if placed[n].facts.motions[mode]]
@@ -91,7 +100,9 @@ class MeasuredOptics:
 
     @cached_property
     def naturals(self) -> Floats:
-        return np.array([self.planes[n].natural if n in self.planes else self.model.tunes[n] % 1 for n in (0, 1)])
+        return np.array(
+            [self.planes[n].natural if n in self.planes else self.model.tunes[n] % 1 for n in (0, 1)]
+        )
 
     @cached_property
     def tunes(self) -> Floats:
@@ -110,3 +121,23 @@ class MeasuredOptics:
         mains = np.array([[kick.phasors[n, :, n] for n in (0, 1)] for kick in self.kicks])
         each = np.ma.masked_invalid(np.abs(self.metres * mains) ** 2 / self.model.beta)
         return np.ma.median(each, axis=2).filled(0)
+
+
+def _drop_erratic(kicks: Sequence[PlacedKick], model: BpmModel) -> None:
+    """A BPM whose phase is often wrong is right, or seems reversed, only by chance in the other kicks."""
+    wrong = Counter(
+        (one.name, one.plane) for kick in kicks for one in kick.facts.faults if one.reason == WRONG_PHASE
+    )
+    for (name, plane), count in wrong.items():
+        if count < _ERRATIC * len(kicks):
+            continue
+        place = PLANES.index(plane), model.names.get_loc(name)
+        for kick in kicks:
+            if np.isfinite(kick.orbit[place]):
+                kick.phasors[place], kick.orbit[place] = np.nan, np.nan
+                kick.facts.faults = [
+                    one for one in kick.facts.faults if (one.name, one.plane) != (name, plane)
+                ]
+                kick.facts.faults.append(
+                    FaultyBpm(name=name, plane=plane, reason=WRONG_PHASE, repaired=False)
+                )

@@ -13,6 +13,7 @@ from betatron.kicks.single.kick import Kick, KickFacts
 from betatron.kicks.summary import PLANES, FaultyBpm, Motion
 
 FEWEST_BPMS = 5
+WRONG_PHASE = "wrong phase"
 # A pair of neighbours follows the model if its advance is this near, in 2π. Of random ones, 12% do.
 _NEAR, _LEAST_FOLLOWING = 0.06, 0.3
 _SIDE = 10  # BPMs on each side of a gap, which tell whether the count of turns changes there.
@@ -49,7 +50,7 @@ def place_kick(kick: Kick, model: BpmModel, driven: bool | None) -> PlacedKick:
     ):
         placed[kick.planes[known], columns[known]] = own[known]
 
-    motions = [one and _on_the_model(one, model.tunes[n], driven) for n, one in enumerate(kick.facts.motions)]
+    motions = _on_the_model(kick.facts.motions, model.tunes % 1, driven)
     tunes = np.array([motion.tune if motion else np.nan for motion in motions])
     departures, noise = np.full((2, *shape), np.nan)
     for plane in np.flatnonzero(np.isfinite(tunes)).tolist():
@@ -73,16 +74,22 @@ def place_kick(kick: Kick, model: BpmModel, driven: bool | None) -> PlacedKick:
     return PlacedKick(facts, kick.label, phasors, errors, orbit, orbit_errors)
 
 
-def _on_the_model(motion: Motion, tune: float, driven: bool | None) -> Motion:
-    """A steady oscillation right on the model's tune is free: one tracked particle, or a very cold beam."""
-    if tune % 1 > 0.5:
-        natural = motion.natural_tune and 1 - motion.natural_tune
-        motion = motion.model_copy(update={"tune": 1 - motion.tune, "natural_tune": natural})
-    if driven is None:
-        is_beside = motion.natural_tune is not None or abs(motion.tune - tune % 1) > _LEAST_DRIVE_OFFSET
-        driven = motion.driven and is_beside
-    no_natural_line = {} if driven else {"natural_tune": None, "natural_sigma": None}
-    return motion.model_copy(update={"driven": driven} | no_natural_line)
+def _on_the_model(motions: list[Motion | None], tunes: Floats, driven: bool | None) -> list[Motion | None]:
+    """A steady oscillation right on the model's tunes is free: one tracked particle, or a very cold beam."""
+    placed = [motion and motion.model_copy() for motion in motions]
+    pairs = [(motion, tune) for motion, tune in zip(placed, tunes, strict=True) if motion]
+    for motion, tune in pairs:
+        if tune > 0.5:
+            motion.tune, motion.natural_tune = (
+                1 - motion.tune,
+                motion.natural_tune and 1 - motion.natural_tune,
+            )
+    is_beside = any(one.natural_tune or abs(one.tune - tune) > _LEAST_DRIVE_OFFSET for one, tune in pairs)
+    for motion, _ in pairs:
+        motion.driven = motion.driven and is_beside if driven is None else driven
+        if not motion.driven:
+            motion.natural_tune = motion.natural_sigma = None
+    return placed
 
 
 def _direction(measured: Floats, model: Floats, what: str) -> int:
@@ -118,8 +125,10 @@ def _faults(wiring: Wiring, model: BpmModel) -> list[FaultyBpm]:
     found = []
     for plane, bpm in np.argwhere(wiring.unexplained | (wiring.signs < 0) | (wiring.turns != 0)).tolist():
         turns, left_out = wiring.turns[plane, bpm], wiring.unexplained[plane, bpm]
-        reasons = ["wrong phase"] * int(left_out) + ["reversed"] * int(wiring.signs[plane, bpm] < 0)
-        reasons += [f"{abs(turns)} turn{'s' * int(abs(turns) > 1)} {'ahead' if turns > 0 else 'behind'}"] * bool(turns)
+        reasons = [WRONG_PHASE] * int(left_out) + ["reversed"] * int(wiring.signs[plane, bpm] < 0)
+        reasons += [
+            f"{abs(turns)} turn{'s' * int(abs(turns) > 1)} {'ahead' if turns > 0 else 'behind'}"
+        ] * bool(turns)
         name, reason = model.names[bpm], " and ".join(reasons)
         found.append(FaultyBpm(name=name, plane=PLANES[plane], reason=reason, repaired=not left_out))
     return found

@@ -30,7 +30,9 @@ def detuning(optics: MeasuredOptics) -> list[Slope]:
         if len(actions) < 2:
             continue
         actions[:, plane] *= 1 + driven[central]
-        varied = {f"2J{PLANES[n]}": one for n, one in enumerate(actions.T) if np.ptp(one) > _VARIED * one.max()}
+        varied = {
+            f"2J{PLANES[n]}": one for n, one in enumerate(actions.T) if np.ptp(one) > _VARIED * one.max()
+        }
         if len(varied) == 2 and abs(np.corrcoef(*varied.values())[0, 1]) > _TOGETHER:
             varied = {f"2J{PLANES[plane]}, with 2J{PLANES[1 - plane]} changing too": actions[:, plane]}
         found += _slopes(plane, varied, tunes[central], sigmas[central])
@@ -50,7 +52,9 @@ def _slopes(plane: int, causes: dict[str, Floats], tunes: Floats, sigmas: Floats
     if not causes:
         return []
     scales = np.array([np.ptp(cause) for cause in causes.values()])
-    design = np.column_stack([np.transpose(list(causes.values())) / scales, np.ones(len(tunes))]) / sigmas[:, None]
+    design = (
+        np.column_stack([np.transpose(list(causes.values())) / scales, np.ones(len(tunes))]) / sigmas[:, None]
+    )
     values, squares, *_ = np.linalg.lstsq(design, (tunes - tunes.mean()) / sigmas)
     excess = max(squares.sum() / max(len(tunes) - len(values), 1), 1)
     errors = np.sqrt(excess * np.diag(np.linalg.inv(design.T @ design)))

@@ -8,6 +8,7 @@ import pandas as pd
 
 from betatron.arrays import Complexes, Floats, Mask, wrap
 from betatron.kicks.combined.model import BpmModel
+from betatron.kicks.combined.momentum import robust_slope
 from betatron.kicks.combined.optics import MeasuredOptics, MeasuredPlane
 from betatron.kicks.summary import PLANES
 
@@ -19,7 +20,9 @@ def measurement_tables(optics: MeasuredOptics) -> dict[str, pd.DataFrame]:
     tables = dict([*_optics_tables(optics), *_orbit_tables(optics), *_coupling_tables(optics)])
     tables["lines"] = _lines(optics)
     planes = optics.planes.values()
-    headers: dict[str, Any] = {f"EXCITER_{'XY'[one.lines.mode]}": one.exciter for one in planes if one.exciter}
+    headers: dict[str, Any] = {
+        f"EXCITER_{'XY'[one.lines.mode]}": one.exciter for one in planes if one.exciter
+    }
     headers["NATURAL_TUNES"] = "measured" if all(one.tune.natural for one in planes) else "model"
     for name, table in tables.items():
         tunes = optics.tunes if "driven" in name or name == "lines" else optics.naturals
@@ -67,7 +70,9 @@ def _beta_from_amplitude(plane: MeasuredPlane, free: Complexes) -> pd.DataFrame:
     ratio /= np.median(ratio[seen])
     ratio /= ratio[seen & (np.abs(ratio - 1) < 0.9)].mean()
     name, error = f"BET{'XY'[mode]}", 2 * ratio * plane.lines.relative_errors
-    columns = _columns(name, ratio * nominal, error * nominal, nominal, ratio - 1) | {f"ERRDELTA{name}": error}
+    columns = _columns(name, ratio * nominal, error * nominal, nominal, ratio - 1) | {
+        f"ERRDELTA{name}": error
+    }
     return _at_bpms(plane.model, mode, seen, {"COUNT": plane.lines.counts[mode]} | columns)
 
 
@@ -89,7 +94,7 @@ def _orbit_tables(optics: MeasuredOptics) -> Named:
         lines, nominal = optics.planes[0].lines, model.dispersion[0] / np.sqrt(model.beta[0])
         value, error = (one[0] / np.abs(lines.main) for one in measured)
         error, seen = np.hypot(error, value * lines.relative_errors), lines.measured & np.isfinite(value)
-        scale = nominal[seen] @ nominal[seen] / (nominal[seen] @ value[seen])
+        scale = 1 / robust_slope(value[seen], nominal[seen])
         columns = _columns("NDX", scale * value, abs(scale) * error, nominal)
         yield "normalised_dispersion_x", _at_bpms(model, 0, seen, columns)
 
@@ -106,7 +111,9 @@ def _coupling_tables(optics: MeasuredOptics) -> Named:
             "REAL": (value.real, error),
             "IMAG": (value.imag, error),
         }
-        columns = {key: one for part, pair in parts.items() for key, one in _columns(part, *pair, zero).items()}
+        columns = {
+            key: one for part, pair in parts.items() for key, one in _columns(part, *pair, zero).items()
+        }
         yield name, pd.DataFrame({"S": model.s, "NAME": model.names} | columns)[np.isfinite(value)]
 
 
@@ -115,13 +122,17 @@ def _lines(optics: MeasuredOptics) -> pd.DataFrame:
     parts = []
     for mode, one in optics.planes.items():
         plane, bpm = np.nonzero(np.isfinite(one.lines.phasors))
-        value, error = (1e3 * optics.metres * each[plane, bpm] for each in (one.lines.phasors, one.lines.errors))
+        value, error = (
+            1e3 * optics.metres * each[plane, bpm] for each in (one.lines.phasors, one.lines.errors)
+        )
         labels = {"NAME": optics.model.names[bpm], "PLANE": np.array(PLANES)[plane], "MODE": PLANES[mode]}
         parts.append(pd.DataFrame(labels | {"REAL": value.real, "IMAG": value.imag, "ERROR": error}))
     return pd.concat(parts, ignore_index=True)
 
 
-def _columns(name: str, value: Floats, error: Floats, model: Floats, delta: Floats | None = None) -> dict[str, Floats]:
+def _columns(
+    name: str, value: Floats, error: Floats, model: Floats, delta: Floats | None = None
+) -> dict[str, Floats]:
     return {
         name: value,
         f"ERR{name}": error,

@@ -16,7 +16,7 @@ _TURNS, _REVERSED = (one.ravel() for one in np.mgrid[-_MOST_TURNS : _MOST_TURNS 
 _SOUND = int(np.flatnonzero((_TURNS == 0) & (_REVERSED == 0))[0])
 _COST = 6.0  # In χ², of each further thing that would have to be wrong with a BPM: odds of 1 to 20.
 # In 2π: how well neighbours predict at best, the miss that real optics can explain, and one that they can't.
-_BEST_PREDICTION, _OPTICS, _HOPELESS = 0.008, 0.06, 0.15
+_BEST_PREDICTION, _OPTICS, _HOPELESS = 0.008, 0.06, 0.12
 
 
 @dataclass(frozen=True)
@@ -33,24 +33,40 @@ def find_wiring(departures: Floats, errors: Floats, model: Floats, tunes: Floats
     chosen, unexplained = np.full(departures.shape, _SOUND), np.zeros(departures.shape, bool)
     planes = {plane: seen for plane in (0, 1) if (seen := np.isfinite(departures[plane])).any()}
     expected = {plane: _consensus(departures[plane, seen]) for plane, seen in planes.items()}
+    # For each plane and BPM: the offsets in turns that would explain its miss.
+    fitting = np.zeros((*departures.shape, len(_TURNS)), bool)
     for _ in range(3):
         for plane, seen in planes.items():
             shifted = departures[plane, seen, None] - _TURNS * tunes[plane] - _REVERSED / 2
             misses, rows = wrap(shifted - expected[plane][:, None]), np.arange(seen.sum())
             spread = np.clip(robust_rms(misses[rows, chosen[plane, seen]]), _BEST_PREDICTION, _OPTICS / 2)
             sigma = np.hypot(errors[plane, seen], spread)
-            # A BPM's two planes usually share their timing.
-            is_shared = (_TURNS[chosen[1 - plane, seen], None] == _TURNS) & (_TURNS != 0)
-            costs = (misses / sigma[:, None]) ** 2 + _COST * (_REVERSED + np.abs(_TURNS) * ~is_shared)
+            fits = np.abs(misses) < 3.5 * sigma[:, None]
+            fitting[plane, seen] = fits @ (_TURNS[:, None] == _TURNS)
+            costs = (misses / sigma[:, None]) ** 2 + _prior(
+                fitting[1 - plane, seen], np.isnan(departures[1 - plane, seen])
+            )
             best, second = np.argsort(costs, axis=1)[:, :2].T
             is_off = np.abs(misses[:, _SOUND]) > np.maximum(_OPTICS, 4 * sigma)
-            is_clear = (np.abs(misses[rows, best]) < 3.5 * sigma) & (costs[rows, second] > costs[rows, best] + 2)
+            is_clear = fits[rows, best] & (costs[rows, second] > costs[rows, best] + 2)
             chosen[plane, seen] = np.where(is_off & is_clear, best, _SOUND)
             left = misses[rows, chosen[plane, seen]]
             unexplained[plane, seen] = np.abs(left) > np.maximum(_HOPELESS, 5 * sigma)
             weights = 1 / (sigma**2 * (1 + (left / _OPTICS) ** 4))
-            expected[plane] = _from_neighbours(expected[plane] + left, weights, model[plane, seen], expected[plane])
+            expected[plane] = _from_neighbours(
+                expected[plane] + left, weights, model[plane, seen], expected[plane]
+            )
     return Wiring(1 - 2 * _REVERSED[chosen], _TURNS[chosen], unexplained)
+
+
+def _prior(fits_other_plane: Mask, has_one_plane: Mask) -> Floats:
+    """In χ², for each BPM and fault. Some mix of faults matches any phase, so the other plane must confirm it."""
+    faults = _REVERSED + np.abs(_TURNS)
+    is_plain = (faults <= 1) | (has_one_plane[:, None] & (faults == 2) & (_REVERSED == 0))
+    is_confirmed = fits_other_plane & (_TURNS != 0)
+    return np.where(
+        is_confirmed, _COST * (_REVERSED + np.abs(_TURNS) / 3), np.where(is_plain, _COST * faults, np.inf)
+    )
 
 
 def _windows(count: int, side: int) -> Indices:

@@ -45,7 +45,9 @@ def fit_channels(record: Record, waves: Waves, modes: list[int]) -> ChannelFits:
     for first in range(0, len(values), _BLOCK):
         residuals.note(slice(first, first + _BLOCK), values, coefficients)
     spikes = {}
-    suspects = (residuals.highest > _SPIKE * residuals.rms) | np.isin(range(len(values)), list(record.missing))
+    suspects = (residuals.highest > _SPIKE * residuals.rms) | np.isin(
+        range(len(values)), list(record.missing)
+    )
     for channel in np.flatnonzero(suspects & record.live).tolist():
         if count := _repair(record, channel, basis, coefficients, residuals.rms):
             spikes[channel] = count
@@ -63,7 +65,7 @@ def fit_channels(record: Record, waves: Waves, modes: list[int]) -> ChannelFits:
 
     many = {channel: "spiky" for channel, count in spikes.items() if count > _MOST_SPIKES * record.turns + 2}
     left_out = _unlike_the_others(record, modes, phasors, errors, noise, residuals.parts) | many | record.dead
-    repaired = {channel: "bad samples" for channel in spikes.keys() - left_out.keys()}
+    repaired = dict.fromkeys(spikes.keys() - left_out.keys(), "bad samples")
     orbit = coefficients[:, 0] + record.centres
     return ChannelFits(orbit, noise * np.sqrt(variances[0]), phasors, errors, noise, repaired, left_out)
 
@@ -79,10 +81,14 @@ class _Residuals:
         share = np.cumsum(power, axis=1) / power.sum(axis=1, keepdims=True)
         inside = (share * _PARTS).astype(int).clip(max=_PARTS - 1)[:, None] == np.arange(_PARTS)[:, None]
         probes = inside * (2 * _PARTS * waves.waves.conj() / power.sum(axis=1, keepdims=True))[:, None]
-        self._probes = np.ascontiguousarray(probes.reshape(-1, power.shape[1]).T, np.complex64).view(np.float32)
+        self._probes = np.ascontiguousarray(probes.reshape(-1, power.shape[1]).T, np.complex64).view(
+            np.float32
+        )
         self._basis = waves.basis.astype(np.float32)
         first = int(np.clip(np.searchsorted(share[0], 0.5) - _NOISE_TURNS // 2, 0, None))
-        self._sampled = slice(first := min(first, max(power.shape[1] - _NOISE_TURNS, 0)), first + _NOISE_TURNS)
+        self._sampled = slice(
+            first := min(first, max(power.shape[1] - _NOISE_TURNS, 0)), first + _NOISE_TURNS
+        )
         self.rms, self.highest = np.zeros((2, channels))
         self.parts = np.zeros((channels, len(power), _PARTS), complex)
         self.sample = np.zeros((channels, min(power.shape[1], _NOISE_TURNS)), np.float32)
@@ -147,7 +153,9 @@ def _unlike_the_others(
         for reason, failed in tests.items():
             found |= dict.fromkeys(np.flatnonzero(rows & failed).tolist(), reason)
     if len(modes) == 2:
-        found |= dict.fromkeys(np.flatnonzero(_in_the_other_plane(record, sizes, errors)).tolist(), "wrong plane")
+        found |= dict.fromkeys(
+            np.flatnonzero(_in_the_other_plane(record, sizes, errors)).tolist(), "wrong plane"
+        )
     return found
 
 

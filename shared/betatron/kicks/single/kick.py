@@ -13,7 +13,7 @@ from betatron.errors import InputError
 from betatron.harmonics import usable_turns
 from betatron.harmonics.projection import phasors_of
 from betatron.kicks.single.channels import ChannelFits, fit_channels
-from betatron.kicks.single.motion import Profile, motion_of
+from betatron.kicks.single.motion import Profile, are_driven, motion_of
 from betatron.kicks.single.record import Record
 from betatron.kicks.single.search import Spectra
 from betatron.kicks.single.waves import Waves
@@ -84,7 +84,8 @@ def analyse_kick(turns: BpmTurns) -> Kick:
     phasors = np.column_stack([peaks[mode].amplitudes * (record.planes[scouts] == mode) for mode in modes])
     waves = Waves.fit(record.values[scouts], tunes, phasors, rounds=2)
     profiles = [Profile.of(np.abs(envelope)) for envelope in waves.envelopes]
-    span = _usable_span(record, scouts, profiles)
+    drives = [one if driven else None for one, driven in zip(profiles, are_driven(profiles), strict=True)]
+    span = _usable_span(record, scouts, drives)
     if span.stop - span.start < record.turns:
         phasors = phasors_of(waves.coefficients(record.values[scouts])[:, 1:])
         record = record.during(span)
@@ -95,16 +96,21 @@ def analyse_kick(turns: BpmTurns) -> Kick:
     seen = waves.seen(record.values, fits.orbit - record.centres, fits.phasors, _weights(record, fits, good))
     motions: list[Motion | None] = [None, None]
     phasors, errors = np.full((good.sum(), 2), np.nan, complex), np.full((good.sum(), 2), np.nan)
-    envelopes = np.zeros((2, record.turns))
-    for number, (mode, profile) in enumerate(zip(modes, profiles, strict=True)):
+    envelopes, tunes = np.zeros((2, record.turns)), waves.mean_tunes
+    for number, (mode, drive) in enumerate(zip(modes, drives, strict=True)):
         if not (own := record.planes[good] == mode).any():
             continue
         envelope = np.abs(waves.envelopes[number])
-        top = slice(max(profile.top.start - span.start, 0), profile.top.stop - span.start)
-        level = np.median(envelope[top]) if profile.driven else envelope.max()
-        phasors[:, mode], errors[:, mode] = level * fits.phasors[good, number], level * fits.errors[good, number]
+        top = (
+            slice(max(drive.top.start - span.start, 0), drive.top.stop - span.start) if drive else slice(None)
+        )
+        level = np.median(envelope[top]) if drive else 1.0
+        phasors[:, mode], errors[:, mode] = (
+            level * fits.phasors[good, number],
+            level * fits.errors[good, number],
+        )
         amplitude, envelopes[mode] = float(np.median(np.abs(phasors[own, mode]))), envelope / level
-        motions[mode] = motion_of(seen[number, top], waves.mean_tunes[number], profile.driven, amplitude)
+        motions[mode] = motion_of(seen[number, top], tunes[number], bool(drive), amplitude, tunes)
     if not any(motions):
         raise InputError(f"{turns.file}: has no oscillation that a sound BPM shows")
 
@@ -118,12 +124,14 @@ def analyse_kick(turns: BpmTurns) -> Kick:
     )
     heights = spectra.heights / np.maximum(spectra.heights.mean(axis=1, keepdims=True), 1e-30)
     by_channel = np.array(record.names)[good], record.planes[good], phasors, errors
-    return Kick(facts, *by_channel, fits.orbit[good], fits.orbit_errors[good], _shown(heights), _shown(envelopes))
+    return Kick(
+        facts, *by_channel, fits.orbit[good], fits.orbit_errors[good], _shown(heights), _shown(envelopes)
+    )
 
 
-def _usable_span(record: Record, scouts: Indices, profiles: list[Profile]) -> slice:
+def _usable_span(record: Record, scouts: Indices, drives: list[Profile | None]) -> slice:
     """While every drive is on. For a free kick, from just after it to the loss of the beam."""
-    if driven := [profile.span for profile in profiles if profile.driven]:
+    if driven := [drive.span for drive in drives if drive]:
         return slice(min(span.start for span in driven), max(span.stop for span in driven))
     span = usable_turns(record.values[scouts[:: 1 + len(scouts) // 24]])
     return slice(span.start + _AFTER_THE_KICK * (span.start + record.first_turn > 0), span.stop)

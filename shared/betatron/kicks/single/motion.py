@@ -1,19 +1,21 @@
 """Whether a kick was free or driven, and its tunes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from itertools import product
+from typing import Literal, Self
 
 import numpy as np
 from scipy import fft
 
-from betatron.arrays import Complexes, Floats
+from betatron.arrays import Complexes, Floats, wrap
 from betatron.harmonics import ENVELOPES, fit_lines
 from betatron.kicks.summary import Motion
 
 _SHARP = 40  # Turns. A kicker's step is smoothed to about this; an AC dipole's ramp takes hundreds.
 _FLAT = 0.03  # The most by which the amplitude of a flat top changes.
 # Where a natural line is looked for, in tune from the drive.
-_NEAREST, _FARTHEST = 0.002, 0.04
+_NEAREST, _FARTHEST = 0.002, 0.03
 _FALSE_LINE = 1e-4
 
 
@@ -22,16 +24,14 @@ class Profile:
     """What an oscillation's amplitude does.
 
     Attributes:
-        driven: it rises slowly, or holds steady from the record's start. A free one starts at once or decays.
-        span: the turns in which a drive is on.
+        shape: a "ramp" is a drive's, and a "kick" starts at once or decays. The others leave it open.
+        span: the turns in which a drive would be on.
         top: the turns of its flat top.
-        level: the amplitude there, or a free oscillation's highest.
     """
 
-    driven: bool
+    shape: Literal["ramp", "kick", "flat", "wavering"]
     span: slice
     top: slice
-    level: float
 
     @classmethod
     def of(cls, amplitude: Floats) -> Self:
@@ -42,18 +42,23 @@ class Profile:
         low = np.flatnonzero(amplitude < 0.25 * level)
         before, after = low[low < first], low[low >= last]
         start, stop = int(before[-1]) if len(before) else 0, int(after[0]) if len(after) else length
-        if len(before) or first > _SHARP:
-            driven = first - start > _SHARP
-        else:
-            driven = _is_flat(amplitude[first:last] / level)
-        if not driven:
-            return cls(False, slice(0, length), slice(0, length), float(amplitude.max()))
-        # A straight ramp goes on from 0.8 to 1 as it came.
         full = np.flatnonzero(amplitude >= 0.99 * level)
         top = slice(int(full[0]) if first else 0, int(full[-1]) + 1 if last < length else length)
-        beam_is_lost = len(after) and stop - last <= _SHARP
-        stop = max(last - _SHARP, (top.start + last) // 2) if beam_is_lost else stop
-        return cls(True, slice(start, stop), slice(top.start, min(top.stop, stop)), level)
+        if len(after) and stop - last <= _SHARP:  # The beam is lost.
+            stop = max(last - _SHARP, (top.start + last) // 2)
+        spans = slice(start, stop), slice(top.start, min(top.stop, stop))
+        if len(before) or first > _SHARP:
+            return cls("ramp" if first - start > _SHARP else "kick", *spans)
+        if _is_flat(amplitude[first:last] / level):
+            return cls("flat", *spans)
+        return cls("wavering" if len(high) == length else "kick", *spans)
+
+
+def are_driven(profiles: Sequence[Profile]) -> list[bool]:
+    """Where one plane leaves it open, it is as the other. If both do, a flat one is taken for a drive's."""
+    shapes = {profile.shape for profile in profiles}
+    otherwise = "ramp" in shapes or ("kick" not in shapes and "flat" in shapes)
+    return [{"ramp": True, "kick": False}.get(profile.shape, otherwise) for profile in profiles]
 
 
 def _is_flat(amplitude: Floats) -> bool:
@@ -66,11 +71,13 @@ def _is_flat(amplitude: Floats) -> bool:
     return bool(np.ptp(trend) < max(_FLAT, 2 * np.std(middle - trend)))
 
 
-def motion_of(seen: Complexes, tune: float, driven: bool, amplitude: float) -> Motion:
+def motion_of(seen: Complexes, tune: float, driven: bool, amplitude: float, all_tunes: Floats) -> Motion:
     """From the wave that all BPMs saw, on a drive's flat top or from a free kick on."""
     tune = _refined(seen, tune) if driven else tune
-    natural = _natural_line(seen, tune) if driven else None
-    fit = fit_lines(_as_bpms(seen), [tune] if natural is None else [tune, natural], () if driven else ENVELOPES)
+    natural = _natural_line(seen, tune, all_tunes) if driven else None
+    fit = fit_lines(
+        _as_bpms(seen), [tune] if natural is None else [tune, natural], () if driven else ENVELOPES
+    )
     damping = fit.lines[0].damping_turns
     return Motion(
         tune=fit.tunes[0],
@@ -96,8 +103,11 @@ def _refined(seen: Complexes, tune: float) -> float:
     return tune + float(np.angle(halves[1] / halves[0])) / (2 * np.pi * half)
 
 
-def _natural_line(seen: Complexes, drive: float) -> float | None:
-    """The strongest line on one side of the drive alone. Ripple and synchrotron motion make pairs."""
+def _natural_line(seen: Complexes, drive: float, drives: Floats) -> float | None:
+    """The strongest line on one side of the drive alone. Ripple and synchrotron motion make pairs.
+
+    Sextupoles and octupoles make lines too, at sums and differences of two or three `drives`.
+    """
     length = len(seen)
     slow, taper = seen * np.exp(-2j * np.pi * drive * np.arange(length)), np.hanning(length)
     points = fft.next_fast_len(3 * length)
@@ -107,5 +117,9 @@ def _natural_line(seen: Complexes, drive: float) -> float | None:
     least = np.median(heights[near]) * np.log2(near.sum() / _FALSE_LINE) * (1 + 8 / np.sqrt(near.sum()))
     is_peak = (heights >= np.roll(heights, 1)) & (heights >= np.roll(heights, -1))
     beside = (np.abs(offsets) >= max(_NEAREST, 2 / length)) & (np.abs(offsets) < _FARTHEST)
+    orders = np.array([one for one in product(range(-3, 4), repeat=len(drives)) if np.abs(one).sum() <= 3])
+    for line in wrap(orders @ drives - drive):
+        if abs(line) < _FARTHEST + 3 / length:
+            beside &= np.abs(offsets - line) >= 2 / length
     found = heights * (beside & is_peak & (heights > least) & (heights > 10 * mirrored))
     return drive + float(offsets[found.argmax()]) if found.any() else None

@@ -59,7 +59,9 @@ class Record:
     def during(self, span: slice) -> Self:
         missing = {channel: gaps[span] for channel, gaps in self.missing.items()}
         start = self.first_turn + span.start
-        return type(self)(self.names, self.planes, self.values[:, span], self.centres, start, missing, self.dead)
+        return type(self)(
+            self.names, self.planes, self.values[:, span], self.centres, start, missing, self.dead
+        )
 
     @property
     def turns(self) -> int:
@@ -89,5 +91,7 @@ def _filled_turns(turns: BpmTurns) -> slice:
     # The step into a padding counts as a move.
     start, stop = int(filled[0] + (filled[0] > 0)), int(filled[-1] + 1 + (filled[-1] == len(moving) - 1))
     if stop - start < MIN_TURNS:
-        raise InputError(f"{turns.file}: is cut off after {stop - start} turns of data; {MIN_TURNS} are needed")
+        raise InputError(
+            f"{turns.file}: is cut off after {stop - start} turns of data; {MIN_TURNS} are needed"
+        )
     return slice(start, stop)

@@ -20,7 +20,7 @@ _COST_OF_A_TERM = 4.0  # In noise variances. A term that noise alone fills is ke
 
 @dataclass(frozen=True)
 class Waves:
-    """Each mode's rough `tunes`, and its (modes, turns) `envelopes` about them."""
+    """Each mode's rough `tunes`, and its (modes, turns) `envelopes` about them, which reach 1."""
 
     tunes: Floats
     envelopes: Complexes
@@ -35,8 +35,8 @@ class Waves:
         weights = 1 / np.maximum(totals, 1e-30)
         for _ in range(rounds):
             seen = waves.seen(values, orbit, phasors, weights)
-            envelopes = [_smooth(one, waves.bandwidth) for one in seen * carriers.conj()]
-            waves = cls(tunes, np.array(envelopes), carriers)
+            envelopes = np.array([_smooth(one, waves.bandwidth) for one in seen * carriers.conj()])
+            waves = cls(tunes, envelopes / np.abs(envelopes).max(axis=1, keepdims=True), carriers)
             coefficients = waves.coefficients(values)
             orbit, phasors = coefficients[:, 0], phasors_of(coefficients[:, 1:])
         return waves

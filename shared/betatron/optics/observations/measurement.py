@@ -88,6 +88,12 @@ class Measurement:
         return measurement
 
     @classmethod
+    def of_tables(cls, origin: Path, tables: Mapping[str, pd.DataFrame]) -> "Measurement":
+        """As if a folder held these tables. Unlike `from_tables`, it passes over those that aren't read."""
+        named = {f"{name}.tfs": TfsFile.of_frame(table, name) for name, table in tables.items()}
+        return cls._read(origin, MeasurementFolder(origin, named))
+
+    @classmethod
     def simulate(cls, ring: Ring, noise: float = 5e-4, seed: int | None = None) -> "Measurement":
         """The phases and tunes that this ring would show, with Gaussian `noise` (rms, in 2π) on each BPM."""
         optics, names, rng = nominal_optics(ring), ring.bpm_names, np.random.default_rng(seed)
@@ -164,8 +170,17 @@ def write_measurement(folder: Path, tunes: Floats, tables: Mapping[str, pd.DataF
             write_table(folder / _OMC3_FILES[column], table, Q1=tunes[0] % 1, Q2=tunes[1] % 1)
 
 
+def holds_phases(root: Path) -> bool:
+    """Whether an analysed measurement lies in this folder, or below it."""
+    return any(path.name.lower() in _phase_files() for path in root.rglob("*"))
+
+
+def _phase_files() -> set[str]:
+    return {name.format(plane) for name in (*PHASE_FILES, DRIVEN_FILE) for plane in PLANES}
+
+
 def _folder_of_phases(root: Path) -> Path:
-    wanted = {name.format(plane) for name in (*PHASE_FILES, DRIVEN_FILE) for plane in PLANES}
+    wanted = _phase_files()
     if any(path.name.lower() in wanted for path in root.iterdir()):
         return root
     folders = sorted({path.parent for path in root.rglob("*") if path.name.lower() in wanted})

@@ -67,7 +67,7 @@ def track(line, particles, turns, bpms):
 
 
 def driven(line, twiss, plan, bpms):
-    """One particle for each momentum, from its closed orbit, while the AC dipole ramps up, holds and falls."""
+    """One particle for each momentum, from its closed orbit, as the AC dipole ramps up, holds and falls."""
     for plane, tune, drive in zip("xy", (twiss.qx, twiss.qy), plan["drive"], strict=True):
         beta = twiss[f"bet{plane}", plan["exciter"]] * np.median(twiss.rows[bpms][f"bet{plane}"])
         kick = plan["amplitude"] * 4 * abs(np.sin(np.pi * (drive - tune))) / np.sqrt(beta)

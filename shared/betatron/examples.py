@@ -94,7 +94,9 @@ def write_collider_measurements(
             twiss = madx.twiss(TWISS_COLUMNS)
         at_bpms = twiss.loc[twiss["KEYWORD"] == "MONITOR", ["NAME", "S", "BETX", "BETY", "MUX", "MUY", "DX"]]
         if kicks:
-            _write_kicks(folder / f"kicks_b{number}", twiss, beam.bv, np.random.default_rng([seed, number]))
+            _write_kicks(
+                folder / f"kicks_b{number}", twiss, beam.bv or 1, np.random.default_rng([seed, number])
+            )
         if faults:
             twiss.loc[twiss["NAME"] == REVERSED_BPM, ["MUX", "MUY"]] += 0.5
         phases = {f"PHASE{letter}": _measured_advances(twiss, letter, rng) for letter in "XY"}

@@ -65,7 +65,7 @@ def _tunes(job: JobRow, folder: Path, channel: dict[str, Any]) -> list[history.T
 
 
 def _kick_tunes(job: JobRow, path: Path) -> list[tuple[list[history.Tune], dict[str, str]]]:
-    """A channel for each plane, and a frame for each kick. Natural tunes stand in for a drive's, if any show."""
+    """A channel for each plane, and a frame for each kick. Natural tunes replace a drive's, if any show."""
     from betatron.files.tfs import read_table
 
     table, channels = read_table(path).rows, []

@@ -14,7 +14,7 @@ class KickOptions(Options):
     exciter: list[str] = Field(
         [],
         max_length=2,
-        description="The model's element that drove the beam, or one for x and one for y; none if it was free.",
+        description="The element that drove the beam, or one for x and one for y; none if it was free.",
     )
     unit: Unit | None = Field(
         None, description="Of the files' positions. By default, that in which a kick is 0.02 to 20 mm."

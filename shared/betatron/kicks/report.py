@@ -57,7 +57,10 @@ def _envelopes(kicks: Sequence[Kick], plane: int) -> Figure:
 def _along_the_ring(tables: Mapping[str, pd.DataFrame]) -> list[Figure]:
     advance = "Advance to the next BPM − model's [10⁻³ × 2π]"
     phases = {one: f"phase_{one}" if f"phase_{one}" in tables else f"phase_driven_{one}" for one in PLANES}
-    wanted = [("Phase beating", advance, phases[one], f"DELTAPHASE{one.upper()}", 1e3, one) for one in PLANES]
+    wanted: list[tuple[str, str, str, str, float, str]] = []
+    wanted += [
+        ("Phase beating", advance, phases[one], f"DELTAPHASE{one.upper()}", 1e3, one) for one in PLANES
+    ]
     wanted += [
         ("β-beating from amplitudes", "Δβ/β [%]", f"beta_amplitude_{one}", f"DELTABET{one.upper()}", 100, one)
         for one in PLANES

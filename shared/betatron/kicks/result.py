@@ -148,6 +148,6 @@ class KicksResult:
             elif self.optics and plane in self.optics.planes and self.optics.planes[plane].free is None:
                 found.append(
                     f"The beam was driven in {letter}, and the model doesn't say where, so only its driven "
-                    "phases are written. Name the `exciter` to get the free ones, or give none if it was free."
+                    "phases are written. Name the `exciter` for the free ones, or give none if it was free."
                 )
         return found

@@ -51,7 +51,7 @@ def combine_kicks(kicks: Sequence[Kick], model: Any, options: KickOptions) -> Ki
 
 
 def load_measurement(source: str | os.PathLike[str], model: Any, exciter: Sequence[str] = ()) -> Measurement:
-    """An analysed measurement, or else the one that raw kicks give. `exciter` may name both beams' elements."""
+    """An analysed measurement, or the one that raw kicks give. `exciter` may name both beams' elements."""
     with unpacked(Path(source)) as root:
         if root.is_dir():
             is_raw = not holds_phases(root) and bool(kick_files(root))
@@ -87,7 +87,7 @@ def _ring_of(kicks: Sequence[Kick], rings: Sequence[Ring], model: Any) -> Ring:
         absent = next(name for name in names if name not in ring.element_names)
         than = f"{label}'s" if kick is kicks[0] else f"that of {kicks[0].label}"
         raise InputError(
-            f"{kick.label}: is of another {'beam' if is_twin else 'ring'} than {than}: most of its BPMs, such "
-            f"as {absent[:40]}, aren't there"
+            f"{kick.label}: is of another {'beam' if is_twin else 'ring'} than {than}: most of its BPMs, "
+            f"such as {absent[:40]}, aren't there"
         )
     return ring

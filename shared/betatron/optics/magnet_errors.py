@@ -43,7 +43,7 @@ def find_magnet_errors(
 
     Args:
         models: for each beam, a `Ring` or anything that `Ring.load` takes. One two-beam lattice serves both.
-        measurements: for each beam, a `Measurement`, or a folder or archive: omc3's, GetLLM's, or of raw kicks.
+        measurements: for each beam, a `Measurement`, or a folder or archive of raw kicks, omc3 or GetLLM.
         correct: False stops after the fit. `MagnetsResult.correct` then takes the second step.
         options: those of `MagnetOptions`, which are the command's. Where one names a table (`prior`,
             `kmod`, `applied`, `circuits`), a DataFrame with its columns will do. `applied` also takes

@@ -101,8 +101,8 @@ def _scatter(kicks: Sequence[PlacedKick], mode: int, misses: Floats, sigmas: Flo
     if others:
         square, label = max(others)
         raise InputError(
-            f"the kicks are of mixed optics: the {PLANES[mode]} advances of {label} lie {square**0.5:.1e} × 2π "
-            "rms from the mean, far beyond their noise; analyse the kicks of each optics by themselves"
+            f"the kicks are of mixed optics: the {PLANES[mode]} advances of {label} lie "
+            f"{square**0.5:.1e} × 2π rms from the mean, far beyond their noise; analyse each optics by itself"
         )
     pooled = np.concatenate([[1.0], *pulls])
     usual = max(float(np.mean(pooled[np.abs(pooled) <= 4 * max(robust_rms(pooled), 1)] ** 2)), 1)

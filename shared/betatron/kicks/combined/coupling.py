@@ -1,4 +1,4 @@
-"""The coupling's driving terms from each plane's line in the other, to first order. The fit does it exactly."""
+"""The coupling's driving terms from each plane's line in the other, to first order."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -14,7 +14,7 @@ _FEWEST_BPMS = 5
 
 @dataclass(frozen=True)
 class DrivingTerms:
-    """f1001 and f1010 at each BPM, signed as in omc3's files, and the rms of their parts. NaN where unknown."""
+    """f1001 and f1010 at each BPM, signed as in omc3's files, and the rms of their parts, or NaN."""
 
     values: Complexes
     errors: Floats
@@ -23,9 +23,9 @@ class DrivingTerms:
     def of(cls, modes: list[ModeLines], model: BpmModel, tunes: Floats, naturals: Floats) -> Self | None:
         """`tunes` are the lines', and `naturals` the ring's. None if too few BPMs read both planes.
 
-        Over √β, the y mode's line in x is a wave that runs with the x phase, −2i·f1001·ζy, and one that runs
-        against it, 2i·f1010*·ζy, where ζy is the mode itself. A BPM and its two neighbours tell them apart.
-        The x mode's line in y gives f1001* and f1010* likewise. omc3's terms are minus the conjugates of these.
+        Over √β, the y mode's line in x is a wave that runs with the x phase, −2i·f1001·ζy, and one against
+        it, 2i·f1010*·ζy. A BPM and its two neighbours tell them apart.
+        In x over √β, the y mode ζy makes a wave that runs with the x phase, −2i·f1001·ζy, and one against
         """
         both = np.flatnonzero(
             modes[0].measured & modes[1].measured & np.isfinite(sum(one.phasors for one in modes)).all(0)
@@ -61,7 +61,7 @@ class DrivingTerms:
         return cls(values, errors)
 
     def closest_approach(self, model: BpmModel, naturals: Floats) -> float:
-        """|C⁻| = 4Δ·|⟨f1001·exp(i·(μx − μy))⟩| / (1 + 4·|f1001|²), less the phase that the tunes' distance Δ adds."""
+        """|C⁻| = 4Δ·|⟨f1001·exp(2πi·(μx − μy − Δ·s/C)) / (1 + 4·|f1001|²)⟩|, where Δ = Qx − Qy."""
         seen, distance = np.isfinite(self.values[0]), wrap(np.diff(-naturals))[0]
         phase = model.phase[0] - model.phase[1] - distance * model.s / model.twiss["S"].iloc[-1]
         terms = (

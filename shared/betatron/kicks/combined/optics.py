@@ -117,7 +117,7 @@ class MeasuredOptics:
 
     @cached_property
     def actions(self) -> Floats:
-        """(kicks, planes): 2J = amplitude² / β in m, at the median BPM. Zero where there is no oscillation."""
+        """(kicks, planes): 2J = amplitude² / β in m, at the median BPM. Zero in a plane that is still."""
         mains = np.array([[kick.phasors[n, :, n] for n in (0, 1)] for kick in self.kicks])
         each = np.ma.masked_invalid(np.abs(self.metres * mains) ** 2 / self.model.beta)
         return np.ma.median(each, axis=2).filled(0)

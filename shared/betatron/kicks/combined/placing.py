@@ -39,7 +39,7 @@ class PlacedKick:
 
 def place_kick(kick: Kick, model: BpmModel, driven: bool | None) -> PlacedKick:
     """`driven` is what the user says, if anything."""
-    columns = model.names.get_indexer(kick.names.tolist())  # type: ignore[arg-type]
+    columns = model.names.get_indexer(kick.names.tolist())
     known, shape = columns >= 0, (2, len(model.names))
     phasors, errors = np.full((*shape, 2), np.nan, complex), np.full((*shape, 2), np.nan)
     orbit, orbit_errors = np.full((2, *shape), np.nan)
@@ -93,7 +93,7 @@ def _on_the_model(motions: list[Motion | None], tunes: Floats, driven: bool | No
 
 
 def _direction(measured: Floats, model: Floats, what: str) -> int:
-    """−1 if the phases fall along the model: the tune is above 0.5, or the beam runs against s, as beam 2 does."""
+    """−1 if the phases fall along the model: the tune is above 0.5, or the beam runs against s."""
     seen = np.isfinite(measured)
     if seen.sum() < FEWEST_BPMS:
         raise InputError(f"{what} shows in only {seen.sum()} of the model's BPMs; {FEWEST_BPMS} are needed")

@@ -60,7 +60,7 @@ def find_wiring(departures: Floats, errors: Floats, model: Floats, tunes: Floats
 
 
 def _prior(fits_other_plane: Mask, has_one_plane: Mask) -> Floats:
-    """In χ², for each BPM and fault. Some mix of faults matches any phase, so the other plane must confirm it."""
+    """In χ², for each BPM and fault. Some mix of faults fits any phase, so the other plane must agree."""
     faults = _REVERSED + np.abs(_TURNS)
     is_plain = (faults <= 1) | (has_one_plane[:, None] & (faults == 2) & (_REVERSED == 0))
     is_confirmed = fits_other_plane & (_TURNS != 0)
@@ -85,7 +85,7 @@ def _consensus(departures: Floats) -> Floats:
 
 
 def _from_neighbours(departures: Floats, weights: Floats, model: Floats, rough: Floats) -> Floats:
-    """What a constant and a beating wave through the neighbours predict at each BPM, without its own value."""
+    """What a constant and a beating wave through the neighbours predict at each BPM, without it."""
     near = _windows(len(departures), _NEIGHBOURS)
     steps = near - np.arange(len(near))[:, None]
     weight = weights[near] * (steps != 0) / (1 + (steps / 3) ** 2)

@@ -73,7 +73,7 @@ def fit_channels(record: Record, waves: Waves, modes: list[int]) -> ChannelFits:
 class _Residuals:
     """What the fit leaves of each channel: its rms, its highest sample, some turns of it, and its `parts`.
 
-    Those are (channels, modes, parts): the change of each phasor in spans that share the wave's power equally.
+    Those are (channels, modes, parts): each phasor's change in spans that share the wave's power equally.
     """
 
     def __init__(self, waves: Waves, channels: int) -> None:
@@ -139,7 +139,7 @@ def _unlike_the_others(
     record: Record, modes: list[int], phasors: Complexes, errors: Floats, noise: Floats, parts: Complexes
 ) -> dict[int, str]:
     """The channels whose noise, or whose line in their own plane, is not what that plane's others see."""
-    sizes, found = np.abs(phasors), {}
+    sizes, found = np.abs(phasors), dict[int, str]()
     for mode, plane in enumerate(modes):
         rows = record.live & (record.planes == plane)
         size, error, change = sizes[:, mode], errors[:, mode], np.abs(parts[:, mode]).max(axis=1)

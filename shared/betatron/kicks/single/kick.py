@@ -26,7 +26,7 @@ _AFTER_THE_KICK = 3
 
 
 class KickFacts(BaseModel):
-    """`motions` has x and y, or None for a plane that doesn't oscillate. `turns` are the first and last used."""
+    """`motions` has x and y, or None for a plane that is still. `turns` are the first and the last used."""
 
     file: str
     bunch: int
@@ -65,12 +65,14 @@ class Kick:
 
     def save(self, path: Path) -> None:
         arrays = {field.name: getattr(self, field.name) for field in fields(self)}
-        np.savez(path, **arrays | {"facts": self.facts.model_dump_json()})
+        arrays["facts"] = self.facts.model_dump_json()
+        np.savez(path, **arrays)
 
     @classmethod
     def load(cls, path: Path) -> Self:
         with np.load(path, allow_pickle=False) as arrays:
-            return cls(**dict(arrays) | {"facts": KickFacts.model_validate_json(str(arrays["facts"]))})
+            parts = dict(arrays)
+        return cls(KickFacts.model_validate_json(str(parts.pop("facts"))), **parts)
 
 
 def analyse_kick(turns: BpmTurns) -> Kick:

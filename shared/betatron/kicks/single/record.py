@@ -73,7 +73,7 @@ class Record:
 
     @property
     def scouts(self) -> Indices:
-        """Some live channels of each plane. They are drawn, since a stride could match the lattice's cells."""
+        """Some live channels of each plane. They are drawn: a stride could match the lattice's cells."""
         rng, each = np.random.default_rng(0), (np.flatnonzero(self.live & (self.planes == p)) for p in (0, 1))
         return np.concatenate([np.sort(rng.permutation(channels)[:_SCOUTS]) for channels in each])
 

@@ -1,8 +1,8 @@
 """Each plane's oscillation in time, which all BPMs share.
 
-Channel i reads orbitᵢ + Σ over modes m of Re[cᵢₘ·uₘ(n)], with the wave uₘ(n) = eₘ(n)·exp(2πi·Qₘ·n). The complex
-envelope e is any slow function, so ramps, decoherence, recoherence and a drifting tune need no model. The
-phasors c and the waves u are fitted in turn, each by least squares given the other.
+Channel i reads orbitᵢ + Σ over modes m of Re[cᵢₘ·uₘ(n)], with the wave uₘ(n) = eₘ(n)·exp(2πi·Qₘ·n). The
+complex envelope e is any slow function, so ramps, decoherence, recoherence and a drifting tune need no
+model. The phasors c and the waves u are fitted in turn, each by least squares given the other.
 """
 
 from dataclasses import dataclass

@@ -25,7 +25,7 @@ class DrivingTerms:
 
         Over √β, the y mode's line in x is a wave that runs with the x phase, −2i·f1001·ζy, and one against
         it, 2i·f1010*·ζy. A BPM and its two neighbours tell them apart.
-        In x over √β, the y mode ζy makes a wave that runs with the x phase, −2i·f1001·ζy, and one against
+        The x mode's line in y gives f1001* and f1010* likewise. omc3's terms are minus their conjugates.
         """
         both = np.flatnonzero(
             modes[0].measured & modes[1].measured & np.isfinite(sum(one.phasors for one in modes)).all(0)

@@ -20,6 +20,7 @@ from betatron.optics.lattice.lhc import magnets_of_both_beams, named_circuits
 from betatron.optics.lattice.loading import load_rings
 from betatron.optics.lattice.magnets import Magnets
 from betatron.optics.lattice.ring import Ring
+from betatron.optics.observations.exciters import with_exciters
 from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
 from betatron.optics.observations.measurement import Measurement, place_measurement, read_kmod
 from betatron.optics.observations.pairing import check_measurement, ring_of, share_on
@@ -29,7 +30,7 @@ from betatron.optics.output.result import MagnetsResult
 Location = str | os.PathLike[str]
 Model: TypeAlias = Location | Ring | pd.DataFrame
 # Options that take one value or several.
-_LISTS = ("kmod", "applied", "circuits", "circuit_lists", "region")
+_LISTS = ("exciter", "kmod", "applied", "circuits", "circuit_lists", "region")
 
 
 def find_magnet_errors(
@@ -60,6 +61,15 @@ def find_magnet_errors(
         raise InputError("`applied` and `prior` need the method `fit`: a trained model has its own prior")
     models = _listed(models)
     rings, measured = _pair_up(models, _listed(measurements))
+    if absent := [
+        name for name in given.exciter if all(name.upper() not in ring.element_names for ring in rings)
+    ]:
+        raise InputError(f"exciter: the model has no element {absent[0]}")
+    for beam, one in enumerate(measured):
+        if by_fit:
+            rings[beam], measured[beam] = with_exciters(rings[beam], one, given.exciter)
+        else:
+            measured[beam] = one.free_and_uncoupled()
     measured = _with_kmod(rings, measured, given.kmod)
     known, chosen = named_circuits(rings), None
     if given.circuits or given.circuit_lists:

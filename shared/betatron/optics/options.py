@@ -23,6 +23,11 @@ class MagnetOptions(Options, Generic[Given]):
         "lhc",
         description=f"The errors to expect: {', '.join(PRESETS)}, an error_deffs.txt or your own table.",
     )
+    exciter: list[Annotated[str, Field(max_length=100)]] = Field(
+        [],
+        max_length=4,
+        description="The element that drove the beam, if it isn't found: for each beam, or for x and then y.",
+    )
     kmod: Annotated[list[Given], Input()] = Field(
         [], max_length=16, description="K-modulation results that are not in the measurement's folder."
     )

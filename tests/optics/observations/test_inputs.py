@@ -61,8 +61,8 @@ def test_getllm_free_phases_go_before_driven_ones(case, ring, machine, rng):
     write_phases(folder, measure(ring, machine, rng), "getphase{}.out", GETLLM)
     write_phases(folder, free, "getphase{}_free.out", GETLLM)
     assert_same(Measurement.load(folder), free)
-    with pytest.raises(InputError, match="only the driven motion"):
-        Measurement.load(write_phases(case / "driven", free, "phase_driven_{}.tfs"))
+    assert Measurement.load(folder).driven
+    assert Measurement.load(write_phases(case / "driven", free, "phase_driven_{}.tfs")).driven.alone
 
 
 @pytest.mark.parametrize(

@@ -147,8 +147,13 @@ def _wanted(
 def _local(problem: MeasuredMachine, estimate: Estimate, task: _Task) -> Correction | None:
     """Aim at the fitted machine without its faults."""
     faults = [_gradient_errors(problem, one) for one in likeliest_suspects(estimate)]
-    strengths = [optics.k1l - sum(own) for optics, *own in zip(estimate.optics, *faults, strict=True)]
-    if not faults or not (sound := twiss_of_all(problem.rings, strengths)):
+    if not faults:
+        return None
+    strengths = [
+        optics.strengths.plus(-np.sum(own, axis=0))
+        for optics, *own in zip(estimate.optics, *faults, strict=True)
+    ]
+    if not (sound := twiss_of_all(problem.rings, strengths)):
         return None
     local = replace(task, target=sound).with_few(lambda selection: selection.undoing(faults)).solve()
     return local if helps(local, estimate) else None

@@ -24,8 +24,7 @@ _ONLY_TUNES = 1e3
 class Goal:
     """One beam's weighted distance from the `wanted` readings, each of which costs 1 at its `error`.
 
-    `effects` is (nodes, circuits): d(k1l) for a change by each circuit's limit. A goal for another
-    kind of strength overrides `optics` and `jacobian`.
+    `effects` is (strengths, circuits): the change of the `stacked` strengths by each circuit's limit.
     """
 
     def __init__(self, ring: Ring, machine: Optics, effects: sparse.csr_array, wanted: Readings) -> None:
@@ -36,7 +35,7 @@ class Goal:
 
     def optics(self, change: Floats) -> Optics | None:
         """After this change of all beams' circuits; None if unstable."""
-        return twiss(self.ring, self.machine.k1l + self.effects @ change[self.circuits])
+        return twiss(self.ring, self.machine.strengths.plus(self.effects @ change[self.circuits]))
 
     def jacobian(self, optics: Optics) -> Floats:
         """Of `miss`, by this beam's `circuits`."""

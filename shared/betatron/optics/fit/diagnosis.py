@@ -114,7 +114,7 @@ def optics_sigma(fit: Fit) -> list[Floats]:
     for beam in equations.beams:
         more = [Readings.of(one, np.arange(len(beam.ring.s))) for one in wanted]
         beams.append(replace(beam, readings=Readings.join([beam.readings, *more])))
-    wider = lay_out(equations.unknowns, equations.is_local, [beam.readings for beam in beams])
+    wider = lay_out(equations.unknowns, equations.is_local, beams)
     variance, added = np.full(wider[-1].slip_terms[-1] + 1, IGNORED), []
     variance[: len(fit.values)] = fit.posterior.variance[: len(fit.values)]
     for old, new in zip(equations.layouts, wider, strict=True):

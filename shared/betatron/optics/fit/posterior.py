@@ -12,7 +12,7 @@ from scipy.linalg.lapack import dtrtri
 from betatron.arrays import Floats, Indices, Mask
 from betatron.optics.fit import smoother
 from betatron.optics.fit.walk import Walk
-from betatron.optics.linear.response import TERMS, add_passed
+from betatron.optics.linear.response import add_passed
 
 # Of the readings that tie the walk's end to the shared copy of it: as near exact as rounding allows.
 _CLOSURE_VARIANCE = 1e-13
@@ -60,8 +60,9 @@ class _Filtered:
         return result
 
     def put(self, of_events: Floats, of_terms: Floats) -> None:
-        """Copy the events' values to their terms. The closure, which comes last, has none."""
-        of_terms[self.walk.layout.term[:-TERMS]] = of_events[:-TERMS]
+        """Copy the events' values to their terms. The closure has none."""
+        term = self.walk.layout.term
+        of_terms[term[term >= 0]] = of_events[term >= 0]
 
 
 class Posterior:
@@ -75,10 +76,11 @@ class Posterior:
         self.walks, self.variance = walks, variance
         self._shared = np.unique(np.concatenate([walk.layout.shared for walk in walks]))
         count, self._beams = len(self._shared), []
-        normal = np.diag(np.r_[1 / variance[self._shared], np.zeros(TERMS * len(walks))])
+        copies = count + np.cumsum([0, *(len(walk.layout.closure) for walk in walks)])
+        normal = np.diag(np.r_[1 / variance[self._shared], np.zeros(copies[-1] - count)])
         projected = np.zeros(len(normal))
         for beam, walk in enumerate(walks):
-            end_state = count + TERMS * beam + np.arange(TERMS)
+            end_state = np.arange(copies[beam], copies[beam + 1])
             columns = np.concatenate([np.searchsorted(self._shared, walk.layout.shared), end_state])
             self._beams.append(_Filtered.of(walk, variance, columns))
             gram = self._beams[-1].white.T @ self._beams[-1].white

@@ -12,9 +12,6 @@ from numba import njit
 from betatron.arrays import Floats, Mask
 from betatron.kernels import cached
 
-# The eight driving terms of `response`, and the slip of the measured phase in each plane.
-STATE = 10
-
 _kernel = cached(fastmath={"contract", "reassoc"}, error_model="numpy")
 
 
@@ -24,26 +21,27 @@ def filter_gains(vectors: Floats, is_reading: Mask, variance: Floats) -> tuple[F
 
     P is the state's covariance given the earlier readings, and F = hᵀ·P·h + variance that of the innovation.
     """
+    size = vectors.shape[1]
     gains, weight = np.zeros_like(vectors), np.zeros(len(vectors))
-    covariance, spread = np.zeros((STATE, STATE)), np.zeros(STATE)
+    covariance, spread = np.zeros((size, size)), np.zeros(size)
     for event in range(len(vectors)):
         h = vectors[event]
         if is_reading[event]:
             expected = 0.0
-            for i in range(STATE):
+            for i in range(size):
                 spread[i] = 0.0
-                for j in range(STATE):
+                for j in range(size):
                     spread[i] += covariance[i, j] * h[j]
                 expected += h[i] * spread[i]
             scale = -1 / (max(expected, 0.0) + variance[event])
             weight[event] = np.sqrt(-scale)
-            for i in range(STATE):
+            for i in range(size):
                 gains[event, i] = -scale * spread[i]
             h = spread
         else:
             scale = variance[event]
-        for i in range(STATE):
-            for j in range(STATE):
+        for i in range(size):
+            for j in range(size):
                 covariance[i, j] += scale * h[i] * h[j]
     return gains, weight
 
@@ -51,7 +49,7 @@ def filter_gains(vectors: Floats, is_reading: Mask, variance: Floats) -> tuple[F
 @_kernel
 def whiten(vectors: Floats, is_reading: Mask, gains: Floats, weight: Floats, signals: Floats) -> None:
     """Multiply `signals`, (readings, columns), by K^(-1/2) in place."""
-    state, reading = np.zeros((STATE, signals.shape[1])), 0
+    state, reading = np.zeros((vectors.shape[1], signals.shape[1])), 0
     for event in range(len(vectors)):
         if is_reading[event]:
             innovation = signals[reading]
@@ -71,7 +69,7 @@ def scores(
     They go into `out`, (events, columns), unless that has no rows. Returns each event's sum of squares.
     """
     columns, reading = white.shape[1], len(white)
-    squares, later, spare = np.zeros(len(vectors)), np.zeros((STATE, columns)), np.zeros(columns)
+    squares, later, spare = np.zeros(len(vectors)), np.zeros((vectors.shape[1], columns)), np.zeros(columns)
     for event in range(len(vectors) - 1, -1, -1):
         score = out[event] if len(out) else spare
         if is_reading[event]:
@@ -94,27 +92,28 @@ def scores(
 @_kernel
 def informations(vectors: Floats, is_reading: Mask, gains: Floats, weight: Floats) -> Floats:
     """jᵀ K⁻¹ j for each event."""
-    result, later, pull = np.zeros(len(vectors)), np.zeros((STATE, STATE)), np.zeros(STATE)
+    size = vectors.shape[1]
+    result, later, pull = np.zeros(len(vectors)), np.zeros((size, size)), np.zeros(size)
     for event in range(len(vectors) - 1, -1, -1):
         h = vectors[event]
         probe = gains[event] if is_reading[event] else h
         total = weight[event] ** 2
-        for i in range(STATE):
+        for i in range(size):
             pull[i] = 0.0
-            for j in range(STATE):
+            for j in range(size):
                 pull[i] += later[i, j] * probe[j]
             total += probe[i] * pull[i]
         result[event] = total
         if is_reading[event]:
-            for i in range(STATE):
-                for j in range(STATE):
+            for i in range(size):
+                for j in range(size):
                     later[i, j] += total * h[i] * h[j] - h[i] * pull[j] - pull[i] * h[j]
     return result
 
 
 @njit(inline="always")
 def _add_projection(target: Floats, sign: float, vector: Floats, matrix: Floats) -> None:
-    for i in range(STATE):
+    for i in range(len(vector)):
         factor = sign * vector[i]
         if factor != 0:
             for k in range(len(target)):
@@ -123,7 +122,7 @@ def _add_projection(target: Floats, sign: float, vector: Floats, matrix: Floats)
 
 @njit(inline="always")
 def _add_outer(matrix: Floats, vector: Floats, row: Floats) -> None:
-    for i in range(STATE):
+    for i in range(len(vector)):
         factor = vector[i]
         if factor != 0:
             for k in range(len(row)):

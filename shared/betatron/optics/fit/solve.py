@@ -37,12 +37,13 @@ class Equations:
     def __init__(self, problem: MeasuredMachine) -> None:
         self.problem, self.beams, self.unknowns = problem, problem.beams, list_unknowns(problem)
         self.is_local = local_unknowns(self.unknowns, self.beams)
-        self.layouts = lay_out(self.unknowns, self.is_local, [beam.readings for beam in self.beams])
+        self.layouts = lay_out(self.unknowns, self.is_local, self.beams)
 
     def strengths(self, values: Floats) -> list[Floats]:
-        """Each beam's k1l, with these values of the unknowns."""
+        """Each beam's `stacked` strengths, with these values of the unknowns."""
         return [
-            beam.setting + one @ values for beam, one in zip(self.beams, self.unknowns.effects, strict=True)
+            beam.stacked_setting + one @ values
+            for beam, one in zip(self.beams, self.unknowns.effects, strict=True)
         ]
 
     def walks(self, optics: Sequence[Optics]) -> list[Walk]:
@@ -109,6 +110,7 @@ def solve(problem: MeasuredMachine) -> Fit:
                 left_out, usual = np.split(faulty, ends), variances.usual
                 return Fit(equations, values, optics, posterior, usual, left_out, variances.scale, iteration)
             faulty = np.abs(variances.surprises(posterior)[1]) > FAULTY_SIGMAS
+            faulty &= ~variances.always_kept[noise]
         elif faulty is None and whole and not blurred and iteration < _LAST_LEARNING:
             variances.learn_sizes(posterior)
             variances.learn_outliers(posterior, structural=iteration > _FIRST_FAULTS)
@@ -146,7 +148,9 @@ def _advance(
     for fraction in 0.5 ** np.arange(20):
         strengths = equations.strengths(values + fraction * step)
         beams = zip(posterior.walks, strengths, optics, strict=True)
-        expected = weight * np.concatenate([walk.response.change(k1l - at.k1l) for walk, k1l, at in beams])
+        expected = weight * np.concatenate(
+            [walk.response.change(new - at.strengths.stacked) for walk, new, at in beams]
+        )
         size = rms(expected) if size is None else size
         if trial := twiss_of_all(equations.problem.rings, strengths):
             wrong = rms(weight * (before - equations.residual(trial)) - expected)

@@ -8,21 +8,28 @@ from scipy import sparse
 
 from betatron.arrays import Floats, Indices
 from betatron.optics.lattice.lhc import ARC_TRIMS, tune_trims
+from betatron.optics.lattice.skew_circuits import skew_circuits
 from betatron.optics.linear.response import tune_response
-from betatron.optics.observations.measured_machine import MeasuredMachine
+from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
+from betatron.optics.observations.observable import Observable
 
 # Groups of unknowns, beside the families. The first two keep their prior size; the others learn it.
-FIXED, SCALE = "(fixed)", "(dispersion scale)"
+FIXED, SCALE = "(fixed)", "(common factors)"
 DIPOLES, ARC, CIRCUIT = "(dipoles)", "(arc trims)", "(circuits)"
+SKEW_GROUPS = ROLLS, SKEW_DIPOLES, SKEW_CIRCUITS = "(rolls)", "(dipoles' a2)", "(skew circuits)"
+EXCITER = "(exciter)"
 
+# As a tune shift: how well the natural tunes under a drive are known, unless the data show otherwise.
+_EXCITER_RMS = 5e-4
+# A quadrupole's roll in rad, and the skew gradients that the model lacks as fractions of a main quadrupole's
+# strength: that of the dipoles in a half cell, and a skew quadrupole's setting.
+_ROLL_RMS, _DIPOLE_A2_RMS, _SKEW_SETTING_RMS = 5e-4, 5e-4, 2e-3
 # The error that a circuit's magnets have in common, from its current or calibration, over their own.
 _CIRCUIT_SHARE = 0.3
 # Three LHC dipoles with 0.7 units of b2 have this fraction of a main quadrupole's strength.
 _DIPOLE_B2_RMS = 1.3e-3
 # As tune shifts: whatever the operators did to set the tunes, and what single arcs' trims add to that.
 _TRIM_RMS, _ARC_RMS = 0.1, 2e-3
-# The analysis fixes the normalised dispersion only up to a common factor.
-_DISPERSION_SCALE_RMS = 0.02
 
 
 @dataclass(frozen=True)
@@ -32,8 +39,10 @@ class Unknowns:
     Attributes:
         names: of the first unknowns, which can be faults: each magnet's own error, then each circuit's.
         circuits: those circuits, with the places of their magnets.
-        effects: for each beam, (nodes, unknowns): the change of k1l, in 1/m.
+        effects: for each beam, (strengths, unknowns): the change of its `stacked` strengths, in 1/m.
         relative: (magnets, unknowns): what each adds to a magnet's relative error.
+        rolls: the unknown that is each magnet's roll, in rad. It is empty if no beam is fitted with coupling.
+        scales: for each beam, the unknown that is the common factor of a kind of reading.
     """
 
     names: list[str]
@@ -42,9 +51,8 @@ class Unknowns:
     relative: sparse.csr_array
     rms: Floats
     group: NDArray[np.str_]
-
-    def dispersion_scale(self, beam: int) -> int:
-        return int(np.flatnonzero(self.group == SCALE)[beam])
+    scales: list[dict[Observable, int]]
+    rolls: Indices
 
 
 @dataclass
@@ -87,7 +95,7 @@ def list_unknowns(problem: MeasuredMachine) -> Unknowns:
         relative.add_dense(new(FIXED), ((family == name) * systematic)[:, None])
 
     # Those that only change each beam's strengths.
-    hidden = [_Entries() for _ in problem.beams]
+    hidden, scales = [_Entries() for _ in problem.beams], []
     arcs = problem.circuits.only(filter(ARC_TRIMS.fullmatch, problem.circuits.names)).effects
     for beam, places, of_arcs, entries in zip(problem.beams, magnets.columns, arcs, hidden, strict=True):
         ring, shifts = beam.ring, tune_response(beam.ring, beam.nominal)
@@ -105,15 +113,50 @@ def list_unknowns(problem: MeasuredMachine) -> Unknowns:
         entries.add(
             ring.b2_nodes, new(DIPOLES, count=len(ring.b2_nodes)), _DIPOLE_B2_RMS * ring.typical_strength
         )
-        new(SCALE, _DISPERSION_SCALE_RMS)
+        lenses = _per_tune_shift(_beside_exciters(beam), shifts) * _EXCITER_RMS
+        entries.add_dense(new(EXCITER, count=lenses.shape[1]), lenses)
+        kinds = [kind for kind, _ in beam.readings.by_kind() if kind.scale_rms]
+        scales.append({kind: int(new(SCALE, kind.scale_rms)[0]) for kind in kinds})
+
+    # Those that change the skew gradients. A roll by ψ adds −2ψ·k1l.
+    coupled = [place for place, beam in enumerate(problem.beams) if beam.is_coupled]
+    rolls = new(ROLLS, _ROLL_RMS, len(own) if coupled else 0)
+    skew = skew_circuits(problem.rings) if coupled else None
+    settings = new(SKEW_CIRCUITS, _SKEW_SETTING_RMS, len(skew) if skew else 0)
+    for place in coupled:
+        ring, entries = problem.rings[place], hidden[place]
+        first = len(ring.s)
+        entries.add(
+            first + ring.magnets,
+            rolls[magnets.columns[place]],
+            -2 * problem.beams[place].setting[ring.magnets],
+        )
+        a2 = new(SKEW_DIPOLES, _DIPOLE_A2_RMS, len(ring.b2_nodes))
+        entries.add(first + ring.b2_nodes, a2, ring.typical_strength)
+        if skew:
+            wires = skew.effects[place].tocoo()
+            entries.add(first + wires.row, settings[wires.col], np.sign(wires.data) * ring.typical_strength)
 
     in_magnets, effects = relative.matrix(len(own), len(sizes)), []
-    for ring, places, entries in zip(problem.rings, magnets.columns, hidden, strict=True):
-        rows = in_magnets[places].tocoo()
+    for beam, places, entries in zip(problem.beams, magnets.columns, hidden, strict=True):
+        ring, rows = beam.ring, in_magnets[places].tocoo()
         entries.add(ring.magnets[rows.row], rows.col, ring.k1l[ring.magnets[rows.row]] * rows.data)
-        effects.append(entries.matrix(len(ring.s), len(sizes)).tocsc())
+        effects.append(entries.matrix(len(beam.stacked_setting), len(sizes)).tocsc())
     names = [*magnets.names, *circuits]
-    return Unknowns(names, circuits, effects, in_magnets, np.array(sizes), np.array(groups))
+    return Unknowns(names, circuits, effects, in_magnets, np.array(sizes), np.array(groups), scales, rolls)
+
+
+def _beside_exciters(beam: MeasuredBeam) -> Floats:
+    """(nodes, lenses): a gradient in the magnet on each side of an exciter whose natural tunes were assumed.
+
+    An exciter is a lens whose strength is the distance from the natural tune to the drive's. If the files
+    have that wrong, the rest looks just like errors of these magnets, and must not be blamed on them.
+    """
+    ring, driven = beam.ring, beam.measurement.driven
+    exciters = beam.readings.exciters if driven and not driven.natural_tunes else []
+    after = np.searchsorted(ring.magnets, exciters).astype(np.intp)
+    nodes = np.unique(ring.magnets[np.r_[after - 1, after] % len(ring.magnets)])
+    return (np.arange(len(ring.s))[:, None] == nodes).astype(float)
 
 
 def _per_tune_shift(knobs: Floats, shifts: Floats) -> Floats:

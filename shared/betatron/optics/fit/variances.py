@@ -14,7 +14,7 @@ from scipy import sparse
 
 from betatron.arrays import Floats, Indices
 from betatron.optics.fit.posterior import Posterior
-from betatron.optics.fit.unknowns import ARC, CIRCUIT, DIPOLES, FIXED, SCALE, Unknowns
+from betatron.optics.fit.unknowns import ARC, CIRCUIT, DIPOLES, EXCITER, FIXED, SCALE, SKEW_GROUPS, Unknowns
 from betatron.optics.fit.walk import Layout
 from betatron.optics.observations.measured_machine import MeasuredBeam
 
@@ -22,6 +22,8 @@ from betatron.optics.observations.measured_machine import MeasuredBeam
 IGNORED = 1e2
 # How many sigmas make a term an outlier.
 _NOISE_LIMIT, _MAGNET_LIMIT, _SLIP_LIMIT = 2.5, 3.5, 4.0
+# Wrong natural tunes are far commoner than a fault in just the magnet beside the exciter.
+_EXCITER_LIMIT = 2.0
 # The weight of each size's prior, as a number of well-measured terms that would count as much. A family's
 # and the dipoles' sizes are drawn towards the scale common to all families. That scale, and each noise,
 # are drawn towards what was stated.
@@ -47,13 +49,15 @@ class Variances:
         self._fixed, self._limit = np.zeros(count), np.full(count, np.inf)
         self.noise = np.concatenate([layout.noise_terms for layout in layouts])
         self._limit[: len(unknowns.names)], self._limit[self.noise] = _MAGNET_LIMIT, _NOISE_LIMIT
-        self._fixed[: len(unknowns.rms)] = np.isin(unknowns.group, (FIXED, SCALE)) * unknowns.rms**2
-        self.excess = np.zeros(count)
+        self._limit[unknowns.rolls] = _MAGNET_LIMIT
+        self._limit[np.flatnonzero(unknowns.group == EXCITER)] = _EXCITER_LIMIT
+        self._fixed[: len(unknowns.rms)] = np.isin(unknowns.group, (FIXED, SCALE, EXCITER)) * unknowns.rms**2
+        self.excess, self.always_kept = np.zeros(count), np.zeros(count, bool)
 
-        families = sorted(set(unknowns.group) - {FIXED, SCALE, DIPOLES, ARC, CIRCUIT})
+        families = sorted(set(unknowns.group) - {FIXED, SCALE, EXCITER, DIPOLES, ARC, CIRCUIT, *SKEW_GROUPS})
         self._families = len(families)
         components = []
-        for group in (*families, DIPOLES, ARC, CIRCUIT):
+        for group in (*families, DIPOLES, ARC, CIRCUIT, *SKEW_GROUPS):
             terms = np.flatnonzero(unknowns.group == group)
             components.append(_Component(terms, unknowns.rms[terms] ** 2, _SCALE_WEIGHT))
         for beam, layout in zip(beams, layouts, strict=True):
@@ -119,6 +123,7 @@ class Variances:
         for kind, rows in read.by_kind():
             terms, noise = layout.noise_terms[rows], kind.noise(read.part(kind, rows), beam.nominal)
             components += [_Component(terms, shape) for shape in noise.shapes]
+            self.always_kept[terms] = noise.always_kept
             if noise.fixed:
                 self._fixed[terms], self._limit[terms] = noise.fixed, np.inf
             if kind.accumulates:

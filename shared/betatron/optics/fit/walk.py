@@ -14,12 +14,11 @@ from scipy import sparse
 
 from betatron.arrays import Floats, Indices, Mask
 from betatron.errors import InputError
-from betatron.optics.fit.smoother import STATE
 from betatron.optics.fit.unknowns import Unknowns
-from betatron.optics.linear.response import TERMS, Response
+from betatron.optics.linear.response import Response
 from betatron.optics.linear.twiss import Optics
 from betatron.optics.observations.measured_machine import MeasuredBeam
-from betatron.optics.observations.readings import Readings
+from betatron.optics.observations.observable import Observable
 
 # Both beams of the LHC have 115.
 MAX_SHARED = 4000
@@ -30,11 +29,12 @@ class Layout:
     """The order of one beam's events, which doesn't depend on the optics.
 
     Attributes:
-        kicks, slips, rows, closure: the events of the local unknowns, the slips, the readings and the end.
+        kicks, slips, rows: the events of the local unknowns, the slips and the readings.
+        closure: the events that tie the state at any exciter, and at the ring's end, to its shared copy.
         term: each event's place among all terms, or -1 for the closure.
-        local: (kicks, nodes): the local unknowns' change of k1l, in 1/m.
-        shared: the shared unknowns that act on this beam, and `shared_effects` their (nodes, shared).
-        scale: the place in `shared` of the dispersion's scale.
+        local: (kicks, strengths): the local unknowns' change of the `stacked` strengths, in 1/m.
+        shared: the shared unknowns that act on this beam, and `shared_effects` their (strengths, shared).
+        scales: for each kind of reading that has a common factor, its place in `shared`.
     """
 
     kicks: Indices
@@ -46,7 +46,7 @@ class Layout:
     local: sparse.csr_array
     shared: Indices
     shared_effects: sparse.csr_array
-    scale: int
+    scales: dict[Observable, int]
 
     @property
     def noise_terms(self) -> Indices:
@@ -61,32 +61,41 @@ def local_unknowns(unknowns: Unknowns, beams: Sequence[MeasuredBeam]) -> Mask:
     """Those that act on one beam with no BPM, IP or reading amid their magnets, and so are a single kick."""
     kicks = np.zeros(len(unknowns.rms), int)
     for beam, effects in zip(beams, unknowns.effects, strict=True):
-        watched = np.unique(np.r_[beam.ring.bpms, beam.ring.ips, beam.readings.node])
+        read = beam.readings
+        watched = np.unique(np.r_[beam.ring.bpms, beam.ring.ips, read.node, read.exciters])
         acting = np.flatnonzero(np.diff(effects.indptr))
-        first, last = effects.indices[effects.indptr[acting]], effects.indices[effects.indptr[acting + 1] - 1]
+        first, last = _first_and_last_nodes(effects, len(beam.ring.s), acting)
         kicks[acting] += np.where(np.searchsorted(watched, first) == np.searchsorted(watched, last), 1, 2)
     if (count := np.count_nonzero(kicks > 1)) > MAX_SHARED:
         raise InputError(f"the model has {count} circuits and shared magnets; the limit is {MAX_SHARED}")
     return kicks == 1
 
 
-def lay_out(unknowns: Unknowns, is_local: Mask, readings: Sequence[Readings]) -> list[Layout]:
+def lay_out(unknowns: Unknowns, is_local: Mask, beams: Sequence[MeasuredBeam]) -> list[Layout]:
     layouts, first_term = [], len(unknowns.rms)
-    for beam, (effects, read) in enumerate(zip(unknowns.effects, readings, strict=True)):
-        acts, scale = np.diff(effects.indptr) > 0, unknowns.dispersion_scale(beam)
-        acts[scale] = True
+    for beam, effects, scales in zip(beams, unknowns.effects, unknowns.scales, strict=True):
+        read, count, acts = beam.readings, len(beam.ring.s), np.diff(effects.indptr) > 0
+        acts[list(scales.values())] = True
         local, shared = np.flatnonzero(acts & is_local), np.flatnonzero(acts & ~is_local)
-        last_nodes = effects.indices[effects.indptr[local + 1] - 1]
-        groups = [last_nodes, read.node[read.phases], read.node, np.full(TERMS, effects.shape[0])]
+        ends = np.repeat([*read.exciters, count], beam.nominal.terms)
+        groups = [_first_and_last_nodes(effects, count, local)[1], read.node[read.phases], read.node, ends]
         events = np.argsort(np.argsort(np.concatenate(groups), kind="stable"))
         kicks, slips, rows, closure = np.split(events, np.cumsum([len(group) for group in groups[:-1]]))
         term, is_reading = np.full(len(events), -1), np.zeros(len(events), bool)
         term[kicks], term[np.r_[rows, slips]] = local, first_term + np.arange(len(rows) + len(slips))
         is_reading[rows] = is_reading[closure] = True
         first_term += len(rows) + len(slips)
-        of_unknowns = effects[:, local].T, shared, effects[:, shared].tocsr(), shared.tolist().index(scale)
+        places = {kind: int(np.searchsorted(shared, unknown)) for kind, unknown in scales.items()}
+        of_unknowns = effects[:, local].T, shared, effects[:, shared].tocsr(), places
         layouts.append(Layout(kicks, slips, rows, closure, is_reading, term, *of_unknowns))
     return layouts
+
+
+def _first_and_last_nodes(effects: sparse.csc_array, nodes: int, columns: Indices) -> tuple[Indices, Indices]:
+    """Where each of these unknowns acts, with either gradient."""
+    chosen = effects[:, columns]
+    at, starts = chosen.indices % nodes, chosen.indptr[:-1]
+    return np.minimum.reduceat(at, starts), np.maximum.reduceat(at, starts)
 
 
 @dataclass(frozen=True)
@@ -94,9 +103,9 @@ class Walk:
     """One beam, linearised.
 
     Attributes:
-        vectors: (events, STATE), as `smoother` takes them.
+        vectors: (events, state), as `smoother` takes them: the driving terms, and each plane's slip.
         signals: (readings in the walk's order, columns): what they read of each shared unknown and of
-            the end state, and last the data.
+            the closure's copies, and last the data.
     """
 
     layout: Layout
@@ -108,19 +117,27 @@ class Walk:
     def at(cls, layout: Layout, beam: MeasuredBeam, optics: Optics) -> "Walk":
         read = beam.readings
         response = read.response(beam.ring, optics)
-        vectors = np.zeros((len(layout.term), STATE))
-        vectors[layout.kicks, :TERMS] = layout.local @ response.terms
-        vectors[layout.rows, :TERMS] = response.near
-        vectors[layout.closure, :TERMS] = np.eye(TERMS)
-        slip = TERMS + read.plane[read.phases]
+        terms, copies = optics.terms, len(layout.closure)
+        vectors = np.zeros((len(layout.term), terms + 2))
+        vectors[layout.kicks, :terms] = layout.local @ response.terms.reshape(-1, terms)
+        vectors[layout.rows, :terms] = response.near
+        vectors[layout.closure, np.arange(copies) % terms] = 1
+        slip = terms + read.plane[read.phases]
         vectors[layout.slips, slip] = vectors[layout.rows[read.phases], slip] = 1
 
-        count, predicted = len(layout.shared), read.predict(optics)
-        signals = np.zeros((len(read.node) + TERMS, count + TERMS + 1))
-        rows = (np.cumsum(layout.is_reading) - 1)[layout.rows]
+        count, predicted, in_order = (
+            len(layout.shared),
+            read.predict(optics),
+            np.cumsum(layout.is_reading) - 1,
+        )
+        signals, rows = np.zeros((len(read) + copies, count + copies + 1)), in_order[layout.rows]
         signals[rows, :count] = response.matrix(layout.shared_effects)
-        signals[rows, layout.scale] = predicted * read.where(lambda kind: kind.has_common_scale)
+        for kind, own in read.by_kind():
+            if kind in layout.scales:
+                signals[rows[own], layout.scales[kind]] = kind.scale_derivative(predicted[own])
         signals[rows, count:-1] = response.around
-        signals[-TERMS:, count:-1] = -np.eye(TERMS)
-        signals[rows, -1] = read.value - predicted + response.change(optics.k1l - beam.setting)
+        signals[in_order[layout.closure], count + np.arange(copies)] = -1
+        signals[rows, -1] = (
+            read.value - predicted + response.change(optics.strengths.stacked - beam.stacked_setting)
+        )
         return cls(layout, response, vectors, signals)

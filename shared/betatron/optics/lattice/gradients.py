@@ -20,7 +20,7 @@ def turned(strengths: Strengths, tilt: Floats) -> Strengths:
     eighths = np.round(tilt / (np.pi / 4))
     exact = np.abs(tilt - eighths * np.pi / 4) < _ROUNDED_TILT
     factor = np.where(exact, np.array([1, 1j, -1, -1j])[eighths.astype(int) % 4], np.exp(2j * tilt))
-    gradient = (strengths.k1l - 1j * strengths.k1sl) * factor
+    gradient = (strengths.k1l - 1j * strengths.skew) * factor
     return Strengths(gradient.real + 0.0, 0.0 - gradient.imag)
 
 

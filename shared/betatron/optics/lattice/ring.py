@@ -13,7 +13,10 @@ from numpy.typing import NDArray
 from betatron.arrays import Floats, Indices, Mask
 from betatron.errors import InputError
 from betatron.optics.lattice.gradients import column, seen_gradients, turned
+from betatron.optics.linear.columns import twiss_columns
+from betatron.optics.linear.coupled import block_diagonal
 from betatron.optics.linear.maps import exit_face_strength, maps_between, whole_magnets
+from betatron.optics.linear.resonances import closest_approach
 from betatron.optics.linear.strengths import Strengths
 from betatron.optics.linear.twiss import Optics, twiss
 
@@ -78,25 +81,36 @@ class Ring:
             raise InputError(f"there is no beam {beam}: this model has {len(rings)}, counted from 1")
         return rings[beam - 1]
 
-    def twiss(self, errors: Mapping[str, float] | None = None) -> "TfsDataFrame":
+    def twiss(
+        self, errors: Mapping[str, float] | None = None, rolls: Mapping[str, float] | None = None
+    ) -> "TfsDataFrame":
         """The optics at the exit of every element, by NAME, with MAD-X's columns and the headers Q1 and Q2.
 
-        `errors` are relative gradient errors, by magnet. The tunes are not matched again.
+        `errors` are relative gradient errors, and `rolls` MAD-X's `dpsi` in rad, by magnet. The tunes are not
+        matched again. With coupling, there are also the columns of f1001 and f1010, and the header CMINUS.
         """
         from tfs import TfsDataFrame  # It takes a fifth of a second to import.
 
-        columns = self._columns_with(self._with_relative(errors))
-        tunes = {"Q1": float(columns["MUX"][-1]), "Q2": float(columns["MUY"][-1])}
-        headers = tunes | {"LENGTH": float(self.s[-1]), "BV_FLAG": self.direction}
-        return TfsDataFrame(self._fixed_columns | columns, index=self.element_names, headers=headers)
+        optics = self._at_every_element(self._with_relative(errors, rolls))
+        headers = {"Q1": float(optics.tunes[0]), "Q2": float(optics.tunes[1])}
+        headers |= {"LENGTH": float(self.s[-1]), "BV_FLAG": self.direction}
+        if optics.is_coupled:
+            headers["CMINUS"] = abs(closest_approach(optics, self._every_element.s))
+        return TfsDataFrame(
+            self._fixed_columns | self._columns(optics), index=self.element_names, headers=headers
+        )
 
-    def with_errors(self, errors: Mapping[str, float]) -> "Ring":
-        """The ring whose magnets have these relative gradient errors."""
-        return self.with_strengths(self._with_relative(errors))
+    def with_errors(
+        self, errors: Mapping[str, float] | None = None, rolls: Mapping[str, float] | None = None
+    ) -> "Ring":
+        """The ring whose magnets have these relative gradient errors and rolls."""
+        return self.with_strengths(self._with_relative(errors, rolls))
 
     def with_strengths(self, strengths: Strengths) -> "Ring":
         """The ring whose design has these strengths at this one's nodes."""
-        return ring_from_twiss(self.elements.assign(**self._columns_with(strengths)), self.direction)
+        return ring_from_twiss(
+            self.elements.assign(**self._columns(self._at_every_element(strengths))), self.direction
+        )
 
     def with_bpms(self, names: Collection[str]) -> "Ring":
         """The ring in which these elements are BPMs too, whatever the table calls them."""
@@ -109,10 +123,34 @@ class Ring:
         keywords[np.r_[rows[rows >= 0], unmarked]] = "MONITOR"
         return ring_from_twiss(self.elements.assign(KEYWORD=keywords), self.direction)
 
+    def with_nodes(self, names: Collection[str]) -> "Ring":
+        """The ring in which these elements are nodes too, so that an exciter can stand there."""
+        added = self.element_names.isin([name for name in names if name not in self.node_of])
+        if not added.any():
+            return self
+        return ring_from_twiss(
+            self.elements.assign(IS_NODE=added | self.elements.get("IS_NODE", False)), self.direction
+        )
+
     def __repr__(self) -> str:
         tunes = "{:.4f}, {:.4f}".format(*self.elements[["MUX", "MUY"]].iloc[-1])
         parts = f"{len(self.magnet_names)} magnets, {len(self.bpms)} BPMs"
         return f"<Ring of {self.s[-1]:.6g} m: {parts}, tunes {tunes}>"
+
+    @property
+    def is_coupled(self) -> bool:
+        """Whether the design couples the planes."""
+        return False
+
+    @cached_property
+    def k1sl(self) -> Floats:
+        """The design's integrated skew gradient at each node, in 1/m."""
+        return np.zeros(len(self.s))
+
+    @cached_property
+    def coupled_maps(self) -> Floats:
+        """The `maps` as (nodes, 4, 5), as `linear.coupled` takes them."""
+        return block_diagonal(self.maps)
 
     @cached_property
     def magnet_names(self) -> list[str]:
@@ -145,8 +183,8 @@ class Ring:
     def is_skew(self) -> Mask:
         """Whether each node is a skew quadrupole, by its gradient or, if it is switched off, by its tilt."""
         seen = seen_gradients(self.elements.iloc[self.rows])
-        powered = (seen.k1l != 0) | (seen.k1sl != 0)
-        return np.where(powered, np.abs(seen.k1sl) > np.abs(seen.k1l), np.abs(self.polarity) < 0.5**0.5)
+        powered = (seen.k1l != 0) | (seen.skew != 0)
+        return np.where(powered, np.abs(seen.skew) > np.abs(seen.k1l), np.abs(self.polarity) < 0.5**0.5)
 
     @cached_property
     def bpms(self) -> Indices:
@@ -182,20 +220,28 @@ class Ring:
 
     def in_sequence(self, seen: Strengths) -> Strengths:
         """The `k1*l` and `k1s*l`, or the field errors, that give the beam these gradients at the nodes."""
-        return turned(Strengths(self.direction * seen.k1l, self.direction * seen.k1sl), -self.tilt)
+        return turned(Strengths(self.direction * seen.k1l, self.direction * seen.skew), -self.tilt)
 
     def bodies(self, k1l: Floats) -> Floats:
         """(nodes, 2, 2, 3): each node's own map, from its entry to its exit, at these strengths."""
         return whole_magnets(k1l, self.length, self.angle, self.edge)
 
-    def _with_relative(self, errors: Mapping[str, float] | None) -> Strengths:
-        k1l = self.k1l.copy()
-        for name, error in ({} if errors is None else errors).items():
+    def _with_relative(
+        self, errors: Mapping[str, float] | None, rolls: Mapping[str, float] | None
+    ) -> Strengths:
+        factor = 1 + self._at_nodes(errors)
+        if rolls is None and not self.is_coupled:
+            return Strengths(factor * self.k1l)
+        return Strengths(factor * self.k1l, factor * self.k1sl).rolled(self._at_nodes(rolls))
+
+    def _at_nodes(self, by_magnet: Mapping[str, float] | None) -> Floats:
+        values = np.zeros(len(self.s))
+        for name, value in ({} if by_magnet is None else by_magnet).items():
             if (nodes := self._nodes_of_magnet.get(name.upper())) is None:
                 raise InputError(f"{name} is no powered magnet of this ring")
             for node in nodes:
-                k1l[node] *= 1 + error
-        return Strengths.upright(k1l)
+                values[node] += value
+        return values
 
     @cached_property
     def _nodes_of_magnet(self) -> dict[str, list[int]]:
@@ -215,17 +261,19 @@ class Ring:
         names = ("KEYWORD", "S", "L", "ANGLE", "E1", "E2", "TILT", "K2L")
         return {name: self.elements[name].array for name in names if name in self.elements}
 
-    def _columns_with(self, strengths: Strengths) -> dict[str, Floats]:
-        """The columns of `elements` that depend on the strengths."""
-        k1l, k1sl = np.zeros((2, len(self.elements)))
-        k1l[self.rows], k1sl[self.rows] = strengths.k1l, strengths.k1sl
-        optics: Optics | None = twiss(self._every_element, Strengths(k1l, k1sl))
-        if optics is None:
+    def _at_every_element(self, strengths: Strengths) -> Optics:
+        given = strengths.stacked.reshape(-1, len(self.s))
+        spread = np.zeros((len(given), len(self.elements)))
+        spread[:, self.rows] = given
+        if (optics := twiss(self._every_element, spread.ravel())) is None:
             raise InputError("with these strengths the ring has no stable optics")
+        return optics
+
+    def _columns(self, optics: Optics) -> dict[str, Floats]:
+        """Those of `elements` that depend on the strengths. Gradients are in each magnet's own frame."""
         listed = turned(optics.strengths, -column(self.elements, "TILT"))
-        values = (*optics.beta, *optics.alpha, *optics.phase, *optics.dispersion, listed.k1l)
-        return dict(
-            zip(("BETX", "BETY", "ALFX", "ALFY", "MUX", "MUY", "DX", "DPX", "K1L"), values, strict=True)
+        return (
+            twiss_columns(optics) | {"K1L": listed.k1l} | ({"K1SL": listed.skew} if optics.is_coupled else {})
         )
 
 
@@ -242,6 +290,7 @@ def ring_from_twiss(table: pd.DataFrame, direction: int = 1, every_element: bool
         is_bpm = table["NAME"].str.startswith("BP").to_numpy()
     is_b2_node = _b2_rows(table)
     chosen = is_magnet | is_bpm | is_b2_node | table["NAME"].str.fullmatch(IP_PATTERN).to_numpy()
+    chosen |= np.asarray(table.get("IS_NODE", False))
     chosen[-1] = True
     rows = np.flatnonzero(chosen | every_element)
 

@@ -25,11 +25,11 @@ def magnet_matrices(k1l: Floats, length: Floats, angle: Floats) -> Floats:
         bend = angle[n] if length[n] else 0.0
         horizontal = k1l[n] + (bend**2 / length[n] if bend else 0.0)
         for plane, focusing in enumerate((horizontal, -k1l[n])):
-            cosine, sinc = _cos_and_sinc(focusing * length[n])
+            cosine, sinc = cos_and_sinc(focusing * length[n])
             maps[n, plane, 0, 0] = maps[n, plane, 1, 1] = cosine
             maps[n, plane, 0, 1], maps[n, plane, 1, 0] = length[n] * sinc, -focusing * sinc
             if bend and plane == 0:
-                maps[n, 0, 0, 2] = bend * length[n] / 2 * _cos_and_sinc(focusing * length[n] / 4)[1] ** 2
+                maps[n, 0, 0, 2] = bend * length[n] / 2 * cos_and_sinc(focusing * length[n] / 4)[1] ** 2
                 maps[n, 0, 1, 2] = bend * sinc
     return maps
 
@@ -93,7 +93,7 @@ def maps_between(table: pd.DataFrame, start: Indices, end: Indices) -> Floats:
 
 
 @njit(inline="always")
-def _cos_and_sinc(square: float) -> tuple[float, float]:
+def cos_and_sinc(square: float) -> tuple[float, float]:
     """cos φ and sin φ / φ, from φ², which is negative in a defocusing plane."""
     if square == 0:
         return 1.0, 1.0
@@ -102,3 +102,11 @@ def _cos_and_sinc(square: float) -> tuple[float, float]:
         return math.cos(phase), math.sin(phase) / phase
     sinh = math.sinh(phase)
     return math.sqrt(1 + sinh**2), sinh / phase
+
+
+@njit(inline="always")
+def phase_step(sine: float, cosine: float) -> float:
+    """The advance, in 2π, that has this direction. It is under one turn."""
+    advance = math.atan2(sine, cosine) / (2 * math.pi)
+    # Rounding can make a zero-length step slightly negative; only a real advance past π wraps.
+    return advance + 1 if advance < -1e-3 else advance

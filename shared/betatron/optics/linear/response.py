@@ -1,71 +1,106 @@
 """First-order changes of the optics when gradients change.
 
-A change δ of k1l at one node reaches the rest of the ring through eight numbers, its driving terms. With
-z = √β·e^(iφ), D the dispersion and ⟨⟩ the mean over the magnet's length, they are
+A change of strength at one node reaches the rest of the ring through a few numbers, its driving terms. Let
+K = [[k1l, −k1sl], [−k1sl, −k1l]] be that change, v₁ and v₂ the (x, y) of the two modes, D the dispersion's,
+and ⟨⟩ the mean over the magnet's length. In order, with two numbers for a complex one, they are
 
-    ±⟨|z|²⟩ in x and y, which shifts the phase,
-    ±⟨z²⟩   in x and y (complex), which launches a wave of beta-beating, and
-    ⟨D·z⟩   in x (complex), which launches a wave of dispersion.
+    ⟨v₁†·K·v₁⟩, ⟨v₁ᵀ·K·v₁⟩   the first mode's shift of phase, and the wave of beta-beating that it launches,
+    ⟨v₂†·K·v₂⟩, ⟨v₂ᵀ·K·v₂⟩   the same for the second mode,
+    ⟨v₁ᵀ·K·D⟩                a wave of dispersion,
+
+and for coupled optics also
+
+    ⟨v₂†·K·v₁⟩, ⟨v₂ᵀ·K·v₁⟩   the difference and the sum resonance,
+    ⟨v₂ᵀ·K·D⟩                a wave of vertical dispersion.
 
 Any quantity at node i then changes by
 
-    near[i] · (sum of δ·terms over the nodes up to i) + around[i] · (sum of δ·terms over the ring).
+    near[i] · (sum of the terms over the nodes up to i) + around[i] · (their sum over the ring),
 
-So the fit needs no response matrix of single magnets, and its cost grows only linearly with the ring.
+and one of driven motion also with their sum up to the exciter. `linear.motion` gives these factors. So the
+fit needs no response matrix of single magnets, and its cost grows only linearly with the ring.
 """
 
 from __future__ import annotations
 
-import cmath
-import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numba import njit
 from scipy import sparse
 
-from betatron.arrays import Floats, Indices
+from betatron.arrays import Complexes, Floats, Indices
 from betatron.kernels import cached
-from betatron.optics.linear.maps import compose, face_matrices, magnet_matrices
+from betatron.optics.linear.coupled import block_diagonal, coupled_magnets
+from betatron.optics.linear.maps import face_matrices, magnet_matrices
 from betatron.optics.linear.twiss import Optics
 
 if TYPE_CHECKING:
     from betatron.optics.lattice.ring import Ring
 
-TERMS = 8
-# Where each driving term is among them, by plane. A complex one has its real and imaginary part.
-PHASE_SHIFT, BEATING, DISPERSION_WAVE = (0, 3), (slice(1, 3), slice(4, 6)), slice(6, 8)
+# Where each mode's shift of phase is among the driving terms.
+PHASE_SHIFT = (0, 3)
 _POINTS, _WEIGHTS = np.polynomial.legendre.leggauss(3)
 
 
 @dataclass(frozen=True)
 class Response:
-    """How some quantities, each at one of `nodes`, follow the strengths at all nodes."""
+    """How some quantities, each at one of `nodes`, follow the strengths. Strengths are `stacked`.
+
+    Attributes:
+        terms: (1 or 2, nodes of the ring, terms): the driving terms of k1l and, with coupling, of k1sl.
+        near: (quantities, terms).
+        around: (quantities, ends × terms): the factors of the sums up to each of the `ends`.
+        ends: the nodes of any exciters, and last the ring's end.
+    """
 
     nodes: Indices
     terms: Floats
     near: Floats
     around: Floats
+    ends: Indices
 
-    def change(self, k1l: Floats) -> Floats:
+    def change(self, strengths: Floats) -> Floats:
         """Of each quantity, for this change of the strength at every node (1/m)."""
-        sums = np.cumsum(self.terms * k1l[:, None], axis=0)
-        return np.einsum("ij,ij->i", self.near, sums[self.nodes]) + self.around @ sums[-1]
+        parts = strengths.reshape(-1, self.terms.shape[1])
+        sums = np.cumsum(np.einsum("kn,knt->nt", parts, self.terms[: len(parts)]), axis=0)
+        return np.einsum("ij,ij->i", self.near, sums[self.nodes]) + self.around @ sums[self.ends].ravel()
 
     def matrix(self, effects: sparse.csr_array) -> Floats:
-        """(quantities, variables): the derivatives by variables with these (nodes, variables) `effects`."""
-        result = self.around @ (effects.T @ self.terms).T
-        add_passed(result, self.nodes, self.near, self.terms, effects)
+        """(quantities, variables): the derivatives by variables with (strengths, variables) `effects`."""
+        count = self.terms.shape[1]
+        terms = self.terms[: effects.shape[0] // count]
+        passed = (np.arange(count)[:, None] <= self.ends)[:, :, None] * terms[:, :, None]
+        result = self.around @ (effects.T @ passed.reshape(effects.shape[0], -1)).T
+        for part, own in enumerate(terms):
+            rows = effects[part * count : (part + 1) * count] if len(terms) > 1 else effects
+            add_passed(result, self.nodes, self.near, own, rows)
         return result
+
+    def gradient(self, weights: Floats) -> Floats:
+        """The derivative of a weighted sum of the quantities, by every strength."""
+        factors = np.zeros(self.terms.shape[1:])
+        np.add.at(factors, self.nodes, weights[:, None] * self.near)
+        np.add.at(factors, self.ends, (weights @ self.around).reshape(len(self.ends), -1))
+        return np.einsum("nt,knt->kn", np.cumsum(factors[::-1], axis=0)[::-1], self.terms).ravel()
 
 
 def driving_terms(ring: Ring, optics: Optics) -> Floats:
-    """(nodes, 8), from the optics inside each magnet, found by tracking back from its exit."""
-    back = -(_POINTS[:, None] + 1) / 2
-    maps = magnet_matrices(*((back * whole).ravel() for whole in (optics.k1l, ring.length, ring.angle)))
+    """The `terms` of a `Response`, from the optics inside each magnet, tracked back from its exit."""
+    back, k1sl = -(_POINTS[:, None] + 1) / 2, optics.strengths.k1sl
+    k1l, length, angle = ((back * whole).ravel() for whole in (optics.k1l, ring.length, ring.angle))
+    if k1sl is None:
+        maps = block_diagonal(magnet_matrices(k1l, length, angle))
+    else:
+        maps = coupled_magnets(k1l, (back * k1sl).ravel(), length, angle)
     if ring.edge.any():
-        maps = compose(maps, face_matrices(np.tile(-ring.edge, len(_POINTS))))
-    return _mean_terms(maps, optics.beta, optics.alpha, optics.phase, optics.dispersion)
+        maps[..., :4] = maps[..., :4] @ block_diagonal(face_matrices(np.tile(-ring.edge, len(back))))[..., :4]
+    dispersion = np.zeros((4, len(ring.s)))
+    dispersion[: len(optics.dispersion)] = optics.dispersion
+    terms = np.zeros((1 if k1sl is None else 2, len(ring.s), optics.terms))
+    _add_mean_terms(terms, maps, optics.basis, dispersion)
+    return terms
 
 
 def add_passed(out: Floats, places: Indices, near: Floats, kicks: Floats, sizes: sparse.csr_array) -> None:
@@ -80,41 +115,43 @@ def add_passed(out: Floats, places: Indices, near: Floats, kicks: Floats, sizes:
 
 def tune_response(ring: Ring, optics: Optics) -> Floats:
     """(2, nodes): d(tune) / d(k1l), in m."""
-    return driving_terms(ring, optics)[:, list(PHASE_SHIFT)].T / (4 * np.pi)
+    return driving_terms(ring, optics)[0][:, list(PHASE_SHIFT)].T / (4 * np.pi)
 
 
-def periodic_wave(phase: Floats, tune: float) -> Floats:
-    """(2, nodes, 2): the `near` and `around` of a closed wave, for a complex driving term h = |h|·e^(iφⱼ).
-
-    The wave is |h|·cos(|φ − φⱼ| − πQ) / sin πQ, with φ = 2π·`phase`. That is Re(h*·e^(iφ)·e^(iπQ)) / sin πQ
-    before the source, and Re(−2i·h*·e^(iφ)) more once it has been passed.
-    """
-    parts = np.outer([-2j, np.exp(1j * np.pi * tune) / np.sin(np.pi * tune)], np.exp(2j * np.pi * phase))
-    return np.stack([parts.real, parts.imag], axis=-1)
-
-
-@cached(error_model="numpy")
-def _mean_terms(maps: Floats, beta: Floats, alpha: Floats, phase: Floats, dispersion: Floats) -> Floats:
+@cached(error_model="numpy", fastmath={"contract"})
+def _add_mean_terms(terms: Floats, maps: Floats, basis: Complexes, dispersion: Floats) -> None:
     """`maps` lead from each node's exit back to its first quadrature point, then to its second and third."""
-    count = beta.shape[1]
-    result = np.zeros((count, TERMS))
+    count = terms.shape[1]
     for node in range(count):
-        dx, dpx = dispersion[0, node], dispersion[1, node]
-        for plane, sign in enumerate((1, -1)):
-            position = cmath.rect(math.sqrt(beta[plane, node]), 2 * math.pi * phase[plane, node])
-            slope = position * (1j - alpha[plane, node]) / beta[plane, node]
-            for point, weight in enumerate(_WEIGHTS):
-                row = maps[point * count + node, plane, 0]
-                inside = row[0] * position + row[1] * slope
-                wave = sign * weight / 2 * inside * inside
-                result[node, 3 * plane] += sign * weight / 2 * (inside.real**2 + inside.imag**2)
-                result[node, 3 * plane + 1] += wave.real
-                result[node, 3 * plane + 2] += wave.imag
-                if plane == 0:
-                    wave = weight / 2 * (row[0] * dx + row[1] * dpx + row[2]) * inside
-                    result[node, 6] += wave.real
-                    result[node, 7] += wave.imag
-    return result
+        for point in range(len(_WEIGHTS)):
+            to_x, to_y = maps[point * count + node, 0], maps[point * count + node, 2]
+            x1 = y1 = x2 = y2 = 0j
+            dx, dy = to_x[4], to_y[4]
+            for row in range(4):
+                first, second = basis[row, node, 0], basis[row, node, 2]
+                x1, y1 = x1 + to_x[row] * first, y1 + to_y[row] * first
+                x2, y2 = x2 + to_x[row] * second, y2 + to_y[row] * second
+                dx, dy = dx + to_x[row] * dispersion[row, node], dy + to_y[row] * dispersion[row, node]
+            weight = _WEIGHTS[point] / 2
+            for skew in range(len(terms)):
+                # K·v₁ and K·v₂ for a unit of this gradient.
+                a1, b1, a2, b2 = (-y1, -x1, -y2, -x2) if skew else (x1, -y1, x2, -y2)
+                out = terms[skew, node]
+                out[0] += weight * (x1.conjugate() * a1 + y1.conjugate() * b1).real
+                out[3] += weight * (x2.conjugate() * a2 + y2.conjugate() * b2).real
+                _add_complex(out, 1, weight * (x1 * a1 + y1 * b1))
+                _add_complex(out, 4, weight * (x2 * a2 + y2 * b2))
+                _add_complex(out, 6, weight * (dx * a1 + dy * b1))
+                if len(terms) > 1:
+                    _add_complex(out, 8, weight * (x2.conjugate() * a1 + y2.conjugate() * b1))
+                    _add_complex(out, 10, weight * (x2 * a1 + y2 * b1))
+                    _add_complex(out, 12, weight * (dx * a2 + dy * b2))
+
+
+@njit
+def _add_complex(out: Floats, place: int, value: complex) -> None:
+    out[place] += value.real
+    out[place + 1] += value.imag
 
 
 @cached(fastmath={"contract"})

@@ -1,31 +1,37 @@
-"""The periodic optics of a ring with gradient errors. Exact for uncoupled, linear motion."""
+"""The periodic optics of a ring with gradient errors. Exact for linear motion, coupled or not."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numba.extending import register_jitable
 
-from betatron.arrays import Floats
-from betatron.errors import InputError
+from betatron.arrays import Complexes, Floats
 from betatron.kernels import cached
-from betatron.optics.linear.maps import compose
+from betatron.optics.linear.coupled import periodic_modes
+from betatron.optics.linear.maps import compose, phase_step
+from betatron.optics.linear.motion import COUPLED_TERMS, Drive, Oscillation
 from betatron.optics.linear.strengths import Strengths
 
 if TYPE_CHECKING:
     from betatron.optics.lattice.ring import Ring
 
 
+UNCOUPLED_TERMS = 8
+
+
 @dataclass(frozen=True)
 class Optics:
     """Optics at the exit of every node. The first axis of `beta` (m), `alpha` and `phase` (2π) is the plane.
 
-    `dispersion` is (2, nodes): the horizontal dispersion in m, and its slope.
+    Attributes:
+        dispersion: (2, nodes): the horizontal dispersion in m, and its slope. Coupled optics have two more
+            rows, for the vertical.
+        modes: (nodes, 4, 2): the eigenvectors of `linear.coupled`, or None if the optics are uncoupled.
     """
 
     strengths: Strengths
@@ -33,6 +39,42 @@ class Optics:
     alpha: Floats
     phase: Floats
     dispersion: Floats
+    modes: Complexes | None = None
+    _oscillations: dict[tuple[int, Drive | None], Oscillation] = field(
+        default_factory=dict, init=False, repr=False
+    )
+
+    @property
+    def is_coupled(self) -> bool:
+        return self.modes is not None
+
+    @property
+    def terms(self) -> int:
+        """How many driving terms a change of strength has (see `linear.response`)."""
+        return COUPLED_TERMS if self.is_coupled else UNCOUPLED_TERMS
+
+    @cached_property
+    def basis(self) -> Complexes:
+        """(4, nodes, 4): x, x', y and y' of the first mode, its conjugate, the second, and its conjugate."""
+        basis = np.zeros((4, self.beta.shape[1], 4), complex)
+        if self.modes is not None:
+            basis[..., ::2] = self.modes.transpose(1, 0, 2)
+        else:
+            position = np.sqrt(self.beta) * np.exp(2j * np.pi * self.phase)
+            basis[[0, 2], :, [0, 2]] = position
+            basis[[1, 3], :, [0, 2]] = position * (1j - self.alpha) / self.beta
+        basis[..., 1::2] = basis[..., ::2].conj()
+        return basis
+
+    @cached_property
+    def eigenvalues(self) -> Complexes:
+        """What a turn multiplies each of the `basis` by."""
+        return np.exp(2j * np.pi * np.outer(self.tunes, [1, -1]).ravel())
+
+    def oscillation(self, plane: int, drive: Drive | None = None) -> Oscillation:
+        if (plane, drive) not in self._oscillations:
+            self._oscillations[plane, drive] = Oscillation(self, plane, drive)
+        return self._oscillations[plane, drive]
 
     @property
     def k1l(self) -> Floats:
@@ -49,12 +91,18 @@ class Optics:
 
 
 def twiss(ring: Ring, strengths: Strengths | Floats | None = None) -> Optics | None:
-    """The optics with these strengths (nominal by default), or None if unstable. An array is upright k1l."""
+    """The optics with these strengths (nominal by default), or None if unstable. An array is `stacked`."""
     if not isinstance(strengths, Strengths):
-        strengths = Strengths.upright(ring.k1l if strengths is None else strengths)
-    if strengths.k1sl.any():
-        raise InputError("skew gradients couple the planes, and these optics are uncoupled")
+        strengths = Strengths.unstacked(ring.k1l if strengths is None else strengths, len(ring.s))
     k1l = strengths.k1l
+    if strengths.k1sl is not None or ring.is_coupled:
+        k1sl = ring.k1sl if strengths.k1sl is None else strengths.k1sl
+        found = periodic_modes(ring.coupled_maps, k1l, k1sl, ring.length, ring.angle, ring.edge)
+        # Beta is negative where a mode has left its plane altogether.
+        if found is None or not found[2][0].min() > 0:
+            return None
+        modes, dispersion, (beta, alpha, phase) = found
+        return Optics(Strengths(k1l, k1sl), beta, alpha, phase, dispersion.T, modes)
     result = np.empty((2, 5, len(k1l)))
     steps = compose(ring.bodies(k1l), ring.maps)
     for plane in range(2):
@@ -63,15 +111,16 @@ def twiss(ring: Ring, strengths: Strengths | Floats | None = None) -> Optics | N
     return Optics(strengths, result[:, 0], result[:, 1], result[:, 2], result[0, 3:])
 
 
-def twiss_of_all(rings: Sequence[Ring], strengths: Sequence[Floats]) -> list[Optics] | None:
+def twiss_of_all(rings: Sequence[Ring], strengths: Sequence[Strengths | Floats]) -> list[Optics] | None:
     """Each beam's optics, or None if any is unstable."""
     stable = [optics for optics in map(twiss, rings, strengths) if optics]
     return stable if len(stable) == len(rings) else None
 
 
 @lru_cache(8)
-def nominal_optics(ring: Ring) -> Optics:
-    optics = twiss(ring)
+def nominal_optics(ring: Ring, coupled: bool = False) -> Optics:
+    """With `coupled`, as 4×4 optics even if the design has no coupling."""
+    optics = twiss(ring, Strengths(ring.k1l, ring.k1sl if coupled else None))
     assert optics is not None, "rings are checked when they are loaded"
     return optics
 
@@ -106,9 +155,7 @@ def _propagate(steps: Floats, out: Floats) -> bool:
     phase = 0.0
     for node, m in enumerate(steps):
         u, v = m[0, 0] * beta - m[0, 1] * alpha, m[1, 0] * beta - m[1, 1] * alpha
-        advance = math.atan2(m[0, 1], u) / (2 * math.pi)
-        # Rounding can make a zero-length step slightly negative; only a real advance past π wraps.
-        phase += advance + 1 if advance < -1e-3 else advance
+        phase += phase_step(m[0, 1], u)
         beta, alpha = (u * u + m[0, 1] ** 2) / beta, -(u * v + m[0, 1] * m[1, 1]) / beta
         dx, dpx = m[0, 0] * dx + m[0, 1] * dpx + m[0, 2], m[1, 0] * dx + m[1, 1] * dpx + m[1, 2]
         out[0, node], out[1, node], out[2, node], out[3, node], out[4, node] = beta, alpha, phase, dx, dpx

@@ -1,12 +1,14 @@
 """What a magnet job is given, checked and placed on its rings."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from betatron.arrays import Floats
 from betatron.optics.lattice.circuits import Circuits
 from betatron.optics.lattice.lhc import beam_number
 from betatron.optics.lattice.magnets import Magnets
 from betatron.optics.lattice.ring import Ring
+from betatron.optics.linear.strengths import Strengths
 from betatron.optics.linear.twiss import Optics, nominal_optics
 from betatron.optics.observations.measurement import Measurement
 from betatron.optics.observations.readings import Readings
@@ -29,7 +31,16 @@ class MeasuredBeam:
 
     @property
     def nominal(self) -> Optics:
-        return nominal_optics(self.ring)
+        return nominal_optics(self.ring, self.is_coupled)
+
+    @cached_property
+    def is_coupled(self) -> bool:
+        """Whether skew gradients are fitted too."""
+        return self.ring.is_coupled or any(kind.shows_coupling for kind, _ in self.readings.by_kind())
+
+    @property
+    def stacked_setting(self) -> Floats:
+        return Strengths(self.setting, self.ring.k1sl if self.is_coupled else None).stacked
 
     @property
     def name(self) -> str:

@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,12 +14,13 @@ from betatron.errors import InputError
 from betatron.files.archives import unpacked
 from betatron.files.tfs import TfsFile, table_from, write_table
 from betatron.optics.lattice.ring import Ring
+from betatron.optics.linear.motion import Drive
 from betatron.optics.linear.twiss import nominal_optics
 from betatron.optics.observations.folder import MeasurementFolder
 from betatron.optics.observations.kinds import KINDS
 from betatron.optics.observations.kinds.beta import KMOD_FILES, Beta
 from betatron.optics.observations.kinds.normalised_dispersion import DISPERSION_FILES
-from betatron.optics.observations.kinds.phase import DRIVEN_FILE, PHASE_FILES
+from betatron.optics.observations.kinds.phase import DRIVEN_FILE, PHASE_FILES, DrivenPhases
 from betatron.optics.observations.observable import PLANES
 from betatron.optics.observations.readings import Readings
 
@@ -49,7 +49,8 @@ class Measurement:
         dispersion: NAME, and the normalised dispersion's VALUE and ERROR in √m. It may be empty.
         beta: for each plane, NAME, VALUE and ERROR in m from k-modulation. They may be empty.
         beta_from_phase: the same for the beta that the analysis derived from the phases.
-        others: what further kinds of reading have read, under names of their own.
+        driven: the advances as they were under a drive, if the files have them. The fit prefers those.
+        others: the tables of further kinds of reading, such as f1001. Each has a column NAME.
     """
 
     folder: Path
@@ -58,7 +59,8 @@ class Measurement:
     dispersion: pd.DataFrame
     beta: PerPlane
     beta_from_phase: PerPlane
-    others: Mapping[str, Any] = field(default_factory=dict)
+    driven: DrivenPhases | None = None
+    others: Mapping[str, pd.DataFrame] = field(default_factory=dict)
 
     @classmethod
     def load(cls, source: str | os.PathLike[str]) -> "Measurement":
@@ -118,14 +120,38 @@ class Measurement:
     @property
     def bpm_names(self) -> set[str]:
         """The BPMs that have a phase in either plane."""
-        return {name for table in self.phases for end in ("NAME", "NAME2") for name in table[end].tolist()}
+        return {
+            name
+            for table in (*self.phases, *(self.driven.phases if self.driven else ()))
+            for end in ("NAME", "NAME2")
+            for name in table[end].tolist()
+        }
 
     def without(self, bpms: Collection[str]) -> "Measurement":
         """As if these BPMs had given no turn-by-turn data: the pairs on either side of one are joined."""
         if not (gone := set(bpms)):
             return self
         x, y = (_joined_across(table, gone) for table in self.phases)
-        return replace(self, phases=(x, y), dispersion=self.dispersion[~self.dispersion["NAME"].isin(gone)])
+        driven = self.driven and replace(
+            self.driven, phases=tuple(_joined_across(table, gone) for table in self.driven.phases)
+        )
+        dispersion, *kept = (
+            table[~table["NAME"].isin(gone)] for table in (self.dispersion, *self.others.values())
+        )
+        others = dict(zip(self.others, kept, strict=True))
+        return replace(self, phases=(x, y), dispersion=dispersion, driven=driven, others=others)
+
+    def free_and_uncoupled(self) -> "Measurement":
+        """What a trained model can use of it."""
+        if self.driven and self.driven.alone:
+            raise InputError(f"{self.folder}: has only the driven motion's phases; use the method `fit`")
+        return replace(self, driven=None, others={})
+
+    def drive(self, ring: Ring, plane: int) -> Drive | None:
+        """None for free motion, and until `with_exciters` has placed the exciters on the ring."""
+        if self.driven and self.driven.exciters[plane] in ring.node_of and self.driven.tunes[plane] > 0:
+            return Drive(ring.node_of[self.driven.exciters[plane]], self.driven.tunes[plane])
+        return None
 
     def with_beta(self, more: Sequence[PerPlane]) -> "Measurement":
         """With further k-modulation results. The same result given twice counts once."""
@@ -136,7 +162,9 @@ class Measurement:
 def place_measurement(ring: Ring, measurement: Measurement) -> Readings:
     """Every kind's readings at the ring's nodes. BPMs that the ring lacks are passed over."""
     known = measurement.without(measurement.bpm_names - ring.node_of.keys())
-    placed = (one.place(ring, known) for kind in KINDS for one in kind.each_plane())
+    kinds = [one for kind in KINDS for one in kind.each_plane()]
+    driven = (replace(one, drive=known.drive(ring, one.plane)) if one.follows_drive else one for one in kinds)
+    placed = (one.place(ring, known) for one in driven)
     return Readings.join([readings for readings in placed if readings is not None])
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from betatron.arrays import Floats, Indices
 from betatron.optics.lattice.ring import Ring
+from betatron.optics.linear.motion import Drive
 from betatron.optics.linear.twiss import Optics
 from betatron.optics.observations.folder import MeasurementFolder
 
@@ -29,12 +30,14 @@ class Noise:
 
     Attributes:
         fixed: a variance that isn't learned. Readings that have one are never given less weight as outliers.
+        always_kept: whether they are never left out, however far off they seem.
         slip_shapes: for a kind that `accumulates`, the same for the error that enters between two readings.
     """
 
     shapes: list[Floats] = field(default_factory=list)
     fixed: float = 0.0
     slip_shapes: list[Floats] = field(default_factory=list)
+    always_kept: bool = False
 
     @classmethod
     def stated_and_unstated(cls, errors: Floats, unstated_rms: float) -> Noise:
@@ -47,20 +50,26 @@ class Observable(ABC):
     """A quantity of the optics in one plane (0 for x, 1 for y), which can be read at any node of a ring.
 
     Attributes:
+        drive: the exciter, if the quantity is one of driven motion.
         title: what reports call it.
         planes: those in which it exists.
         from_turns: whether it comes from a BPM's turn-by-turn data, so that hiding the BPM hides it.
         accumulates: whether it is a sum along the ring, so that one error shifts all later readings.
-        has_common_scale: whether the analysis gives it only up to a factor common to all BPMs.
+        scale_rms: if the analysis gives it only up to a factor common to all BPMs, that factor's rms about 1.
+        follows_drive: whether, under a drive, it is a quantity of the driven motion.
+        shows_coupling: whether it is of first order in the coupling, so that the fit has to be coupled.
     """
 
     plane: int = 0
+    drive: Drive | None = None
 
     title: ClassVar[str]
     planes: ClassVar[tuple[int, ...]] = (0, 1)
     from_turns: ClassVar[bool] = False
     accumulates: ClassVar[bool] = False
-    has_common_scale: ClassVar[bool] = False
+    scale_rms: ClassVar[float] = 0.0
+    follows_drive: ClassVar[bool] = False
+    shows_coupling: ClassVar[bool] = False
 
     @classmethod
     def each_plane(cls) -> list[Self]:
@@ -85,7 +94,11 @@ class Observable(ABC):
 
     @abstractmethod
     def derivatives(self, optics: Optics, nodes: Indices) -> Floats:
-        """(2, nodes, driving terms): the `near` and `around` of `linear.response`."""
+        """(3, nodes, driving terms): `near`, `around` and the part at the exciter (see `linear.response`)."""
+
+    def scale_derivative(self, predicted: Floats) -> Floats:
+        """How the readings change with their common factor."""
+        return predicted
 
     def noise(self, readings: Readings, nominal: Optics) -> Noise:
         """How to weigh these readings, which are all of this kind."""

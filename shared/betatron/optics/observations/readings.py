@@ -94,8 +94,19 @@ class Readings:
 
     def response(self, ring: Ring, optics: Optics) -> Response:
         """How the predictions follow the strengths, to first order around these optics."""
-        parts = [kind.derivatives(optics, self.node[rows]) for kind, rows in self.by_kind()]
-        return Response(self.node, driving_terms(ring, optics), *np.concatenate(parts, axis=1))
+        ends = [*self.exciters, len(ring.s) - 1]
+        near, around = np.empty((len(self), optics.terms)), np.zeros((len(self), len(ends), optics.terms))
+        for kind, rows in self.by_kind():
+            near[rows], around[rows, -1], at_exciter = kind.derivatives(optics, self.node[rows])
+            if kind.drive:
+                around[rows, ends.index(kind.drive.node)] += at_exciter
+        terms = driving_terms(ring, optics)
+        return Response(self.node, terms, near, around.reshape(len(self), -1), np.array(ends))
+
+    @property
+    def exciters(self) -> list[int]:
+        """The nodes at which the readings' motion is driven."""
+        return sorted({kind.drive.node for kind, _ in self.by_kind() if kind.drive})
 
     def arrivals(self, plane: int) -> Indices:
         """The readings at which a measured advance of this plane ends. It starts at the reading before."""

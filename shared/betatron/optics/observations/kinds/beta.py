@@ -9,7 +9,6 @@ import pandas as pd
 
 from betatron.arrays import Floats, Indices
 from betatron.optics.lattice.ring import Ring
-from betatron.optics.linear.response import BEATING, TERMS, periodic_wave
 from betatron.optics.linear.twiss import Optics
 from betatron.optics.observations.folder import MeasurementFolder
 from betatron.optics.observations.observable import PLANES, Noise, Observable, on_ring
@@ -40,11 +39,12 @@ class Beta(Observable):
         return np.log(optics.beta[self.plane, nodes])
 
     def derivatives(self, optics: Optics, nodes: Indices) -> Floats:
-        """Δβ/β = −Σ δ·β·cos(2|Δφ| − 2πQ) / (2 sin 2πQ), with Δφ the phase from each source."""
-        result, plane = np.zeros((2, len(nodes), TERMS)), self.plane
-        result[..., BEATING[plane]] = (
-            -periodic_wave(2 * optics.phase[plane, nodes], 2 * optics.tunes[plane]) / 2
-        )
+        """β = |u|² / Im(u*·u'), for the mode's own coordinate u. Without coupling, the divisor is 1."""
+        mode = optics.oscillation(self.plane)
+        position = mode.linearised(2 * self.plane, nodes)
+        result = 2 * position.relative_change.real
+        if optics.is_coupled:
+            result -= (position.conj() * mode.linearised(2 * self.plane + 1, nodes)).imag.relative_change.real
         return result
 
     def noise(self, readings: Readings, nominal: Optics) -> Noise:

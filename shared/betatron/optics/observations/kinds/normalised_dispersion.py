@@ -8,6 +8,7 @@ import numpy as np
 
 from betatron.arrays import Floats, Indices
 from betatron.optics.lattice.ring import Ring
+from betatron.optics.linear.motion import X, linearised_dispersion
 from betatron.optics.linear.twiss import Optics
 from betatron.optics.observations.folder import MeasurementFolder
 from betatron.optics.observations.observable import Noise, Observable, on_ring
@@ -16,8 +17,6 @@ from betatron.optics.observations.readings import Readings
 if TYPE_CHECKING:
     from betatron.optics.observations.measurement import Measurement
 
-from betatron.optics.observations.kinds.beta import Beta
-from betatron.optics.observations.kinds.dispersion import Dispersion
 
 DISPERSION_FILES = ("normalised_dispersion_x.tfs", "getndx.out")
 # The noise that the error bars leave out, before the data say otherwise.
@@ -27,7 +26,9 @@ _LARGEST = 99
 
 
 class NormalisedDispersion(Observable):
-    title, planes, from_turns, has_common_scale = "dispersion", (0,), True, True
+    """The analysis divides by the amplitude that it saw, so under a drive √β is that of the driven motion."""
+
+    title, planes, from_turns, follows_drive, scale_rms = "dispersion", (0,), True, True, 0.02
 
     @classmethod
     def read(cls, folder: MeasurementFolder) -> dict[str, Any]:
@@ -39,12 +40,11 @@ class NormalisedDispersion(Observable):
         return Readings.of(self, node, value[first].clip(-_LARGEST, _LARGEST), error[first].clip(0, _LARGEST))
 
     def predict(self, optics: Optics, nodes: Indices) -> Floats:
-        return optics.normalised_dispersion[nodes]
+        return optics.dispersion[X, nodes] / np.abs(optics.oscillation(0, self.drive).at(X, nodes))
 
     def derivatives(self, optics: Optics, nodes: Indices) -> Floats:
-        """Δ(D/√β) = ΔD/√β − (D/√β)·Δβ/2β."""
-        of_dispersion = Dispersion().derivatives(optics, nodes) / np.sqrt(optics.beta[0, nodes, None])
-        return of_dispersion - self.predict(optics, nodes)[:, None] * Beta(0).derivatives(optics, nodes) / 2
+        amplitude = abs(optics.oscillation(0, self.drive).linearised(X, nodes))
+        return (linearised_dispersion(optics, X, nodes) / amplitude).change.real
 
     def noise(self, readings: Readings, nominal: Optics) -> Noise:
         return Noise.stated_and_unstated(readings.error, _UNSTATED_RMS)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +12,6 @@ from betatron.arrays import Floats, Indices, wrap
 from betatron.errors import InputError
 from betatron.files.tfs import TfsFile
 from betatron.optics.lattice.ring import Ring
-from betatron.optics.linear.response import BEATING, PHASE_SHIFT, TERMS, periodic_wave
 from betatron.optics.linear.twiss import Optics, nominal_optics
 from betatron.optics.observations.folder import MeasurementFolder, error_bars, rows_where
 from betatron.optics.observations.observable import PLANES, Noise, Observable
@@ -29,17 +29,42 @@ _NEIGHBOURS = 4
 _UNSTATED_RMS, _SLIP_RMS = 1e-4, 5e-5
 
 
+@dataclass(frozen=True)
+class DrivenPhases:
+    """The advances while exciters drove the beam. Each tuple has an entry for x and one for y.
+
+    Attributes:
+        phases: as `Measurement.phases`.
+        tunes: the drive's; NaN if the files don't give them.
+        exciters: the elements' names; empty if the files don't give them.
+        alone: whether no free phases were derived from them.
+        natural_tunes: "measured" in the kicks themselves, or the "model"'s. Empty if the files don't say,
+            and then they were usually taken to lie at the intended distance from the drive's.
+    """
+
+    phases: tuple[pd.DataFrame, ...]
+    tunes: tuple[float, ...]
+    exciters: tuple[str, ...]
+    alone: bool
+    natural_tunes: str
+
+
 class Phase(Observable):
     """A BPM's noise enters both of its pairs, so the advances are summed to one phase for each BPM."""
 
-    title, from_turns, accumulates = "phase", True, True
+    title, from_turns, follows_drive, accumulates = "phase", True, True, True
 
     @classmethod
     def read(cls, folder: MeasurementFolder) -> dict[str, Any]:
-        return {"phases": tuple(_pairs(phase_table(folder, plane), plane.upper()) for plane in PLANES)}
+        free = [phase_table(folder, plane) for plane in PLANES]
+        parts: dict[str, Any] = {"phases": tuple(map(_pairs, free, "XY"))}
+        driven = [_driven_table(folder, plane, table) for plane, table in zip(PLANES, free, strict=True)]
+        if all(table is not None for table in driven):
+            parts["driven"] = _driven_phases([table for table in driven if table], free)
+        return parts
 
     def place(self, ring: Ring, measurement: Measurement) -> Readings:
-        pairs = measurement.phases[self.plane]
+        pairs = (measurement.driven if measurement.driven and self.drive else measurement).phases[self.plane]
         start, end = (ring.nodes_named(pairs[column]) for column in ("NAME", "NAME2"))
         # A pair across the ring's start only repeats what the tune says.
         forward = end > start
@@ -47,7 +72,7 @@ class Phase(Observable):
         place = np.searchsorted(node, end)
         adjacent = forward & (place == np.searchsorted(node, start) + 1)
         linked, (change, link_error) = np.zeros(len(node), bool), np.zeros((2, len(node)))
-        phase = nominal_optics(ring).phase[self.plane]
+        phase = self.predict(nominal_optics(ring), np.arange(len(ring.s)))
         linked[place[adjacent]] = True
         change[place[adjacent]] = wrap(pairs["PHASE"].to_numpy(float) - phase[end] + phase[start])[adjacent]
         link_error[place[adjacent]] = pairs["ERROR"].to_numpy(float)[adjacent].clip(max=1)
@@ -61,16 +86,11 @@ class Phase(Observable):
         return Readings(((self, len(node)),), node, value, error, linked, link_error, departure)
 
     def predict(self, optics: Optics, nodes: Indices) -> Floats:
-        return optics.phase[self.plane, nodes]
+        return optics.oscillation(self.plane, self.drive).phase(nodes)
 
     def derivatives(self, optics: Optics, nodes: Indices) -> Floats:
-        """Δμ = −∫ (Δβ/β) dμ: a step of δ·β / 4π at each source, and the beating wave a quarter-period on."""
-        result, wave, tune = np.zeros((2, len(nodes), TERMS)), BEATING[self.plane], optics.tunes[self.plane]
-        result[0, :, PHASE_SHIFT[self.plane]] = 1 / (4 * np.pi)
-        result[..., wave] = periodic_wave(2 * self.predict(optics, nodes) - 1 / 4, 2 * tune) / (8 * np.pi)
-        # Phases count from the ring's start.
-        result[1, :, wave] -= periodic_wave(np.array([-1 / 4]), 2 * tune)[1] / (8 * np.pi)
-        return result
+        motion = optics.oscillation(self.plane, self.drive).linearised(2 * self.plane, nodes)
+        return motion.relative_change.imag / (2 * np.pi)
 
     def noise(self, readings: Readings, nominal: Optics) -> Noise:
         """The stated error bars, a floor, and a floor that falls with the oscillation's amplitude, √β."""
@@ -89,14 +109,9 @@ class Phase(Observable):
 
 
 def phase_table(folder: MeasurementFolder, plane: str) -> TfsFile:
-    """The file of the free motion's advances in the plane "x" or "y"."""
+    """The file of the free motion's advances in the plane "x" or "y", or else that of the driven motion's."""
     expected = [name.format(plane) for name in PHASE_FILES]
-    present = [name for name in expected if name in folder]
-    if not present and DRIVEN_FILE.format(plane) in folder:
-        raise InputError(
-            f"{folder.origin}: has only the driven motion's phases ({DRIVEN_FILE.format(plane)}); "
-            "analyse the data again with compensation, which writes the free ones"
-        )
+    present = [name for name in (*expected, DRIVEN_FILE.format(plane)) if name in folder]
     if not present:
         raise InputError(
             f"{folder.origin}: no {plane} phase advances here; expected {expected[0]} or {expected[-1]}"
@@ -107,6 +122,37 @@ def phase_table(folder: MeasurementFolder, plane: str) -> TfsFile:
         if len(table):
             break
     return table
+
+
+def _driven_table(folder: MeasurementFolder, plane: str, free: TfsFile) -> TfsFile | None:
+    required, plain = ["NAME", "NAME2", f"PHASE{plane.upper()}"], PHASE_FILES[-1].format(plane)
+    if DRIVEN_FILE.format(plane) in folder:
+        return folder.table(DRIVEN_FILE.format(plane), required)
+    is_getllms_free = "_free" in free.path.name.lower()
+    return (
+        folder.table(plain, required, may_be_empty=True) or None
+        if is_getllms_free and plain in folder
+        else None
+    )
+
+
+def _driven_phases(driven: list[TfsFile], free: list[TfsFile]) -> DrivenPhases:
+    tunes = []
+    for header, table, beside in zip(("Q1", "Q2"), driven, free, strict=True):
+        # omc3 writes the natural tunes into these files too.
+        is_natural = "MEASURE_OPTICS:VERSION" in table.headers
+        is_natural |= table is not beside and table.number(header) == beside.number(header)
+        tunes.append(np.nan if is_natural else table.number(header) % 1)
+    return DrivenPhases(
+        tuple(map(_pairs, driven, "XY")),
+        tuple(tunes),
+        tuple(
+            table.headers.get(f"EXCITER_{letter}", "").upper()
+            for table, letter in zip(driven, "XY", strict=True)
+        ),
+        alone=driven[0] is free[0],
+        natural_tunes=free[0].headers.get("NATURAL_TUNES", "").lower(),
+    )
 
 
 def _pairs(table: TfsFile, letter: str) -> pd.DataFrame:

@@ -8,7 +8,7 @@ import numpy as np
 
 from betatron.arrays import Floats, Indices, wrap
 from betatron.optics.lattice.ring import Ring
-from betatron.optics.linear.response import PHASE_SHIFT, TERMS
+from betatron.optics.linear.response import PHASE_SHIFT
 from betatron.optics.linear.twiss import Optics, nominal_optics
 from betatron.optics.observations.folder import MeasurementFolder
 from betatron.optics.observations.observable import PLANES, Noise, Observable
@@ -24,7 +24,9 @@ _RMS = 2e-4
 
 
 class Tune(Observable):
-    title = "tune"
+    """It is the natural tune, with a `drive` too."""
+
+    title, follows_drive = "tune", True
 
     @classmethod
     def read(cls, folder: MeasurementFolder) -> dict[str, Any]:
@@ -37,7 +39,10 @@ class Tune(Observable):
 
     def place(self, ring: Ring, measurement: Measurement) -> Readings | None:
         tune, nominal = measurement.tunes[self.plane], nominal_optics(ring).tunes[[self.plane]]
-        shift = wrap(tune - nominal)
+        shift, driven = wrap(tune - nominal), measurement.driven
+        # Without natural tunes of its own, a driven measurement gives them by the lens that its exciter is.
+        if driven and (tune == driven.tunes[self.plane] or driven.natural_tunes == "model"):
+            return None
         # Files that don't know the tune say zero, or worse. The phases then have to give it.
         if tune > 0 and abs(shift[0]) < _LARGEST_SHIFT:
             return Readings.of(self, np.array([len(ring.s) - 1]), nominal + shift)
@@ -48,13 +53,14 @@ class Tune(Observable):
 
     def derivatives(self, optics: Optics, nodes: Indices) -> Floats:
         """ΔQ = Σ δ·β / 4π."""
-        result = np.zeros((2, len(nodes), TERMS))
+        result = np.zeros((3, len(nodes), optics.terms))
         result[1, :, PHASE_SHIFT[self.plane]] = 1 / (4 * np.pi)
         return result
 
     def noise(self, readings: Readings, nominal: Optics) -> Noise:
         # A tune is surer than the sum of hundreds of advances, so they give way first.
-        return Noise(fixed=_RMS**2)
+        # Under a drive the phases hardly show it, and it defines what the files mean by free motion.
+        return Noise(fixed=_RMS**2, always_kept=self.drive is not None)
 
     def name_at(self, ring: Ring, node: int) -> str:
         return f"Q{self.plane + 1}"

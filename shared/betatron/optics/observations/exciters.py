@@ -1,0 +1,148 @@
+"""Where a driven measurement's beam was excited, and at which tunes.
+
+Seen from outside, an exciter is a thin lens that moves the tune from the natural one to its own. So the
+advances of the driven motion differ from the free ones by a step and a wave that start at the exciter.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.linalg import solve_triangular
+
+from betatron.arrays import Floats, Indices, robust_rms, wrap
+from betatron.errors import InputError
+from betatron.optics.lattice.families import DEFAULT_RMS
+from betatron.optics.lattice.ring import Ring
+from betatron.optics.linear.motion import Drive
+from betatron.optics.linear.twiss import nominal_optics
+from betatron.optics.observations.kinds.phase import Phase
+from betatron.optics.observations.measurement import Measurement
+from betatron.optics.observations.readings import Readings
+
+# The LHC's AC dipoles, and the names that models give to others.
+_AC_DIPOLES = r"MKQA\.6L4\.B[12]$|.*AC[._]?DIP"
+_KICKERS = r".*(?:KICKER|ACDIPOLE)"
+# An exciter explains the files' model columns if it leaves less than this share of their wave.
+_UNEXPLAINED = 0.2
+# In 2π: model columns that are nearer than this to the free optics have no drive in them.
+_SMALLEST_WAVE = 1e-4
+# The data name an exciter if it is this much likelier than all others together, as a logarithm.
+_DECISIVE = np.log(20)
+
+
+def with_exciters(ring: Ring, measurement: Measurement, chosen: Sequence[str]) -> tuple[Ring, Measurement]:
+    """The ring with a node at each plane's exciter, and the measurement with their names and tunes.
+
+    `chosen` are the user's names for them. Those that this ring lacks are taken to be the other beam's.
+    """
+    if (driven := measurement.driven) is None:
+        return ring, measurement
+    names = [name for name in map(str.upper, chosen) if name in ring.element_names]
+    names = names or [name for name in driven.exciters if name in ring.element_names]
+    names = names or _find(ring, measurement)
+    if not names:
+        if not driven.alone:
+            return ring, replace(measurement, driven=None)
+        raise InputError(
+            f"{measurement.folder}: the motion is driven, and the data don't show where: name the element "
+            "as `exciter`"
+        )
+    exciters, tunes = (names[0], names[-1]), []
+    ring, phases = ring.with_nodes(exciters), list(measurement.phases)
+    for plane, (name, pairs) in enumerate(zip(exciters, driven.phases, strict=True)):
+        offset, explained = _offset_in_model(ring, pairs, plane, ring.node_of[name])
+        # omc3 writes the natural tunes into every file. It derived them with its model's offset.
+        tunes.append(driven.tunes[plane] if driven.tunes[plane] > 0 else measurement.tunes[plane] + offset)
+        if not (driven.tunes[plane] > 0 or (offset and explained and tunes[-1] > 0)):
+            if not driven.alone:
+                return ring, replace(measurement, driven=None)
+            raise InputError(
+                f"{measurement.folder}: the motion is driven, but no file gives the drive's tunes"
+            )
+        if driven.alone and explained:
+            phases[plane] = pairs.assign(MODEL=np.nan)
+    driven = replace(driven, exciters=exciters, tunes=(tunes[0], tunes[1]))
+    return ring, replace(measurement, phases=(phases[0], phases[1]), driven=driven)
+
+
+def _find(ring: Ring, measurement: Measurement) -> list[str]:
+    """For x and y: an AC dipole by its name, or the kicker that the model columns or the data point at."""
+    assert measurement.driven
+    planes, names = list(enumerate(measurement.driven.phases)), ring.element_names
+    if len(named := names[names.str.match(_AC_DIPOLES)]) == 1:
+        with_it = ring.with_nodes(named)
+        if all(
+            _offset_in_model(with_it, pairs, plane, with_it.node_of[named[0]])[1] for plane, pairs in planes
+        ):
+            return [named[0]]
+    is_kicker = ring.elements["KEYWORD"].str.match(_KICKERS).to_numpy() | names.isin(named)
+    candidates = names[is_kicker if is_kicker.any() else (ring.elements["KEYWORD"] != "DRIFT").to_numpy()]
+    ring = ring.with_nodes(candidates)
+    nodes, in_model, evidence = ring.nodes_named(candidates), [], np.zeros(len(candidates))
+    for plane, pairs in planes:
+        lenses, magnets, measured, modelled, errors = _signatures(ring, pairs, plane, nodes)
+        if np.isfinite(modelled).all() and robust_rms(modelled) > _SMALLEST_WAVE:
+            in_model.append(candidates[np.argmax((modelled @ lenses) ** 2 / (lenses**2).sum(axis=0))])
+        # The lens's strength is known, and the magnets' errors are noise with the covariance J·Σ·Jᵀ.
+        natural = (
+            measurement.tunes[plane] if measurement.tunes[plane] > 0 else nominal_optics(ring).tunes[plane]
+        )
+        offset = wrap(np.array(measurement.driven.tunes[plane] - natural))
+        root = np.linalg.cholesky(magnets @ magnets.T + np.diag(errors**2))
+        evidence -= (
+            solve_triangular(root, measured[:, None] - offset * lenses, lower=True, check_finite=False) ** 2
+        ).sum(axis=0) / 2
+    if len(in_model) == 2:
+        return in_model
+    # Kickers with no phase advance between them are as good as each other.
+    best, phase = int(np.argmax(evidence)), nominal_optics(ring).phase[:, nodes]
+    alike = np.abs(phase - phase[:, [best]]).max(axis=0) < 0.01
+    decided = np.logaddexp.reduce(evidence[alike]) - np.logaddexp.reduce(evidence[~alike]) > _DECISIVE
+    return [candidates[best]] if decided else []
+
+
+def _forward_pairs(ring: Ring, pairs: pd.DataFrame) -> tuple[pd.DataFrame, Indices, Indices]:
+    start, end = (ring.nodes_named(pairs[column]) for column in ("NAME", "NAME2"))
+    forward = (start >= 0) & (end > start)
+    return pairs[forward], start[forward], end[forward]
+
+
+def _signatures(ring: Ring, pairs: pd.DataFrame, plane: int, nodes: Indices) -> tuple[Floats, ...]:
+    """For each pair of BPMs, five things in 2π.
+
+    How its advance changes by a lens at each node that shifts the tune by 1, and by each magnet's usual
+    error. The measured advance and the files' model's, less the nominal one. And its error bar.
+    """
+    optics, (pairs, start, end) = nominal_optics(ring), _forward_pairs(ring, pairs)
+    response = Readings.of(Phase(plane), np.r_[start, end]).response(ring, optics)
+    at = np.r_[nodes, ring.magnets]
+    sizes = np.r_[(-1) ** plane * 4 * np.pi / optics.beta[plane, nodes], DEFAULT_RMS * ring.k1l[ring.magnets]]
+    matrix = response.matrix(sparse.csr_array((sizes, (at, np.arange(len(at)))), (len(ring.s), len(at))))
+    lenses, magnets = np.hsplit(matrix[len(start) :] - matrix[: len(start)], [len(nodes)])
+    nominal = optics.phase[plane, end] - optics.phase[plane, start]
+    measured, modelled = (wrap(pairs[column].to_numpy(float) - nominal) for column in ("PHASE", "MODEL"))
+    # Faulty BPMs must not decide it.
+    errors = np.where(np.abs(measured) > 5 * robust_rms(measured), 1, np.hypot(pairs["ERROR"], 3e-4))
+    return lenses, magnets, measured, modelled, errors
+
+
+def _offset_in_model(ring: Ring, pairs: pd.DataFrame, plane: int, node: int) -> tuple[float, bool]:
+    """The drive's tune less the natural one in the files' model columns, and whether that explains them."""
+    optics, (pairs, start, end) = nominal_optics(ring), _forward_pairs(ring, pairs.dropna())
+
+    def advances(offset: float) -> Floats:
+        motion = optics.oscillation(plane, Drive(node, optics.tunes[plane] % 1 + offset) if offset else None)
+        return motion.phase(end) - motion.phase(start)
+
+    wave = wrap(pairs["MODEL"].to_numpy(float) - advances(0))
+    if not len(wave) or robust_rms(wave) < _SMALLEST_WAVE:
+        return 0.0, True
+    offset, step = 0.0, 1e-4
+    for _ in range(4):
+        at = advances(offset)
+        slope, left = (advances(offset + step) - at) / step, wrap(pairs["MODEL"].to_numpy(float) - at)
+        offset += float(slope @ left / (slope @ slope))
+    return offset, robust_rms(left) < _UNEXPLAINED * robust_rms(wave)

@@ -141,7 +141,7 @@ class KicksResult:
         return found
 
     def _warnings(self) -> list[str]:
-        found = [warning for kick in self._facts for warning in kick.warnings]
+        found = list(dict.fromkeys(warning for kick in self._facts for warning in kick.warnings))
         for plane, letter in enumerate(PLANES):
             if not any(kick.motions[plane] for kick in self._facts):
                 found.append(f"No kick has an oscillation in {letter}.")

@@ -14,10 +14,10 @@ class Motion(BaseModel):
     tune: float = Field(description="Of the drive, if there is one. Without a model it is below 0.5.")
     sigma: float
     driven: bool
-    natural_tune: float | None = Field(description="Beside a drive, if its line is visible.")
-    natural_sigma: float | None
+    natural_tune: float | None = Field(None, description="Beside a drive, if its line is visible.")
+    natural_sigma: float | None = None
     amplitude: float = Field(description="At the median BPM, on the flat top or just after the kick.")
-    damping_turns: float | None = Field(description="In which a free oscillation falls to 1/e.")
+    damping_turns: float | None = Field(None, description="In which a free oscillation falls to 1/e.")
 
 
 class FaultyBpm(BaseModel):

@@ -9,19 +9,21 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from betatron.arrays import Complexes, Floats
+from betatron.arrays import Complexes, Floats, wrap
 from betatron.errors import InputError
 from betatron.kicks.combined.averaging import ModeLines, average_mode
 from betatron.kicks.combined.coupling import DrivingTerms
 from betatron.kicks.combined.model import BpmModel
 from betatron.kicks.combined.momentum import Orbits
 from betatron.kicks.combined.placing import FEWEST_BPMS, WRONG_PHASE, PlacedKick, place_kick
+from betatron.kicks.combined.wiring import wave_through
 from betatron.kicks.options import NO_EXCITER
 from betatron.kicks.single.kick import Kick
 from betatron.kicks.summary import PLANES, FaultyBpm
 from betatron.kicks.tunes import MeanTune
 
-_BESIDE_THE_EXCITER = 3  # BPMs, whose phases give the exciter's own.
+# The BPMs whose phases give the exciter's own, and how well they do, in 2π.
+_BESIDE_THE_EXCITER, _BEATING_ERROR = 8, 0.003
 _ERRATIC = 0.3  # The share of the kicks from which a BPM's wrong phase rules it out of all.
 
 
@@ -60,14 +62,39 @@ class MeasuredPlane:
         """The main line as a free kick would show it. None if the place of the drive isn't known."""
         if not self.exciter:
             return None if self.tune.driven else self.lines.main
-        beating, seen = self.lines.main / self.driven_model, np.flatnonzero(self.lines.measured)
-        nearest = seen[np.argsort(np.abs(self.model.s[seen] - self.model.twiss.at[self.exciter, "S"]))]
-        at_exciter = np.exp(1j * np.angle(beating[nearest[:_BESIDE_THE_EXCITER]])).sum()
-        since = np.nan_to_num(np.angle(beating / at_exciter)) / (2 * np.pi)
-        mode = self.lines.mode
-        return self.lines.main / self.model.driven_over_free(
-            mode, self.exciter, self.tune.line, self.natural, since
+        mode, seen, exciter = (
+            self.lines.mode,
+            np.flatnonzero(self.lines.measured),
+            self.model.twiss.loc[self.exciter],
         )
+        near = seen[np.argsort(np.abs(self.model.s[seen] - exciter["S"]))[:_BESIDE_THE_EXCITER]]
+        weights = 1 / (_BEATING_ERROR**2 * (1 + np.arange(len(near)) ** 2 / 4) + self.phase_errors[near] ** 2)
+        offsets, beating = (
+            self.model.phase[mode, near] - exciter[f"MU{'XY'[mode]}"],
+            np.zeros(len(self.model.s)),
+        )
+        # The drive's wave runs with the machine's phase, not the model's.
+        for _ in range(3):
+            wave = self.model.driven_over_free(mode, self.exciter, self.tune.line, self.natural, beating)
+            free = self.lines.main / wave
+            beating = np.nan_to_num(np.angle(free / self.model_motion)) / (2 * np.pi)
+            beating -= beating[near[0]] + wave_through(
+                wrap(beating[near] - beating[near[0]]), weights, offsets
+            )
+        return free
+
+    @property
+    def phase_errors(self) -> Floats:
+        """Of the main line, from the noise, in 2π."""
+        return self.lines.relative_errors / (2 * np.pi)
+
+    @property
+    def free_errors(self) -> Floats:
+        """Of `free`'s phases. They add what the exciter's own phase leaves uncertain of the drive's wave."""
+        size = np.sin(np.pi * (self.tune.line - self.natural)) / np.sin(
+            np.pi * (self.tune.line + self.natural)
+        )
+        return np.hypot(self.phase_errors, np.sqrt(2) * size * _BEATING_ERROR)
 
 
 @dataclass(frozen=True)
@@ -113,7 +140,10 @@ class MeasuredOptics:
     def driving_terms(self) -> DrivingTerms | None:
         if len(self.planes) < 2:
             return None
-        return DrivingTerms.of([self.planes[n].lines for n in (0, 1)], self.model, self.tunes, self.naturals)
+        free = np.array([one.lines.main if one.free is None else one.free for one in self.planes.values()])
+        return DrivingTerms.of(
+            [self.planes[n].lines for n in (0, 1)], free, self.model, self.tunes, self.naturals
+        )
 
     @cached_property
     def actions(self) -> Floats:

@@ -1,6 +1,6 @@
 """One kick in the model's terms: its side of the half-integer, its direction, and its start of the turn."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,8 +14,8 @@ from betatron.kicks.summary import PLANES, FaultyBpm, Motion
 
 FEWEST_BPMS = 5
 WRONG_PHASE = "wrong phase"
-# A pair of neighbours follows the model if its advance is this near, in 2π. Of random ones, 12% do.
-_NEAR, _LEAST_FOLLOWING = 0.06, 0.3
+# A pair of neighbours follows the model if its advance is about this near, in 2π. Of random ones, 20% do.
+_NEAR, _LEAST_FOLLOWING = 0.08, 0.4
 _SIDE = 10  # BPMs on each side of a gap, which tell whether the count of turns changes there.
 # A drive lies at least this far from the natural tune, or the beam would be lost.
 _LEAST_DRIVE_OFFSET = 0.003
@@ -63,7 +63,13 @@ def place_kick(kick: Kick, model: BpmModel, driven: bool | None) -> PlacedKick:
 
     early = np.arange(shape[1]) >= _start_of_acquisition(departures, tunes, model.tunes)
     wiring = find_wiring(departures + early * tunes[:, None], noise / (2 * np.pi), model.phase, tunes)
-    phasors *= wiring.signs[..., None] * np.exp(2j * np.pi * (early - wiring.turns)[..., None] * tunes)
+    delays = early - wiring.turns
+    phasors *= wiring.signs[..., None] * np.exp(2j * np.pi * delays[..., None] * tunes)
+    # A faulty BPM beside the start can mislead its search. That changes no repair, only who is blamed.
+    later = np.r_[0, np.cumsum((np.isfinite(departures) * (np.abs(delays) - np.abs(delays - 1))).sum(axis=0))]
+    wiring = replace(
+        wiring, turns=np.isfinite(departures) * ((np.arange(shape[1]) >= later.argmin()) - delays)
+    )
     orbit *= wiring.signs
     phasors[wiring.unexplained], orbit[wiring.unexplained] = np.nan, np.nan
     faults = kick.facts.faults + _faults(wiring, model) + [
@@ -97,7 +103,8 @@ def _direction(measured: Floats, model: Floats, what: str) -> int:
     seen = np.isfinite(measured)
     if seen.sum() < FEWEST_BPMS:
         raise InputError(f"{what} shows in only {seen.sum()} of the model's BPMs; {FEWEST_BPMS} are needed")
-    shares = [(np.abs(wrap(np.diff(sign * measured[seen] - model[seen]))) < _NEAR).mean() for sign in (1, -1)]
+    misses = [wrap(np.diff(sign * measured[seen] - model[seen])) for sign in (1, -1)]
+    shares = [np.exp(-((miss / _NEAR) ** 2) / 2).mean() for miss in misses]
     if max(shares) < _LEAST_FOLLOWING:
         raise InputError(f"{what} doesn't advance from BPM to BPM as in the model; is it of other optics?")
     return 1 if shares[0] >= shares[1] else -1

@@ -8,6 +8,8 @@ from betatron.kicks.summary import PLANES, Slope
 from betatron.kicks.tunes import natural_of
 
 _VARIED = 0.2  # The least range of an action, over its largest.
+# The BPMs' common error of gain, which is that of each momentum and amplitude. No kick can show it.
+_CALIBRATION = 0.02
 _TOGETHER = 0.95  # A correlation of the two actions above which their effects can't be told apart.
 
 
@@ -58,6 +60,7 @@ def _slopes(plane: int, causes: dict[str, Floats], tunes: Floats, sigmas: Floats
     values, squares, *_ = np.linalg.lstsq(design, (tunes - tunes.mean()) / sigmas)
     excess = max(squares.sum() / max(len(tunes) - len(values), 1), 1)
     errors = np.sqrt(excess * np.diag(np.linalg.inv(design.T @ design)))
+    errors = np.hypot(errors, (1 if "dp/p" in causes else 2) * _CALIBRATION * values)
     return [
         Slope(plane=PLANES[plane], against=name, value=value / scale, sigma=error / scale)
         for name, value, error, scale in zip(causes, values, errors, scales, strict=False)

@@ -33,24 +33,26 @@ def measurement_tables(optics: MeasuredOptics) -> dict[str, pd.DataFrame]:
 
 def _optics_tables(optics: MeasuredOptics) -> Named:
     for mode, plane in optics.planes.items():
-        motions = {"phase": (plane.free, plane.model_motion)}
+        motions = {"phase": (plane.free, plane.free_errors, plane.model_motion)}
         if plane.tune.driven:
-            motions["phase_driven"] = plane.lines.main, plane.driven_model
-        for name, (measured, model) in motions.items():
+            motions["phase_driven"] = plane.lines.main, plane.phase_errors, plane.driven_model
+        for name, (measured, errors, model) in motions.items():
             if measured is not None:
-                yield f"{name}_{PLANES[mode]}", _phases(plane, measured, model, total=False)
-                yield f"total_{name}_{PLANES[mode]}", _phases(plane, measured, model, total=True)
+                yield f"{name}_{PLANES[mode]}", _phases(plane, measured, errors, model, total=False)
+                yield f"total_{name}_{PLANES[mode]}", _phases(plane, measured, errors, model, total=True)
         if plane.free is not None:
             yield f"beta_amplitude_{PLANES[mode]}", _beta_from_amplitude(plane, plane.free)
 
 
-def _phases(plane: MeasuredPlane, measured: Complexes, expected: Complexes, total: bool) -> pd.DataFrame:
+def _phases(
+    plane: MeasuredPlane, measured: Complexes, errors: Floats, expected: Complexes, total: bool
+) -> pd.DataFrame:
     """From each BPM to the next or, in `total`, from the first BPM to each."""
     model, mode, seen = plane.model, plane.lines.mode, np.flatnonzero(plane.lines.measured)
     start, end = (np.full_like(seen, seen[0]), seen) if total else (seen[:-1], seen[1:])
     first, second = (end, start) if total else (start, end)
     advance, nominal = (np.angle(one[end] / one[start]) / (2 * np.pi) % 1 for one in (measured, expected))
-    errors, letter = plane.lines.relative_errors / (2 * np.pi), "XY"[mode]
+    letter = "XY"[mode]
     places = {
         "S": model.s[first],
         f"MU{letter}MDL": (model.phase[mode] + np.angle(expected / plane.model_motion) / (2 * np.pi))[first],

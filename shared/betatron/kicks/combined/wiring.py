@@ -35,11 +35,11 @@ def find_wiring(departures: Floats, errors: Floats, model: Floats, tunes: Floats
     expected = {plane: _consensus(departures[plane, seen]) for plane, seen in planes.items()}
     # For each plane and BPM: the offsets in turns that would explain its miss.
     fitting = np.zeros((*departures.shape, len(_TURNS)), bool)
-    for _ in range(3):
+    for _ in range(4):
         for plane, seen in planes.items():
             shifted = departures[plane, seen, None] - _TURNS * tunes[plane] - _REVERSED / 2
             misses, rows = wrap(shifted - expected[plane][:, None]), np.arange(seen.sum())
-            spread = np.clip(robust_rms(misses[rows, chosen[plane, seen]]), _BEST_PREDICTION, _OPTICS / 2)
+            spread = max(robust_rms(misses[rows, chosen[plane, seen]]), _BEST_PREDICTION)
             sigma = np.hypot(errors[plane, seen], spread)
             fits = np.abs(misses) < 3.5 * sigma[:, None]
             fitting[plane, seen] = fits @ (_TURNS[:, None] == _TURNS)
@@ -48,6 +48,7 @@ def find_wiring(departures: Floats, errors: Floats, model: Floats, tunes: Floats
             )
             best, second = np.argsort(costs, axis=1)[:, :2].T
             is_off = np.abs(misses[:, _SOUND]) > np.maximum(_OPTICS, 4 * sigma)
+            is_off |= (_TURNS[best] != 0) & (_TURNS[best] == _TURNS[chosen[1 - plane, seen]])
             is_clear = fits[rows, best] & (costs[rows, second] > costs[rows, best] + 2)
             chosen[plane, seen] = np.where(is_off & is_clear, best, _SOUND)
             left = misses[rows, chosen[plane, seen]]
@@ -89,9 +90,13 @@ def _from_neighbours(departures: Floats, weights: Floats, model: Floats, rough: 
     near = _windows(len(departures), _NEIGHBOURS)
     steps = near - np.arange(len(near))[:, None]
     weight = weights[near] * (steps != 0) / (1 + (steps / 3) ** 2)
-    angle = 4 * np.pi * (model[near] - model[:, None])
-    basis = np.stack([np.ones_like(angle), np.cos(angle), np.sin(angle)], axis=1)
-    weighted = basis * weight[:, None]
-    normal = weighted @ basis.swapaxes(1, 2) + np.diag([1, _OPTICS**-2, _OPTICS**-2])
-    terms = np.linalg.solve(normal, weighted @ wrap(departures[near] - rough[:, None])[..., None])[..., 0]
-    return rough + terms[:, 0] + terms[:, 1]
+    return rough + wave_through(wrap(departures[near] - rough[:, None]), weight, model[near] - model[:, None])
+
+
+def wave_through(departures: Floats, weights: Floats, phases: Floats) -> Floats:
+    """Fit a constant and a beating wave along the last axis, and give their sum where `phases` is zero."""
+    basis = np.stack([np.ones_like(phases), np.cos(4 * np.pi * phases), np.sin(4 * np.pi * phases)], axis=-2)
+    weighted = basis * weights[..., None, :]
+    normal = weighted @ basis.swapaxes(-1, -2) + np.diag([1, _OPTICS**-2, _OPTICS**-2])
+    terms = np.linalg.solve(normal, weighted @ departures[..., None])
+    return terms[..., 0, 0] + terms[..., 1, 0]

@@ -13,9 +13,9 @@ from betatron.errors import InputError
 from betatron.harmonics import usable_turns
 from betatron.harmonics.projection import phasors_of
 from betatron.kicks.single.channels import ChannelFits, fit_channels
-from betatron.kicks.single.motion import Profile, are_driven, motion_of
+from betatron.kicks.single.motion import Profile, are_driven, driven_motion, free_motion
 from betatron.kicks.single.record import Record
-from betatron.kicks.single.search import Spectra
+from betatron.kicks.single.search import ENOUGH_BPMS, Spectra
 from betatron.kicks.single.waves import Waves
 from betatron.kicks.summary import PLANES, FaultyBpm, Motion
 from betatron.recordings.bpm_turns import BpmTurns
@@ -23,6 +23,7 @@ from betatron.recordings.bpm_turns import BpmTurns
 _SHOWN_POINTS = 1024
 # BPMs before the kicker see a kick one turn later than the others, and some are a turn or two off.
 _AFTER_THE_KICK = 3
+_FEW_BPMS = f"With fewer than {ENOUGH_BPMS} BPMs, a line of interference can't be told from the beam's."
 
 
 class KickFacts(BaseModel):
@@ -85,7 +86,7 @@ def analyse_kick(turns: BpmTurns) -> Kick:
     tunes = np.array([peaks[mode].tune for mode in modes])
     phasors = np.column_stack([peaks[mode].amplitudes * (record.planes[scouts] == mode) for mode in modes])
     waves = Waves.fit(record.values[scouts], tunes, phasors, rounds=2)
-    profiles = [Profile.of(np.abs(envelope)) for envelope in waves.envelopes]
+    profiles = list(map(Profile.of, np.abs(waves.envelopes), waves.noise))
     drives = [one if driven else None for one, driven in zip(profiles, are_driven(profiles), strict=True)]
     span = _usable_span(record, scouts, drives)
     if span.stop - span.start < record.turns:
@@ -103,16 +104,15 @@ def analyse_kick(turns: BpmTurns) -> Kick:
         if not (own := record.planes[good] == mode).any():
             continue
         envelope = np.abs(waves.envelopes[number])
-        top = (
-            slice(max(drive.top.start - span.start, 0), drive.top.stop - span.start) if drive else slice(None)
-        )
+        top = slice(drive.top.start - span.start, drive.top.stop - span.start) if drive else slice(None)
         level = np.median(envelope[top]) if drive else 1.0
-        phasors[:, mode], errors[:, mode] = (
-            level * fits.phasors[good, number],
-            level * fits.errors[good, number],
-        )
+        phasors[:, mode] = level * fits.phasors[good, number]
+        errors[:, mode] = level * fits.errors[good, number]
         amplitude, envelopes[mode] = float(np.median(np.abs(phasors[own, mode]))), envelope / level
-        motions[mode] = motion_of(seen[number, top], tunes[number], bool(drive), amplitude, tunes)
+        if drive:
+            motions[mode] = driven_motion(seen[number, top], tunes[number], amplitude, tunes)
+        else:
+            motions[mode] = free_motion(seen[number], tunes[number], amplitude)
     if not any(motions):
         raise InputError(f"{turns.file}: has no oscillation that a sound BPM shows")
 
@@ -123,6 +123,7 @@ def analyse_kick(turns: BpmTurns) -> Kick:
         turns=(record.first_turn, record.first_turn + record.turns - 1),
         motions=motions,
         faults=_faults(record, fits),
+        warnings=[_FEW_BPMS] if np.bincount(record.planes[good]).max() < ENOUGH_BPMS else [],
     )
     heights = spectra.heights / np.maximum(spectra.heights.mean(axis=1, keepdims=True), 1e-30)
     by_channel = np.array(record.names)[good], record.planes[good], phasors, errors
@@ -136,7 +137,7 @@ def _usable_span(record: Record, scouts: Indices, drives: list[Profile | None]) 
     if driven := [drive.span for drive in drives if drive]:
         return slice(min(span.start for span in driven), max(span.stop for span in driven))
     span = usable_turns(record.values[scouts[:: 1 + len(scouts) // 24]])
-    return slice(span.start + _AFTER_THE_KICK * (span.start + record.first_turn > 0), span.stop)
+    return slice(span.start + (_AFTER_THE_KICK if span.start + record.first_turn else 1), span.stop)
 
 
 def _weights(record: Record, fits: ChannelFits, good: Mask) -> Floats:

@@ -17,6 +17,7 @@ _FLAT = 0.03  # The most by which the amplitude of a flat top changes.
 # Where a natural line is looked for, in tune from the drive.
 _NEAREST, _FARTHEST = 0.002, 0.03
 _FALSE_LINE = 1e-4
+_SIDELOBE = 2e-3  # Of a line's power, under the taper.
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,8 @@ class Profile:
     top: slice
 
     @classmethod
-    def of(cls, amplitude: Floats) -> Self:
+    def of(cls, amplitude: Floats, noise: float) -> Self:
+        """`noise` is the rms of one turn's amplitude before it was smoothed."""
         length = len(amplitude)
         high = np.flatnonzero(amplitude > 0.8 * np.quantile(amplitude, 1 - min(0.1, 50 / length)))
         first, last = int(high[0]), int(high[-1]) + 1
@@ -43,13 +45,16 @@ class Profile:
         before, after = low[low < first], low[low >= last]
         start, stop = int(before[-1]) if len(before) else 0, int(after[0]) if len(after) else length
         full = np.flatnonzero(amplitude >= 0.99 * level)
-        top = slice(int(full[0]) if first else 0, int(full[-1]) + 1 if last < length else length)
+        # The beat with a natural line reaches that level before the ramp has ended.
+        rise, fall = int(full[0]) + (first - start) // 6, int(full[-1]) + 1 - (stop - last) // 6
+        rise, fall = (rise, fall) if fall - rise > _SHARP else (first, last)
+        top = slice(rise if first else 0, fall if last < length else length)
         if len(after) and stop - last <= _SHARP:  # The beam is lost.
             stop = max(last - _SHARP, (top.start + last) // 2)
         spans = slice(start, stop), slice(top.start, min(top.stop, stop))
         if len(before) or first > _SHARP:
             return cls("ramp" if first - start > _SHARP else "kick", *spans)
-        if _is_flat(amplitude[first:last] / level):
+        if _is_flat(amplitude[first:last] / level, noise / level):
             return cls("flat", *spans)
         return cls("wavering" if len(high) == length else "kick", *spans)
 
@@ -61,65 +66,62 @@ def are_driven(profiles: Sequence[Profile]) -> list[bool]:
     return [{"ramp": True, "kick": False}.get(profile.shape, otherwise) for profile in profiles]
 
 
-def _is_flat(amplitude: Floats) -> bool:
+def _is_flat(amplitude: Floats, noise: float) -> bool:
     """Whether it has no trend beyond its ripple, which a natural line beside the drive makes."""
     middle = amplitude[len(amplitude) // 10 : len(amplitude) - len(amplitude) // 10]
     if len(middle) < _SHARP:
         return False
     time = np.linspace(-1, 1, len(middle))
     trend = np.polyval(np.polyfit(time, middle, 2), time)
-    return bool(np.ptp(trend) < max(_FLAT, 2 * np.std(middle - trend)))
+    return bool(np.ptp(trend) < max(_FLAT, 2 * np.std(middle - trend)) + 8 * noise / np.sqrt(len(middle)))
 
 
-def motion_of(seen: Complexes, tune: float, driven: bool, amplitude: float, all_tunes: Floats) -> Motion:
-    """From the wave that all BPMs saw, on a drive's flat top or from a free kick on."""
-    tune = _refined(seen, tune) if driven else tune
-    natural = _natural_line(seen, tune, all_tunes) if driven else None
-    fit = fit_lines(
-        _as_bpms(seen), [tune] if natural is None else [tune, natural], () if driven else ENVELOPES
-    )
+def free_motion(seen: Complexes, tune: float, amplitude: float) -> Motion:
+    """From the wave that all BPMs have `seen` from the kick on, and its mean `tune`."""
+    fit = fit_lines(seen, [tune], ENVELOPES)
     damping = fit.lines[0].damping_turns
     return Motion(
         tune=fit.tunes[0],
         sigma=fit.tune_sigmas[0],
-        driven=driven,
-        natural_tune=None if natural is None else fit.tunes[1],
-        natural_sigma=None if natural is None else fit.tune_sigmas[1],
+        driven=False,
         amplitude=amplitude,
         damping_turns=damping if np.isfinite(damping) else None,
     )
 
 
-def _as_bpms(seen: Complexes) -> Floats:
-    """Two ideal BPMs a quarter wave apart, whose noise is independent. With few real ones, one is empty."""
-    pair = np.array([seen.real, seen.imag])
-    return np.linalg.eigh(pair @ pair.T)[1].T @ pair
+def driven_motion(seen: Complexes, drive: float, amplitude: float, drives: Floats) -> Motion:
+    """From the wave that all BPMs have `seen` on the flat top. `drives` are the rough tunes of all planes."""
+    # Only the drive's neighbourhood matters, so a long record is fitted as the means of a few turns each.
+    step = int(np.clip(len(seen) // 256, 1, 8))
+    slow = seen * np.exp(-2j * np.pi * drive * np.arange(len(seen)))
+    slow = slow[: len(slow) // step * step].reshape(-1, step).mean(axis=1)
+    half = len(slow) // 2
+    offset = float(np.angle(slow[half : 2 * half].sum() / slow[:half].sum())) / (2 * np.pi * half)
+    slow, drive = slow * np.exp(-2j * np.pi * offset * np.arange(len(slow))), drive + offset / step
+    orders = np.array([one for one in product(range(-3, 4), repeat=len(drives)) if np.abs(one).sum() <= 3])
+    beside = _natural_line(slow, step, wrap(orders @ drives - drive))
+    # A fit has an offset, which would take up a line at zero.
+    fit = fit_lines(slow * (-1) ** np.arange(len(slow)), 0.5 + step * np.array([0.0, *beside]), ())
+    tunes, sigmas = drive + (fit.tunes - 0.5) / step, fit.tune_sigmas / step
+    natural = {"natural_tune": tunes[1], "natural_sigma": sigmas[1]} if beside else {}
+    return Motion(tune=tunes[0], sigma=sigmas[0], driven=True, amplitude=amplitude, **natural)
 
 
-def _refined(seen: Complexes, tune: float) -> float:
-    """From the phase that a steady line gains between the two halves of its record."""
-    half = len(seen) // 2
-    halves = (seen * np.exp(-2j * np.pi * tune * np.arange(len(seen))))[: 2 * half].reshape(2, -1).sum(axis=1)
-    return tune + float(np.angle(halves[1] / halves[0])) / (2 * np.pi * half)
+def _natural_line(slow: Complexes, step: int, harmonics: Floats) -> list[float]:
+    """How far from the drive lies the strongest line that is on one side of it alone, if there is any.
 
-
-def _natural_line(seen: Complexes, drive: float, drives: Floats) -> float | None:
-    """The strongest line on one side of the drive alone. Ripple and synchrotron motion make pairs.
-
-    Sextupoles and octupoles make lines too, at sums and differences of two or three `drives`.
+    Ripple and synchrotron motion make pairs. Sextupoles and octupoles make the `harmonics`.
     """
-    length = len(seen)
-    slow, taper = seen * np.exp(-2j * np.pi * drive * np.arange(length)), np.hanning(length)
-    points = fft.next_fast_len(3 * length)
+    taper, resolution = np.hanning(len(slow)), 2 / (step * len(slow))
+    points = fft.next_fast_len(3 * len(slow))
     heights = np.abs(fft.fft((slow - slow @ taper / taper.sum()) * taper, points)) ** 2
-    offsets, mirrored = fft.fftfreq(points), np.roll(heights[::-1], 1)
-    near = np.abs(offsets) < min(max(_FARTHEST, 16 / length), 0.25)
+    offsets, mirrored = fft.fftfreq(points, step), np.roll(heights[::-1], 1)
+    near = np.abs(offsets) < max(_FARTHEST, 8 * resolution)
+    # The median of a few bins is itself uncertain.
     least = np.median(heights[near]) * np.log2(near.sum() / _FALSE_LINE) * (1 + 8 / np.sqrt(near.sum()))
     is_peak = (heights >= np.roll(heights, 1)) & (heights >= np.roll(heights, -1))
-    beside = (np.abs(offsets) >= max(_NEAREST, 2 / length)) & (np.abs(offsets) < _FARTHEST)
-    orders = np.array([one for one in product(range(-3, 4), repeat=len(drives)) if np.abs(one).sum() <= 3])
-    for line in wrap(orders @ drives - drive):
-        if abs(line) < _FARTHEST + 3 / length:
-            beside &= np.abs(offsets - line) >= 2 / length
+    beside = (np.abs(offsets) >= _NEAREST) & (np.abs(offsets) < _FARTHEST)
+    beside &= np.abs(offsets[:, None] - harmonics).min(axis=1) >= resolution
+    least = max(least, _SIDELOBE * heights[near].max())
     found = heights * (beside & is_peak & (heights > least) & (heights > 10 * mirrored))
-    return drive + float(offsets[found.argmax()]) if found.any() else None
+    return [float(offsets[found.argmax()])] if found.any() else []

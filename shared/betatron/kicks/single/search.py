@@ -13,7 +13,7 @@ _LEAST_HEIGHT = 2.0  # Over the floor. Real noise is never quite white.
 _CANDIDATES = 8
 # A betatron wave has every phase at some BPM. Dispersion, pick-up and one BPM's own line have one, or its
 # opposite, so that |Σc²| nears Σ|c|². It takes a few BPMs to tell.
-_STANDING, _ENOUGH_BPMS = 0.9, 8
+_STANDING, ENOUGH_BPMS = 0.9, 8
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Spectra:
                 break
             left[np.abs(self.tunes - self.tunes[top]) < max(0.002, 2 / self.turns)] = 0
             squares = self.amplitudes[rows, top] ** 2 * self._scales[rows]
-            if count < _ENOUGH_BPMS or abs(squares.sum()) < _STANDING * np.abs(squares).sum():
+            if count < ENOUGH_BPMS or abs(squares.sum()) < _STANDING * np.abs(squares).sum():
                 peaks.append(top)
         return peaks
 

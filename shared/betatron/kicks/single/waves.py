@@ -20,23 +20,28 @@ _COST_OF_A_TERM = 4.0  # In noise variances. A term that noise alone fills is ke
 
 @dataclass(frozen=True)
 class Waves:
-    """Each mode's rough `tunes`, and its (modes, turns) `envelopes` about them, which reach 1."""
+    """Each mode's rough `tunes`, and its (modes, turns) `envelopes` about them, which reach 1.
+
+    `noise` is the rms of what each envelope leaves of one turn.
+    """
 
     tunes: Floats
     envelopes: Complexes
     carriers: Complexes
+    noise: Floats
 
     @classmethod
     def fit(cls, values: Singles, tunes: Floats, phasors: Complexes, rounds: int) -> Self:
         """From (channels, modes) `phasors` that are right but for noise and a factor for each mode."""
         carriers = np.exp(2j * np.pi * np.outer(tunes, np.arange(values.shape[1])))
-        waves, orbit = cls(tunes, np.zeros_like(carriers), carriers), values.mean(axis=1)
+        waves, orbit = cls(tunes, np.zeros_like(carriers), carriers, 0 * tunes), values.mean(axis=1)
         totals = np.vecdot(values, values) - values.shape[1] * orbit.astype(float) ** 2
         weights = 1 / np.maximum(totals, 1e-30)
         for _ in range(rounds):
-            seen = waves.seen(values, orbit, phasors, weights)
-            envelopes = np.array([_smooth(one, waves.bandwidth) for one in seen * carriers.conj()])
-            waves = cls(tunes, envelopes / np.abs(envelopes).max(axis=1, keepdims=True), carriers)
+            rough = waves.seen(values, orbit, phasors, weights) * carriers.conj()
+            envelopes = np.array([_smooth(one, waves.bandwidth) for one in rough])
+            highest, noise = np.abs(envelopes).max(axis=1), np.std((rough - envelopes).real, axis=1)
+            waves = cls(tunes, envelopes / highest[:, None], carriers, noise / highest)
             coefficients = waves.coefficients(values)
             orbit, phasors = coefficients[:, 0], phasors_of(coefficients[:, 1:])
         return waves

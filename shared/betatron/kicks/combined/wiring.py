@@ -42,7 +42,7 @@ def find_wiring(departures: Floats, errors: Floats, model: Floats, tunes: Floats
             spread = max(robust_rms(misses[rows, chosen[plane, seen]]), _BEST_PREDICTION)
             sigma = np.hypot(errors[plane, seen], spread)
             fits = np.abs(misses) < 3.5 * sigma[:, None]
-            fitting[plane, seen] = fits @ (_TURNS[:, None] == _TURNS)
+            fitting[plane, seen] = (fits & ~fits[:, [_SOUND]]) @ (_TURNS[:, None] == _TURNS)
             costs = (misses / sigma[:, None]) ** 2 + _prior(
                 fitting[1 - plane, seen], np.isnan(departures[1 - plane, seen])
             )

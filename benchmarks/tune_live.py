@@ -1,16 +1,19 @@
 """The time from posting a frame to its answer: four streams at 6.25 Hz, while a network trains.
 
-python -m benchmarks.tune_live [SECONDS]
+python -m benchmarks.tune_live [SECONDS] [--idle]
+
+With --idle, nothing trains. Each stream's client is a process of its own, as each front end would be.
 """
 
+import multiprocessing
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.service_support import cpu_seconds, verdict
 from betatron.cli.stack import running_stack
 from betatron.client import Client
 from betatron.tune.scenarios import WINDOW, random_fill
@@ -20,38 +23,56 @@ from tests.support.servers import wait_for
 STREAMS, INTERVAL = 4, 0.16
 
 
-def feed(stream, frames, start):
-    seconds = []
-    for number, frame in enumerate(frames):
-        time.sleep(max(start + number * INTERVAL - time.perf_counter(), 0))
+def feed(url, key, fills, start):
+    """Post the frames of these fills together. `fills` maps each stream's id to its frames."""
+    client, seconds = Client(url, key), []
+    streams = [client.stream(stream_id) for stream_id in fills]
+    client.streams(1)  # It connects.
+    for number, frames in enumerate(zip(*fills.values(), strict=True)):
+        time.sleep(max(start + number * INTERVAL - time.time(), 0))
         before = time.perf_counter()
-        stream.send(frame)
-        seconds.append(time.perf_counter() - before)
+        client.send(dict(zip(streams, frames, strict=True)))
+        seconds += [time.perf_counter() - before] * len(streams)
     return seconds
 
 
+def start_training(client):
+    spectra = client.wait(client.submit("simulate.spectra", samples=20_000).id)
+    training = client.submit("train.network", dataset=spectra.id, batches=10_000_000)
+    wait_for(lambda: client.job(training.id).progress > 0, 300)
+    return training.id
+
+
 def main():
-    count = round(float(sys.argv[1] if sys.argv[1:] else 30) / INTERVAL)
-    fills = [frames_of(random_fill(seed).simulate(length_of(count), seed)) for seed in range(STREAMS)]
-    with tempfile.TemporaryDirectory() as data, running_stack(Path(data), port=0) as stack:
+    arguments = [word for word in sys.argv[1:] if word != "--idle"]
+    count = round(float(arguments[0] if arguments else 30) / INTERVAL)
+    frames = [frames_of(random_fill(seed).simulate(length_of(count), seed)) for seed in range(STREAMS)]
+    with (
+        multiprocessing.get_context("fork").Pool(STREAMS) as pool,
+        tempfile.TemporaryDirectory() as data,
+        running_stack(Path(data), port=0) as stack,
+    ):
         client = Client(stack.url, stack.key)
-        spectra = client.wait(client.submit("simulate.spectra", samples=20_000).id)
-        training = client.submit("train.network", dataset=spectra.id, batches=10_000_000)
-
-        def job():
-            return client.connection.get(f"jobs/{training.id}")
-
-        wait_for(lambda: job()["progress"] > 0, 300)
-        streams = [Client(stack.url, stack.key).open_stream(window=WINDOW) for _ in fills]
-        for name, stagger in (("at the same instant", 0), ("evenly staggered", INTERVAL / STREAMS)):
-            starts = time.perf_counter() + 0.5 + stagger * np.arange(STREAMS)
-            with ThreadPoolExecutor(STREAMS) as pool:
-                milliseconds = 1000 * np.concatenate(list(pool.map(feed, streams, fills, starts)))
+        training = None if "--idle" in sys.argv else start_training(client)
+        wait_for(lambda: any(worker.service == "inference" for worker in client.workers().workers))
+        fills = {client.open_stream(window=WINDOW).id: own for own in frames}
+        singly = [dict([fill]) for fill in fills.items()]
+        for name, groups, stagger in (
+            ("in four requests at the same instant", singly, 0),
+            ("in one request", [fills], 0),
+            ("evenly staggered", singly, INTERVAL / STREAMS),
+        ):
+            pids = [stack.processes[part].pid for part in ("api", "inference")]
+            before, start = np.array(list(map(cpu_seconds, pids))), time.time() + 0.5
+            tasks = [(stack.url, stack.key, group, start + stagger * n) for n, group in enumerate(groups)]
+            milliseconds = 1000 * np.concatenate(pool.starmap(feed, tasks, chunksize=1))
+            api, worker = 1000 * (list(map(cpu_seconds, pids)) - before) / len(milliseconds)
             median, p99 = np.percentile(milliseconds, [50, 99])
             print(
-                f"{len(milliseconds)} frames, {name}: median {median:.1f} ms, p99 {p99:.1f} ms (under 20 ms)"
+                f"{len(milliseconds)} frames, {name}: median {median:.1f} ms, p99 {p99:.1f} ms "
+                f"(target: 20 ms) {verdict(p99 <= 20)}. CPU a frame: API {api:.1f} ms, worker {worker:.1f} ms"
             )
-        assert job()["state"] == "running", "the training job ended too soon"
+        assert not training or client.job(training).state == "running", "the training job ended too soon"
 
 
 if __name__ == "__main__":

@@ -11,8 +11,8 @@ import uuid
 import pandas as pd
 import pytest
 
-from betatron.api.kinds import example_params
 from betatron.cli.main import build_app, main
+from betatron.jobs.examples import example_params
 from betatron.jobs.kinds import all_kinds
 
 

@@ -196,7 +196,8 @@ def test_a_data_folder_survives_its_disk_being_filled(tmp_path):
             fill()
             assert submit() == 507
             delete_and_recover(first)
-            fill()
+            wait_for((disk / "betatron.db-reserve").exists)
+        fill()
         with up(tmp_path, None, inside) as (_, http):
             delete_and_recover(second)
             assert submit() == 202

@@ -8,6 +8,7 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from betatron.jobs.local import usable_cores
 from tests.support.servers import wait_for
 from tests.support.service import as_json, is_gone, journal, started, undisturbed
 
@@ -246,9 +247,21 @@ def test_operators_see_workers_queues_metrics_and_json_logs(service, gate):
         assert all(json.loads(line)["time"] for line in path.read_text().splitlines())
 
 
-def test_a_step_gets_one_thread_of_each_library(service):
-    job = service.post("jobs?wait=60", {"kind": "threads", "params": {}})
-    assert job["summary"] == {"blas": 1, "numba": 1, "tensorflow": 1}
+def test_a_step_gets_its_threads_or_the_cores_that_are_idle(service, gate):
+    def threads(queue):
+        return service.post("jobs?wait=60", {"kind": "threads", "params": {"queue": queue}})["summary"]
+
+    service.add_worker("fixed", "training")
+    service.add_worker("sharing", "simulation", "--shared-cores", "2")
+    try:
+        assert threads("training") == {"blas": 1, "numba": 1, "tensorflow": 1}
+        assert threads("spectra")["blas"] == min(2, usable_cores())
+        busy = service.drill(folder=gate)
+        started(gate)
+        assert threads("spectra")["blas"] == 1
+        service.post(f"jobs/{busy}/cancel")
+    finally:
+        service.stack.stop(["fixed", "sharing"])
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)

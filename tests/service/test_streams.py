@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from redis import Redis
 
-from betatron import estimate_tune
+from betatron import Client, ConflictError, estimate_tune
 from betatron.jobs.streams import WANTED
 from betatron.tune.live import LiveTracker
 from betatron.tune.scenarios import SCENARIOS, WINDOW
@@ -110,6 +110,23 @@ def test_streams_that_post_at_once_each_get_their_own_answers(live):
         tunes = list(pool.map(feed, range(4), streams))
     for offset, found in enumerate(tunes):
         assert found == undisturbed(FRAMES[offset : offset + 8])
+
+
+def test_one_request_posts_to_several_streams(live):
+    client = Client(live.stack.url, live.stack.key)
+    streams = [client.open_stream(window=WINDOW) for _ in range(3)]
+    rounds = [client.send(dict(zip(streams, FRAMES[number:], strict=False))) for number in range(6)]
+    body = {"streams": {one.id: {"frames": FRAMES[6 + n : 8 + n].tolist()} for n, one in enumerate(streams)}}
+    last, repeated = (live.post("streams/frames", body, headers={"Idempotency-Key": "k"}) for _ in range(2))
+    assert last == repeated
+    for offset, stream in enumerate(streams):
+        tunes = [answers[offset].tune for answers in rounds]
+        tunes += [answer["tune"] for answer in last["streams"][stream.id]["answers"]]
+        assert tunes == undisturbed(FRAMES[offset : offset + 8])
+    streams[2].close()
+    with pytest.raises(ConflictError, match="stream 3 of 3: the stream is closed"):
+        client.send(dict(zip(streams, FRAMES, strict=False)))
+    assert live.get(f"streams/{streams[0].id}")["frames"] == 8
 
 
 def test_two_workers_take_turns_on_a_stream(live):

@@ -47,6 +47,8 @@ def test_up_restarts_its_processes_and_leaves_none_behind(database_url, tmp_path
     with up(data, database_url) as (process, again):
         assert again.headers["Authorization"] == http.headers["Authorization"]
         assert again.get(f"/api/v1/jobs/{job_id}?wait=60").json()["state"] == "succeeded"
+        wait_for(lambda: "warm" in (data / "logs/inference.log").read_text(), 600)
+        assert "warmed up" in (data / "logs/inference.log").read_text()
         everything = psutil.Process(process.pid).children(recursive=True)
         process.kill()
         wait_for(lambda: all(map(is_gone, everything)))

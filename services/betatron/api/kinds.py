@@ -1,6 +1,5 @@
 """/api/v1/kinds: what the console's forms and OpenAPI's examples are made from."""
 
-import shlex
 from inspect import getdoc
 from typing import Any
 
@@ -8,6 +7,7 @@ from apiflask import APIBlueprint
 from pydantic import BaseModel, Field
 
 from betatron.api.context import auth
+from betatron.jobs.examples import example_folder, example_of, example_params
 from betatron.jobs.kind import Kind, Product, input_markers, map_inputs
 from betatron.jobs.kinds import all_kinds
 
@@ -47,16 +47,6 @@ def list_kinds() -> KindList:
     return KindList(items=[_described(kind) for kind in all_kinds().values()])
 
 
-def example_params(kind: Kind) -> dict[str, Any]:
-    """The parameters of the command line in `kind.example`."""
-    return _example(kind).model_dump(mode="json", exclude_unset=True)
-
-
-def example_folder(kind: Kind) -> str | None:
-    """Where that command puts its results."""
-    return next(iter(_options(kind).get("out", [])), None)
-
-
 def _described(kind: Kind) -> KindDescription:
     return KindDescription(
         name=kind.name,
@@ -70,30 +60,6 @@ def _described(kind: Kind) -> KindDescription:
     )
 
 
-def _example(kind: Kind) -> BaseModel:
-    schemas, params = kind.params.model_json_schema()["properties"], {}
-    for name, words in _options(kind).items():
-        if name in schemas:
-            several = any(
-                option.get("type") == "array" for option in schemas[name].get("anyOf", [schemas[name]])
-            )
-            params[name] = words if several else words[0] if words else True
-        elif name.removeprefix("no_") in schemas:
-            params[name.removeprefix("no_")] = False
-    return kind.params.model_validate(params)
-
-
-def _options(kind: Kind) -> dict[str, list[str]]:
-    """The words that follow each flag of the example."""
-    name, options = kind.positional or "", dict[str, list[str]]()
-    for word in shlex.split(kind.example):
-        if word.startswith("--"):
-            options.setdefault(name := word[2:].replace("-", "_"), [])
-        else:
-            options.setdefault(name, []).append(word)
-    return options
-
-
 def _needs(kind: Kind, waiting: tuple[str, ...] = ()) -> dict[str, str] | None:
     makers = {example_folder(other): other for other in all_kinds().values()}
     folders: list[str] = []
@@ -102,7 +68,7 @@ def _needs(kind: Kind, waiting: tuple[str, ...] = ()) -> dict[str, str] | None:
         folders.append(given.partition("/")[0])
         return given
 
-    map_inputs(_example(kind), note)
+    map_inputs(example_of(kind), note)
     waiting = (*waiting, kind.name)
     for folder in folders:
         if folder not in makers or makers[folder].name in waiting or _needs(makers[folder], waiting) is None:

@@ -9,9 +9,9 @@ from apiflask import APIFlask
 from flask_swagger_ui import get_swaggerui_blueprint
 from pydantic.json_schema import models_json_schema
 
-from betatron.api.kinds import example_folder, example_params
+from betatron.jobs.examples import example_folder, example_params
 from betatron.jobs.kinds import all_kinds
-from betatron.jobs.streams import Frames
+from betatron.jobs.streams import Frames, StreamFrames
 
 Json = dict[str, Any]
 
@@ -45,12 +45,12 @@ _PATH_PARAMETERS = {
     "path": "The file's path, as listed in `files`.",
     "name": "The key's name.",
 }
+_FRAMES = {"frames": [[round(cos(tau * 0.28 * turn), 2) for turn in range(256)]]}
 _BODY_EXAMPLES: dict[tuple[str, str], Json] = {
     ("patch", "/api/v1/jobs/{job_id}"): {"name": "ramp", "tags": ["md"], "labels": {"fill": 9000, "beam": 1}},
     ("post", "/api/v1/jobs/{job_id}/rerun"): {"params": {"method": "bq"}},
-    ("post", "/api/v1/streams/{stream_id}/frames"): {
-        "frames": [[round(cos(tau * 0.28 * turn), 2) for turn in range(256)]]
-    },
+    ("post", "/api/v1/streams/{stream_id}/frames"): _FRAMES,
+    ("post", "/api/v1/streams/frames"): {"streams": {"ID": _FRAMES}},
     ("post", "/api/v1/streams/{stream_id}/trim"): {"older_than_days": 7},
     ("patch", "/api/v1/streams/{stream_id}"): {"keep_days": 30},
     ("post", "/api/v1/keys"): {"name": "control-room", "access": "read"},
@@ -92,13 +92,14 @@ def _completed(spec: Any) -> Json:
         "tags": ["Uploads"],
         "requestBody": {"required": True, "content": {"multipart/form-data": {"schema": files}}},
     }
-    spec["paths"]["/api/v1/streams/{stream_id}/frames"]["post"]["requestBody"] = {
-        "required": True,
-        "content": {
-            "application/json": {"schema": Frames.model_json_schema()},
-            "application/octet-stream": {"schema": _BINARY},
-        },
-    }
+    several = StreamFrames.model_json_schema(ref_template="#/components/schemas/{model}")
+    spec["components"]["schemas"].update(several.pop("$defs"))
+    for path, schema in (("{stream_id}/frames", Frames.model_json_schema()), ("frames", several)):
+        content = {"application/json": {"schema": schema}, "application/octet-stream": {"schema": _BINARY}}
+        spec["paths"][f"/api/v1/streams/{path}"]["post"]["requestBody"] = {
+            "required": True,
+            "content": content,
+        }
     for method, path, operation in _operations(spec):
         _describe(method, path, operation)
     _add_kinds(spec)

@@ -1,62 +1,49 @@
 """/api/v1/streams: frames in, tunes out."""
 
-import hashlib
-import json
-import math
-import secrets
 import time
-from array import array
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
-from apiflask import APIBlueprint, HTTPError, abort
+from apiflask import APIBlueprint
 from flask import request
-from pydantic import Field, ValidationError
-from sqlalchemy import and_, bindparam, select
+from pydantic import Field
+from sqlalchemy import and_, select
 from sqlalchemy.orm import Session
 
+from betatron.api import relay
 from betatron.api.context import auth, backend
 from betatron.api.queries import Order, PageQuery, Query, SearchQuery
-from betatron.errors import ConflictError, InputError, describe
+from betatron.errors import InputError
 from betatron.jobs.streams import (
-    MAX_TURNS,
-    QUEUE,
-    REPLY,
-    WANTED,
+    MAX_STREAMS,
     Answer,
     Answers,
     Frames,
-    Post,
-    Reply,
     Seconds,
     Stream,
+    StreamAnswers,
     StreamChange,
+    StreamFrames,
     StreamPage,
     StreamRequest,
     Trim,
 )
-from betatron.recordings.limits import MIN_TURNS
+from betatron.jobs.views import Name
 from betatron.store import pruning
 from betatron.store.database import Now
 from betatron.store.filters import Searched, holds
 from betatron.store.labels import labels_of, set_labels
 from betatron.store.resources import unknown
 from betatron.store.space import even_if_full
-from betatron.store.streams import AnswerRow, StreamRow
+from betatron.store.streams import DELETED, AnswerRow, StreamRow
 from betatron.store.tables import new_id
 from betatron.tune.options import FRAME_TURNS
 
 routes = APIBlueprint("streams", __name__, url_prefix="/api/v1/streams")
 
-BINARY = "application/octet-stream"
-MAX_POST_BYTES = 16 << 20
-REPEAT_SECONDS = 1  # After this silence a post is sent again, in case its worker died.
-ANSWER_SECONDS = 10
-READY_SECONDS = 120  # A new installation compiles the tracker first.
 # A stream isn't live after this long without a frame, nor after this many of its posts were due.
 STALE_SECONDS, MISSED_POSTS = 5, 3
 
-_DELETED = "deleted"  # The state of a stream whose frames are still being pruned.
 _IS_LAST = and_(AnswerRow.stream_id == StreamRow.id, AnswerRow.frame == StreamRow.frames - 1)
 _KEPT = pruning.not_dropped(AnswerRow.stream_id, AnswerRow.time)
 _SEARCHED = Searched(
@@ -65,8 +52,6 @@ _SEARCHED = Searched(
     numbers={"tune": select(AnswerRow.tune).where(_IS_LAST).scalar_subquery(), "frames": StreamRow.frames},
     labels={"state": StreamRow.state, "name": StreamRow.name},
 )
-# Every frame runs this, and building a statement takes longer than running it.
-_PROGRESS = select(StreamRow.state, StreamRow.frames).where(StreamRow.id == bindparam("id"))
 
 
 class StreamQuery(PageQuery, SearchQuery):
@@ -75,6 +60,12 @@ class StreamQuery(PageQuery, SearchQuery):
 
 class FrameQuery(Query):
     time: Seconds | None = Field(None, description="Of a binary frame's centre, in seconds since 1970.")
+
+
+class ManyFramesQuery(FrameQuery):
+    stream: list[Name] = Field(
+        [], max_length=MAX_STREAMS, description="With binary frames: each one's stream."
+    )
 
 
 class AnswerQuery(Query):
@@ -96,10 +87,7 @@ def open_stream(json_data: StreamRequest) -> Stream:
         keep_days=json_data.keep_days,
         created_at=time.time(),
     )
-    if _has_worker():
-        _exchange(
-            READY_SECONDS, b"", stream_id=row.id, request="", first_frame=0, frames=0, dtype="<f4", times=None
-        )
+    relay.wake_a_worker()
     with backend().sessions.begin() as session:
         session.add(row)
         set_labels(session, row.id, json_data.tags, json_data.labels)
@@ -113,7 +101,7 @@ def open_stream(json_data: StreamRequest) -> Stream:
 @routes.output(StreamPage)
 def list_streams(query_data: StreamQuery) -> StreamPage:
     """List the streams: the open ones first, and then the newest."""
-    chosen = select(StreamRow).where(StreamRow.state != _DELETED, *_SEARCHED.matching(query_data.q))
+    chosen = select(StreamRow).where(StreamRow.state != DELETED, *_SEARCHED.matching(query_data.q))
     if query_data.state:
         chosen = chosen.filter_by(state=query_data.state)
     order = Order(StreamRow.id, StreamRow.state, descending=True)
@@ -141,21 +129,38 @@ def post_frames(stream_id: str, query_data: FrameQuery) -> Answers:
     The body is JSON, or one frame of little-endian float32 as `application/octet-stream`. With an
     `Idempotency-Key` header, repeating the stream's latest post gives the same answers and adds nothing.
     """
-    request.max_content_length = MAX_POST_BYTES
-    with backend().autocommit.connect() as connection:
-        found = connection.execute(_PROGRESS, {"id": stream_id}).first()
-    if not found or found.state == _DELETED:
-        raise unknown("stream", stream_id)
-    if found.state != "open":
-        raise ConflictError("the stream is closed")
-    numbers, layout = _frames(query_data.time)
-    if not (key := request.headers.get("Idempotency-Key")):
-        key = secrets.token_hex(16)
-    identity = hashlib.sha256(key.encode() + numbers).hexdigest()
-    reply = _exchange(
-        ANSWER_SECONDS, numbers, stream_id=stream_id, request=identity, first_frame=found.frames, **layout
-    )
-    return Answers(answers=reply.answers)
+    if relay.is_binary(query_data.time):
+        return relay.answers({stream_id: relay.binary(request.get_data(), query_data.time)})[stream_id]
+    return relay.answers({stream_id: relay.packed(relay.parsed(Frames))})[stream_id]
+
+
+@routes.post("/frames")
+@routes.auth_required(auth)
+@routes.input(ManyFramesQuery, location="query")
+@routes.output(StreamAnswers)
+def post_to_several(query_data: ManyFramesQuery) -> StreamAnswers:
+    """Post to several streams at once, such as both planes of both beams.
+
+    The body is JSON. Or it is one frame of little-endian float32 for each `stream`, all of one length and
+    one after another, as `application/octet-stream`. It takes an `Idempotency-Key` as a single post does.
+    """
+    ids = query_data.stream
+    if not relay.is_binary(query_data.time):
+        if ids:
+            raise InputError("stream: with JSON, name the streams in the body")
+        posted = {
+            stream_id: relay.packed(frames)
+            for stream_id, frames in relay.parsed(StreamFrames).streams.items()
+        }
+    else:
+        body = request.get_data()
+        if not ids or len(set(ids)) < len(ids) or len(body) % len(ids):
+            raise InputError("give each `stream` once, and a frame of the same length for each")
+        size = len(body) // len(ids)
+        posted = {
+            one: relay.binary(body[n * size : (n + 1) * size], query_data.time) for n, one in enumerate(ids)
+        }
+    return StreamAnswers(streams=relay.answers(posted))
 
 
 @routes.get("/<stream_id>/tunes")
@@ -192,7 +197,7 @@ def delete_stream(stream_id: str) -> str:
     def delete() -> None:
         with backend().sessions.begin() as session:
             row = _find(session, stream_id)
-            row.state, row.tracker, row.keep_days = _DELETED, None, None
+            row.state, row.tracker, row.keep_days = DELETED, None, None
             session.flush()  # First, so that no frame adds to the history meanwhile.
             pruning.forget(session, stream_id)
 
@@ -233,7 +238,7 @@ def change_stream(stream_id: str, json_data: StreamChange) -> Stream:
 
 
 def _find(session: Session, stream_id: str) -> StreamRow:
-    if not (row := session.get(StreamRow, stream_id)) or row.state == _DELETED:
+    if not (row := session.get(StreamRow, stream_id)) or row.state == DELETED:
         raise unknown("stream", stream_id)
     return row
 
@@ -252,47 +257,3 @@ def _shown(session: Session, rows: Sequence[StreamRow]) -> list[Stream]:
     for last in session.scalars(latest):
         streams[last.stream_id].last = Answer.model_validate(last)
     return list(streams.values())
-
-
-def _frames(moment: float | None) -> tuple[bytes, dict[str, Any]]:
-    """The request's numbers, and the fields of a `Post` that describe them."""
-    body = request.get_data()
-    if request.mimetype == BINARY:
-        if len(body) % 4 or not MIN_TURNS <= len(body) // 4 <= MAX_TURNS:
-            raise InputError(
-                f"a binary frame is {MIN_TURNS} to {MAX_TURNS} float32 numbers, not {len(body)} bytes"
-            )
-        return body, {"frames": 1, "dtype": "<f4", "times": None if moment is None else [moment]}
-    if moment is not None:
-        raise InputError("time: with JSON, put `times` in the body")
-    try:
-        given = Frames.model_validate_json(body)
-    except ValidationError as error:
-        raise InputError(describe(error)[:500]) from None
-    numbers = array("d", [math.nan if value is None else value for frame in given.frames for value in frame])
-    return numbers.tobytes(), {"frames": len(given.frames), "dtype": "<f8", "times": given.times}
-
-
-def _has_worker() -> bool:
-    return any(json.loads(worker)["service"] == "inference" for worker in backend().broker.workers())
-
-
-def _exchange(seconds: float, numbers: bytes, **fields: Any) -> Reply:
-    """Hand a post to an inference worker, and wait for its reply."""
-    redis = backend().broker.redis
-    post = Post(reply_to=REPLY + secrets.token_hex(16), received=time.time(), **fields)
-    message = post.model_dump_json().encode() + b"\n" + numbers
-    for _ in range(math.ceil(seconds / REPEAT_SECONDS)):
-        commands = redis.pipeline(transaction=False)
-        commands.set(WANTED, 1, ex=READY_SECONDS)
-        commands.rpush(QUEUE, message)
-        commands.blpop([post.reply_to], REPEAT_SECONDS)
-        if popped := commands.execute()[-1]:
-            reply = Reply.model_validate_json(popped[1])
-            if reply.status != 200:
-                abort(reply.status, reply.message)
-            return reply
-        redis.lrem(QUEUE, 0, message)  # type: ignore[arg-type]
-        if not post.frames and not _has_worker():
-            return Reply()
-    raise HTTPError(503, "no inference worker answered; try again")

@@ -52,7 +52,7 @@ def up(*, port: _Port = 8000, data: Path = Path("betatron-data")) -> None:
 
     for ending in endings:
         signal.signal(ending, stop)
-    with suppress(KeyboardInterrupt), running_stack(data, port) as stack:
+    with suppress(KeyboardInterrupt), running_stack(data, port, warm=True) as stack:
         print(f"betatron is up at {stack.url}")
         print(f"Console: {stack.url}/#key={stack.key}")
         print("To use it from another shell:")
@@ -64,7 +64,15 @@ def up(*, port: _Port = 8000, data: Path = Path("betatron-data")) -> None:
                 print(f"{name} stopped, and was started again; see {stack.logs / name}.log", flush=True)
 
 
-def worker(service: Service, /, *, concurrency: _Count = 1, threads: _Count = 1) -> None:
+def worker(
+    service: Service,
+    /,
+    *,
+    concurrency: _Count = 1,
+    threads: _Count = 1,
+    shared_cores: _Count | None = None,
+    warm: Annotated[bool, Parameter(negative=(), show_default=False)] = False,
+) -> None:
     """Run one more worker. It needs BETATRON_DATABASE_URL, BETATRON_BROKER_URL and BETATRON_ARTIFACT_URL.
 
     Example: betatron worker training --concurrency 4
@@ -73,13 +81,16 @@ def worker(service: Service, /, *, concurrency: _Count = 1, threads: _Count = 1)
         service: Whose queues it serves.
         concurrency: Steps run at once.
         threads: Cores that each step may use.
+        shared_cores: Or let a step use as many of these as the machine's other steps leave idle. TensorFlow
+            and numba keep to --threads.
+        warm: For inference: load and compile what the usual jobs need, before the first comes.
     """
     # Each library reads its limit once, when it is loaded.
     os.environ.update(dict.fromkeys(_THREAD_LIMITS, str(threads)))
     from betatron.jobs.worker import run_worker
     from betatron.store.schema import require_current
 
-    run_worker(service, concurrency, _prepared(require_current))
+    run_worker(service, concurrency, _prepared(require_current), shared_cores=shared_cores or 0, warm=warm)
 
 
 def api(*, host: str = "127.0.0.1", port: _Port = 8000) -> None:

@@ -24,6 +24,7 @@ from betatron.store.space import release_reserve
 from betatron.store.trash import give_up_uploads
 
 START_SECONDS = 90
+MAX_SIMULATIONS = 32  # At once. Each takes about 300 MB.
 DATABASE_FILE, KEY_FILE = "betatron.db", "api-key"
 BETATRON = [sys.executable, "-P", "-m", "betatron.cli.main"]
 # The settings that a stack makes for itself, unless they are set.
@@ -74,7 +75,7 @@ class Stack(Supervisor):
 
 
 @contextmanager
-def running_stack(data: Path, port: int) -> Iterator[Stack]:
+def running_stack(data: Path, port: int, warm: bool = False) -> Iterator[Stack]:
     """Start everything on loopback, with its state under `data`. Port 0 picks a free one."""
     data = data.resolve()
     data.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -84,7 +85,9 @@ def running_stack(data: Path, port: int) -> Iterator[Stack]:
         except BlockingIOError:
             raise BetatronError(f"{data}: another `betatron up` is using this folder") from None
         release_reserve(data / DATABASE_FILE)  # Starting takes some space. The API makes a new reserve.
-        with configure(data, port).running() as stack:
+        stack = configure(data, port)
+        stack.commands["inference"] += ["--warm"] * warm
+        with stack.running():
             yield stack
 
 
@@ -100,14 +103,25 @@ def configure(data: Path, port: int) -> Stack:
     commands = {"api": [*BETATRON, "api", "--port", str(port)]}
     if "BETATRON_BROKER_URL" not in environment:
         commands["redis"], environment["BETATRON_BROKER_URL"] = _private_redis(data)
-    # From four cores on, none is asked for twice, even with every worker busy.
-    share = max(1, usable_cores() // len(SERVICE_QUEUES))
-    concurrency = min(share, 2)
-    sizes = ["--concurrency", str(concurrency), "--threads", str(share // concurrency)]
-    commands |= {service: [*BETATRON, "worker", service, *sizes] for service in SERVICE_QUEUES}
+    commands |= _worker_commands()
     exports = (f"export {name}={shlex.quote(value)}\n" for name, value in environment.items())
     write_secret(data / "environment", "".join(exports))
     return Stack(commands, environment, data / "logs", port)
+
+
+def _worker_commands() -> dict[str, list[str]]:
+    """Each worker can count on a quarter of the cores, and uses more while they are idle.
+
+    A large simulation is many steps of one thread each, so that worker has a process for each core.
+    """
+    cores = usable_cores()
+    share = max(1, cores // len(SERVICE_QUEUES))
+    pools = dict.fromkeys(SERVICE_QUEUES, min(share, 2)) | {"simulation": min(cores, MAX_SIMULATIONS)}
+    commands = {}
+    for service, size in pools.items():
+        sizes = f"--concurrency {size} --threads {max(1, share // size)} --shared-cores {cores}"
+        commands[service] = [*BETATRON, "worker", service, *sizes.split()]
+    return commands
 
 
 def free_port(wanted: int = 0) -> int:

@@ -15,7 +15,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from betatron.errors import InputError
 from betatron.jobs.backend import Backend
-from betatron.jobs.streams import QUEUE, WANTED, Answer, Post, Reply
+from betatron.jobs.streams import MAX_STREAMS, QUEUE, WANTED, Answer, Post, Reply
 from betatron.store.database import Now, insert_rows, is_outage
 from betatron.store.history import add_tunes
 from betatron.store.streams import AnswerRow, StreamRow
@@ -27,9 +27,14 @@ log = logging.getLogger(__name__)
 
 IDLE_SECONDS = 0.5
 REPLY_SECONDS = 30  # For which an unread reply is kept.
-BATCH = 8  # Posts that share a commit: a ring's beams and planes all post at the same instant.
 KEPT_TRACKERS = 64
 
+# Posts that wait share a commit. This is LPOP with a count, which Redis has only from 6.2 on.
+_POP_MORE = """
+local found = redis.call('LRANGE', KEYS[1], 0, ARGV[1] - 1)
+redis.call('LTRIM', KEYS[1], #found, -1)
+return found
+"""
 _STREAM = select(StreamRow.__table__).where(StreamRow.id == bindparam("stream_id"))
 _OPEN = select(StreamRow.id).filter_by(state="open").limit(1)
 _ADVANCE = (
@@ -95,10 +100,9 @@ def _any_open(backend: Backend) -> bool:
 def _waiting(redis: Redis) -> list[bytes]:
     commands = redis.pipeline(transaction=False)
     commands.blpop([QUEUE], 2)
-    for _ in range(BATCH - 1):  # LPOP takes a count only from Redis 6.2 on.
-        commands.lpop(QUEUE)
-    first, *others = commands.execute()
-    return [message for message in (first and first[1], *others) if message]
+    commands.eval(_POP_MORE, 1, QUEUE, str(MAX_STREAMS - 1))
+    first, others = commands.execute()
+    return [*(first or [])[1:], *others]
 
 
 def _reply(backend: Backend, messages: list[bytes], tracks: dict[str, _Track]) -> None:

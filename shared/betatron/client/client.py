@@ -13,17 +13,18 @@ from pydantic_core import to_jsonable_python
 
 from betatron.client import transfer
 from betatron.client.connection import Connection, address
-from betatron.client.stream import LiveStream
+from betatron.client.stream import LiveStream, send_frames
 from betatron.errors import BetatronError, ConflictError, InputError
 from betatron.files.out_folder import require_usable
 from betatron.jobs.kind import input_paths, map_inputs
-from betatron.jobs.streams import Stream
+from betatron.jobs.streams import Answer, Stream
 from betatron.jobs.views import Fleet, Job, Resource
 from betatron.progress import OnProgress, progress_bar
 from betatron.results import Result, checked_params
 
 if TYPE_CHECKING:
     import pandas as pd
+    from numpy.typing import ArrayLike
 
 AnyPath = str | os.PathLike[str]
 
@@ -205,6 +206,13 @@ class Client:
         """
         body = {"name": name, "labels": labels or {}, "options": options, "keep_days": keep_days}
         return self.stream(self.connection.post("streams", body)["id"])
+
+    def send(self, frames: Mapping[LiveStream, "ArrayLike"], time: float | None = None) -> list[Answer]:
+        """Post a frame to each of several streams in one request, which is quicker than one each.
+
+        >>> answer_h, answer_v = client.send({horizontal: frame_h, vertical: frame_v})  # doctest: +SKIP
+        """
+        return send_frames(self.connection, frames, time)
 
     def stream(self, stream_id: str) -> LiveStream:
         """A stream that was opened earlier."""

@@ -1,9 +1,11 @@
 """Live tune tracking: post frames, and get each one's tune back."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Self
 
 from betatron.client.connection import Connection, address
-from betatron.jobs.streams import Answer
+from betatron.errors import InputError
+from betatron.jobs.streams import Answer, StreamAnswers
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,16 +20,7 @@ class LiveStream:
 
     def send(self, frame: "ArrayLike", time: float | None = None) -> Answer:
         """The tune of one frame of turns, or one spectrum. `time` is seconds since 1970; by default, now."""
-        import numpy as np
-
-        response = self._connection.request(
-            "POST",
-            address("streams", self.id, "frames"),
-            {"time": time},
-            content=np.asarray(frame, "<f4").tobytes(),
-            headers={"Content-Type": "application/octet-stream"},
-        )
-        return Answer(**response.json()["answers"][0])
+        return send_frames(self._connection, {self: frame}, time)[0]
 
     def table(self) -> "pd.DataFrame":
         """Every answer so far, a row a frame."""
@@ -57,3 +50,22 @@ class LiveStream:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def send_frames(
+    connection: Connection, frames: Mapping[LiveStream, "ArrayLike"], time: float | None
+) -> list[Answer]:
+    import numpy as np
+
+    arrays = [np.asarray(frame, "<f4") for frame in frames.values()]
+    if len({array.size for array in arrays}) != 1:
+        raise InputError("give one or more frames, all of the same length")
+    response = connection.request(
+        "POST",
+        "streams/frames",
+        {"stream": [stream.id for stream in frames], "time": time},
+        content=b"".join(array.tobytes() for array in arrays),
+        headers={"Content-Type": "application/octet-stream"},
+    )
+    answered = StreamAnswers.model_validate_json(response.content).streams
+    return [answered[stream.id].answers[0] for stream in frames]

@@ -6,8 +6,8 @@ import re
 import shutil
 import threading
 import time
-from collections.abc import Callable, Iterable
-from contextlib import chdir
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import chdir, contextmanager
 from functools import cache, lru_cache, partial
 from itertools import count
 from pathlib import Path
@@ -19,6 +19,7 @@ from betatron.errors import BetatronError
 from betatron.files.out_folder import files_in
 from betatron.jobs import lifecycle, steps
 from betatron.jobs.backend import Backend
+from betatron.jobs.cores import take_share
 from betatron.jobs.inputs import root_of
 from betatron.jobs.kind import Stage, Step, input_markers, map_inputs
 from betatron.jobs.kinds import get_kind
@@ -42,11 +43,15 @@ class Runner:
     """Runs steps in a pool process.
 
     It writes which step is running to the process's folder. The worker's `Keeper` reads that, and renews
-    the step's lease.
+    the step's lease. With `shared_cores`, a step gets its share of that many cores, among `concurrency`
+    pool processes and the machine's other workers.
     """
 
-    def __init__(self, backend: Backend, workspace: Workspace, worker: str) -> None:
+    def __init__(
+        self, backend: Backend, workspace: Workspace, worker: str, shared_cores: int = 0, concurrency: int = 1
+    ) -> None:
         self.backend, self.worker = backend, worker
+        self.shared_cores, self.concurrency = shared_cores, concurrency
         self.process_folder, self.cache = workspace.new_process_folder(), workspace.cache
         self.scratch = self.process_folder.path / "step"
         self.out, self.inputs = self.scratch / "out", self.scratch / "inputs"
@@ -54,6 +59,20 @@ class Runner:
         self.inputs.mkdir()
         self._activity: Activity | None = None
         self._activity_lock = threading.Lock()
+        self._computing = threading.Lock()  # Held by a step, or by one part of the warm-up.
+
+    def warm_up(self, parts: Iterator[None]) -> None:
+        """Call this on a thread of its own. A step that comes meanwhile waits only for the present part."""
+        try:
+            while True:
+                while self._activity:
+                    time.sleep(0.2)
+                with self._computing:
+                    next(parts)
+        except StopIteration:
+            log.info("warmed up")
+        except Exception:
+            log.exception("the warm-up failed, so the first jobs will be slower")
 
     def run(self, step_id: int) -> None:
         claim = self._retry(steps.claim, self.backend, step_id, self.worker)
@@ -81,7 +100,7 @@ class Runner:
             earlier = partial(self._retry, self._fetch_earlier, job.id)
             step = Step(claim.index, stage.count, stage.seed(params, claim.index), out, earlier, self._report)
             label = f"{stage.name} {claim.index}"
-            with copied_to_job(self.backend.engine, job.id, label, self._without_paths), chdir(self.inputs):
+            with self._turn(stage), copied_to_job(self.backend.engine, job.id, label, self._without_paths):
                 _log_crash(stage.run, self._with_local_inputs(params), step)
             files = self._retry(self._store, out, claim.key)
             self._retry(steps.finish, self.backend, claim, job, Outcome.read(job, out, files))
@@ -90,6 +109,17 @@ class Runner:
                 self._activity = None
                 self.process_folder.write_activity(None)
             self._clear_scratch()
+
+    @contextmanager
+    def _turn(self, stage: Stage) -> Iterator[None]:
+        """Take what a process has only one of: its threads and its working directory."""
+        if self._computing.locked():
+            self._report(0, "waiting for the worker to warm up; a new installation compiles once")
+        with self._computing, chdir(self.inputs):
+            if self.shared_cores:
+                siblings = min(stage.count, self.concurrency)
+                self._retry(take_share, self.backend.autocommit, self.shared_cores, siblings)
+            yield
 
     def _clear_scratch(self) -> None:
         """`out` and `inputs` are only emptied: making them anew would add a tenth to a step's overhead."""

@@ -14,6 +14,7 @@ from betatron.tune.output.summary import Status
 QUEUE, REPLY, WANTED = "betatron:streams:queue", "betatron:streams:reply:", "betatron:streams:wanted"
 
 MAX_FRAMES = 256  # In one post.
+MAX_STREAMS = 16  # In one request.
 MAX_TURNS = 1 << 16  # In a frame.
 
 Seconds = Annotated[float, Field(gt=1e8, lt=1e10, description="Seconds since 1970.")]
@@ -64,6 +65,12 @@ class Frames(Request):
         return self
 
 
+class StreamFrames(Request):
+    streams: dict[Name, Frames] = Field(
+        min_length=1, max_length=MAX_STREAMS, description="By the stream's id."
+    )
+
+
 class Answer(View):
     frame: int
     time: float = Field(description="Seconds since 1970.")
@@ -82,6 +89,10 @@ class Answer(View):
 
 class Answers(View):
     answers: list[Answer]
+
+
+class StreamAnswers(View):
+    streams: dict[str, Answers] = Field(description="By the stream's id, in the order of the request.")
 
 
 class Stream(View):

@@ -8,6 +8,7 @@ import re
 import signal
 import socket
 import tempfile
+import threading
 import warnings
 from datetime import UTC, datetime
 from functools import cache
@@ -35,7 +36,9 @@ log = logging.getLogger(__name__)
 SIDE_PROCESSES = {"inference": "betatron.inference.streams:serve"}
 # What an idle pool process may hold. Inference stays warm, with its libraries and kernels loaded.
 IDLE_BYTES, WARM_IDLE_BYTES = 150 << 20, 500 << 20
-TRAINING_NICENESS = 5
+# Long work gives way to tunes, fits and live streams.
+NICENESS = {"training": 5, "simulation": 5}
+WARM_UPS = {"inference": "betatron.inference.warm_up:run_examples"}
 
 
 class SideProcess:
@@ -60,11 +63,13 @@ class SideProcess:
             log.exception("%s crashed, and will be restarted", self.function)
 
 
-def run_worker(service: str, concurrency: int, settings: Settings) -> None:
-    """Run a worker until SIGTERM or SIGINT, which hand the running steps back to the queue."""
+def run_worker(service: str, concurrency: int, settings: Settings, *, shared_cores: int, warm: bool) -> None:
+    """Run a worker until SIGTERM or SIGINT, which hand the running steps back to the queue.
+
+    The options are those of `betatron worker`.
+    """
     os.environ["BETATRON_REQUIRE_CONFINEMENT"] = "1"
-    if service == "training":
-        os.nice(TRAINING_NICENESS)
+    os.nice(NICENESS.get(service, 0))
     worker = Worker(
         name=f"{service}.{os.getpid()}@{socket.gethostname()}",
         service=service,
@@ -92,13 +97,19 @@ def run_worker(service: str, concurrency: int, settings: Settings) -> None:
 
         @cache
         def runner() -> Runner:
-            made = Runner(Backend(settings, pre_ping=False), workspace, worker.name)
+            made = Runner(
+                Backend(settings, pre_ping=False), workspace, worker.name, shared_cores, concurrency
+            )
             tempfile.tempdir = str(made.process_folder.path)
             return made
 
         @celery.task(name=RUN_STEP)
         def run(step_id: int) -> None:
             runner().run(step_id)
+
+        def warm_up(**_: Any) -> None:
+            parts = resolve_name(WARM_UPS[service])()
+            threading.Thread(target=runner().warm_up, args=(parts,), daemon=True).start()
 
         def report_death(args: list[int], exception: Exception, **_: Any) -> None:
             if how := re.search(r"(signal|exitcode) \d+( \(\w+\))?", str(exception)):
@@ -117,6 +128,8 @@ def run_worker(service: str, concurrency: int, settings: Settings) -> None:
         signals.task_failure.connect(report_death)
         signals.worker_shutting_down.connect(lambda **_: keeper.begin_shutdown(), weak=False)
         signals.worker_ready.connect(begin)
+        if warm and service in WARM_UPS:
+            signals.worker_process_init.connect(warm_up)
         versions()
         gc.freeze()  # The collector would otherwise copy every page that the children share.
         try:

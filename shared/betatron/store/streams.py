@@ -7,6 +7,8 @@ from sqlalchemy.orm import Mapped, mapped_column
 
 from betatron.store.tables import Base
 
+DELETED = "deleted"  # The state of a stream whose frames are still being pruned.
+
 
 class StreamRow(Base):
     __tablename__ = "streams"
@@ -14,7 +16,6 @@ class StreamRow(Base):
     id: Mapped[str] = mapped_column(primary_key=True)
     name: Mapped[str | None]
     options: Mapped[dict[str, Any]]
-    # Open, closed, or deleted while its frames are being pruned.
     state: Mapped[str]
     created_at: Mapped[float]
     # When the latest frame came, by the database's clock.

@@ -183,7 +183,6 @@ def test_a_data_folder_survives_its_disk_being_filled(tmp_path):
         return http.post("/api/v1/jobs", json={"kind": "drill", "params": {"steps": 1000}}).status_code
 
     def delete_and_recover(upload):
-        assert http.get("/healthz").status_code == 507
         assert http.delete(f"/api/v1/uploads/{upload}").status_code == 204
         wait_for(lambda: http.get("/healthz").status_code == 200)
 
@@ -194,7 +193,7 @@ def test_a_data_folder_survives_its_disk_being_filled(tmp_path):
                 assert shutil.disk_usage(disk).free > 28 << 20 and http.get("/healthz").status_code == 200
             first, second = (post(10).json()["id"] for _ in range(2))
             fill()
-            assert submit() == 507
+            assert submit() == http.get("/healthz").status_code == 507
             delete_and_recover(first)
             wait_for((disk / "betatron.db-reserve").exists)
         fill()

@@ -95,7 +95,9 @@ def test_a_download_replaces_an_earlier_runs_files(client, example, tmp_path):
 
 def test_a_download_spares_the_jobs_inputs(client, example, tmp_path):
     params = {"model": "collider", "measurement": example / "b1"}
-    applied = client.run("magnets", tmp_path, **params).folder / "correction/changeparameters_iter_correct.madx"
+    applied = (
+        client.run("magnets", tmp_path, **params).folder / "correction/changeparameters_iter_correct.madx"
+    )
     before = applied.read_bytes()
     with pytest.raises(InputError, match="is an input"):
         client.run("magnets", tmp_path, applied=applied, **params)

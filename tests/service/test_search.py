@@ -107,7 +107,9 @@ def test_what_fits_a_parameter_is_offered_down_to_the_files_inside_results(here,
     (measured,) = offered("magnets", "measurement", limit=1).items()
     fit = here.run("magnets", {"model": ["collider"], "measurement": [measured[1]]}, labels={"year": 2018})
     assert (measured[0], fit["title"]) == ("May/b1", "Magnets May/b1 with collider")
-    assert "result/correction/changeparameters_iter_correct.madx" in offered("magnets", "applied", q="year=2018")
+    assert "result/correction/changeparameters_iter_correct.madx" in offered(
+        "magnets", "applied", q="year=2018"
+    )
     assert list(offered("tune", "file", q="fills")) == ["fills/fill0.npy", "fills/fill1.npy"]
     (fill,) = offered("tune", "file", q="fill1").values()
     assert here.run("channels", {"file": fill})["title"] == "Channels fills/fill1.npy"

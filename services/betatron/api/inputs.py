@@ -75,7 +75,10 @@ _FITTING: dict[str, dict[str, list[str]]] = {
     "method": _OPTICS_MODEL,
     "magnets method": {"train.ridge": [_WHOLE]} | _OWN_PRODUCT,
     "fill": {"train.autoencoder": [_WHOLE]} | _OWN_PRODUCT,
-    "applied": {"upload": [_files(r"\.madx", r"\.tfs", r"\.str")], "magnets": [r"(correction/.*_correct\.madx)"]},
+    "applied": {
+        "upload": [_files(r"\.madx", r"\.tfs", r"\.str")],
+        "magnets": [r"(correction/.*_correct\.madx)"],
+    },
     "circuits": {"upload": [_files(r"\.json"), _TABLES]},
     "prior": {"upload": [_TABLES]},
     "kmod": {"upload": [_TABLES, _folders_with(r"[^/]*(?:kmod|lsa_results|results)[^/]*")]},

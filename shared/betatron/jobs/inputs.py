@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from betatron.errors import InputError, NotFoundError
@@ -48,10 +49,15 @@ def fingerprint_of(files: Sequence[Stored], path: str) -> str:
 
 
 def described_inputs(sql: Sql, kind: Kind, params: Mapping[str, Any]) -> dict[str, list[JobInput]]:
+    @cache
+    def stored(resource_id: str) -> tuple[Any, list[Stored], str]:
+        resource, files = find_resource(sql, resource_id), files_of(sql, resource_id)
+        return resource, files, root_of(resource.type, [file.path for file in files])
+
     def described(reference: str) -> JobInput:
         head, _, inside = reference.partition("/")
-        resource, files = find_resource(sql, head), files_of(sql, head)
-        path = f"{root_of(resource.type, [file.path for file in files])}/{inside}".strip("/")
+        resource, files, root = stored(head)
+        path = f"{root}/{inside}".strip("/")
         name, fingerprint = name_of(resource, inside), fingerprint_of(files, path)
         return JobInput(
             reference=reference, name=name, fingerprint=fingerprint, created_at=resource.created_at

@@ -37,14 +37,28 @@ def beta_errors(rings, optics, machine):
     return found
 
 
+def star_pulls(summary, machine):
+    """At IP1 and IP5: (found − true) / error bar for β* and the waist, and whether β* is in its 95% range."""
+    for star in summary.beta_star:
+        if star.name in ("IP1", "IP5"):
+            true = machine.twiss[star.beam - 1].set_index("NAME").loc[star.name]
+            beta, alpha = (true[column + star.plane.upper()] for column in ("BET", "ALF"))
+            waist = alpha * beta / (1 + alpha**2)
+            yield (
+                (star.beta - beta) / star.sigma,
+                (star.waist - waist) / star.waist_sigma,
+                star.low < beta < star.high,
+            )
+
+
 def accuracy(title, ensemble, population, target, **how):
     rng, rings = np.random.default_rng(0), ensemble.rings
-    left, before, errors_within, beta_within, alarms = [], [], [], [], 0
+    left, before, errors_within, beta_within, stars, alarms = [], [], [], [], [], 0
     for machine in population:
         measured = [measure(table, ensemble.model.measured, rng, **how) for table in machine.twiss]
         before.append(rms(beta_errors(rings, map(nominal_optics, rings), machine)))
         try:
-            result = find_magnet_errors(rings, measured)
+            result = find_magnet_errors(rings, measured, correct=False)
         except BetatronError as error:
             print(f"  refused at {before[-1]:.0%} beating: {error}")
             left.append(np.nan)
@@ -58,14 +72,18 @@ def accuracy(title, ensemble, population, target, **how):
         ):
             nodes, beta = at_bpms(ring, true)
             beta_within.append(np.mean(np.abs(beta / optics.beta[:, nodes] - 1) < sigma[:2, nodes]))
+        stars += star_pulls(result.summary, machine)
         alarms += bool(estimate.suspects)
-    left = np.array(left)
+    left, (of_beta, of_waist, in_range) = np.array(left), np.transpose(stars)
     print(
         f"{title}: {len(left)} machines, beating {np.mean(before):.1%} (worst {max(before):.0%})\n"
         f"  residual: mean {np.nanmean(left):.3%}, worst {np.nanmax(left):.2%}, "
         f"under 1.5% in {np.mean(left < 0.015):.0%}; target: {target}\n"
         f"  within one sigma: {np.mean(errors_within):.1%} of errors (target 63 to 73%), "
-        f"{np.mean(beta_within):.1%} of betas; machines with a false suspect: {alarms}",
+        f"{np.mean(beta_within):.1%} of betas; machines with a false suspect: {alarms}\n"
+        f"  pulls at IP1 and IP5 (target: rms 0.8 to 1.25, mean within 0.3): β* rms {rms(of_beta):.2f}, mean "
+        f"{of_beta.mean():+.2f}, worst {abs(of_beta).max():.1f}, {in_range.mean():.0%} in its 95% range; "
+        f"waist rms {rms(of_waist):.2f}, mean {of_waist.mean():+.2f}",
         flush=True,
     )
 

@@ -11,10 +11,11 @@ import pandas as pd
 from scipy import sparse
 
 import betatron
+from betatron.optics.lattice.ring import IP_PATTERN
 from betatron.optics.observations.measurement import Measurement
 from tests.support.madx_machines import Machine, madx_machines, simulate_measurement
 
-KEPT = ["NAME", "KEYWORD", "S", "BETX", "BETY", "MUX", "MUY", "DX"]
+KEPT = ["NAME", "KEYWORD", "S", "BETX", "BETY", "ALFX", "ALFY", "MUX", "MUY", "DX"]
 
 
 def arguments(description, **counts):
@@ -36,9 +37,9 @@ def machines(folder, model, ensemble, count, seed):
     if not (folder / f"{count - 1}.parquet").exists():
         for number, machine in enumerate(islice(madx_machines([model], ensemble, seed), count)):
             for beam, twiss in enumerate(machine.twiss):
-                twiss.loc[
-                    twiss["KEYWORD"].str.endswith("MONITOR") | (twiss.index == len(twiss) - 1), KEPT
-                ].to_parquet(folder / f"{number}_{beam}.parquet")
+                kept = twiss["KEYWORD"].str.endswith("MONITOR") | twiss["NAME"].str.fullmatch(IP_PATTERN)
+                kept.iloc[-1] = True
+                twiss.loc[kept, KEPT].to_parquet(folder / f"{number}_{beam}.parquet")
             machine.errors.to_frame("ERROR").to_parquet(folder / f"{number}.parquet")
     for number in range(count):
         tables = [pd.read_parquet(folder / f"{number}_{beam}.parquet") for beam in beams]

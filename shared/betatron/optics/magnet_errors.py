@@ -23,14 +23,15 @@ from betatron.optics.lattice.ring import Ring
 from betatron.optics.observations.exciters import with_exciters
 from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
 from betatron.optics.observations.measurement import Measurement, place_measurement, read_kmod
-from betatron.optics.observations.pairing import check_measurement, ring_of, share_on
+from betatron.optics.observations.momentum import chromatic_gradients
+from betatron.optics.observations.pairing import check_measurement, declared_offset, ring_of, share_on
 from betatron.optics.options import MagnetOptions
 from betatron.optics.output.result import MagnetsResult
 
 Location = str | os.PathLike[str]
 Model: TypeAlias = Location | Ring | pd.DataFrame
 # Options that take one value or several.
-_LISTS = ("exciter", "kmod", "applied", "circuits", "circuit_lists", "region")
+_LISTS = ("exciter", "kmod", "momentum_offset", "applied", "circuits", "circuit_lists", "region")
 
 
 def find_magnet_errors(
@@ -57,10 +58,14 @@ def find_magnet_errors(
     by_fit, own_prior = str(given.method) == "fit", str(given.prior) != MagnetOptions[str]().prior
     if by_fit and str(given.fill) != "regression":
         raise InputError("`fill` needs a trained model as the `method`: the fit has no need to fill in BPMs")
-    if not by_fit and (given.applied or own_prior):
-        raise InputError("`applied` and `prior` need the method `fit`: a trained model has its own prior")
+    if not by_fit and (given.applied or own_prior or given.momentum_offset):
+        raise InputError(
+            "`applied`, `prior` and `momentum_offset` need the method `fit`, not a trained model"
+        )
     models = _listed(models)
     rings, measured = _pair_up(models, _listed(measurements))
+    if len(given.momentum_offset) not in (0, len(measured)):
+        raise InputError("give a `momentum_offset` for each measurement, or none")
     if absent := [
         name for name in given.exciter if all(name.upper() not in ring.element_names for ring in rings)
     ]:
@@ -77,10 +82,18 @@ def find_magnet_errors(
         known = chosen | known
     beams, settings = [], _settings(rings, known, given.applied)
     for beam, (ring, one) in enumerate(zip(rings, measured, strict=True)):
-        beams.append(MeasuredBeam(beam + 1, ring, one, place_measurement(ring, one), settings[beam]))
-        check_measurement(one, ring, beams[-1].readings, _label(models, beam))
+        model = _label(models, beam)
+        offset = declared_offset(
+            one, ring, model, given.momentum_offset[beam] if given.momentum_offset else None
+        )
+        setting = settings[beam] + offset * chromatic_gradients(ring)
+        readings = place_measurement(ring, one)
+        beams.append(MeasuredBeam(beam + 1, ring, one, readings, setting, Path(model).name, offset))
+        check_measurement(beams[-1], model)
+        if offset and not by_fit:
+            raise InputError(f"{one.folder}: was measured off momentum, which needs the method `fit`")
     families = read_families(given.prior, magnets_of_both_beams(rings))
-    problem = MeasuredMachine(beams, Magnets.of(rings, families), known)
+    problem = MeasuredMachine(beams, Magnets.of(rings, families), known, _inputs(given))
     if by_fit:
         estimate = estimate_by_fit(problem)
     else:
@@ -119,6 +132,15 @@ def _pair_up(
 def _label(models: Sequence[Model], beam: int) -> str:
     model = models[beam % len(models)]
     return os.fspath(model) if isinstance(model, str | os.PathLike) else "the model"
+
+
+def _inputs(given: MagnetOptions[Any]) -> dict[str, list[str]]:
+    """The names of what the options were given. A folder's path would mean nothing on another computer."""
+    return {
+        name: [Path(one).name if isinstance(one, str | os.PathLike) else "a table" for one in sources]
+        for name in ("method", "prior", "kmod", "applied", "circuits")
+        if (sources := _listed(getattr(given, name)))
+    }
 
 
 def _with_kmod(

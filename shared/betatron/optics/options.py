@@ -34,6 +34,11 @@ class MagnetOptions(Options, Generic[Given]):
     applied: Annotated[list[Given], Input()] = Field(
         [], max_length=16, description="Corrections that were in the machine, but are not in the model."
     )
+    momentum_offset: list[Annotated[float, Field(gt=-0.05, lt=0.05)]] = Field(
+        [],
+        max_length=16,
+        description="Δp/p of each measurement, if it was off momentum and its files don't say.",
+    )
     circuits: Annotated[list[Given], Input()] = Field(
         [], max_length=16, description="The circuits to correct with: omc3's JSON lists, or a table."
     )

@@ -99,7 +99,7 @@ def test_real_measurements_are_predicted(reference_data, case, beam, prototype):
     folder = reference_data / "optics" / case
     summary = find_magnet_errors(folder / f"model_{beam}", folder / beam).summary
     assert summary.residual_held_out < prototype * 1e-3
-    assert summary.beta_beating_corrected < summary.beta_beating / 1.5
+    assert summary.beta_sigma < summary.beta_beating_corrected < 0.8 * summary.beta_beating
     assert all(warning.startswith("beam1/ holds beam 2") for warning in summary.warnings)
 
 

@@ -11,6 +11,7 @@ from betatron.arrays import Floats, Indices
 from betatron.optics.fit.found_errors import error_columns
 from betatron.optics.fit.posterior import Posterior
 from betatron.optics.fit.solve import Fit
+from betatron.optics.fit.unknowns import TRIM
 from betatron.optics.fit.variances import IGNORED
 from betatron.optics.fit.verdicts import Rejection, Suspect
 from betatron.optics.fit.walk import Walk, lay_out
@@ -21,13 +22,20 @@ from betatron.optics.observations.readings import Readings, cross_validate
 # A faulty magnet's error has this many times its family's rms, and half of all machines have one.
 _FAULT_SIZE, _FAULTS_EXPECTED = 10.0, 0.5
 _MAX_FAULTS, _WORTH_NAMING = 10, 0.05
+# A chance, and a log B.
+_THREE_SIGMAS, _SOME_EVIDENCE = 0.0027, 2.0
 
 
-def estimates(fit: Fit, weights: sparse.csr_array) -> dict[str, Floats]:
-    """The `error_columns` of the sums that these rows of weights make of the magnets' relative errors."""
+def estimates(fit: Fit, weights: sparse.csr_array, doubt: Floats | float = 0.0) -> dict[str, Floats]:
+    """The `error_columns` of the sums that these rows of weights make of the magnets' relative errors.
+
+    `doubt` is a further variance of each.
+    """
     combinations = sparse.csr_array(weights @ fit.equations.unknowns.relative)
-    sigma = fit.posterior.sigma(combinations)
-    prior = np.sqrt(combinations.power(2) @ fit.posterior.variance[: len(fit.values)])
+    sigma = np.sqrt(fit.posterior.sigma(combinations) ** 2 + doubt)
+    # The tune trims' prior is only meant to be wide. Counting it would make any magnet look resolved.
+    variance = fit.posterior.variance[: len(fit.values)] * (fit.equations.unknowns.group != TRIM)
+    prior = np.maximum(np.sqrt(combinations.power(2) @ variance), sigma)
     return error_columns(combinations @ fit.values, sigma, prior)
 
 
@@ -55,8 +63,9 @@ def combinations(fit: Fit) -> pd.DataFrame:
     return table.sort_values("RESOLVED", ascending=False, ignore_index=True)
 
 
-def suspects(fit: Fit) -> tuple[Indices, list[Suspect]]:
-    """Each magnet's rank, from 1, by the odds that it is faulty; and the magnets and circuits worth naming.
+def suspects(fit: Fit) -> tuple[Indices, list[Suspect], Floats]:
+    """Each magnet's rank, from 1, by the odds that it is faulty; the magnets and circuits worth naming; and
+    the variance that each magnet's error has beyond the posterior's, from doubt about who is at fault.
 
     A fault adds the variance V to a term. With its `score` s and `information` I (see `Posterior`), the
     evidence for it is log B = (s² / (I + 1/V) − log(1 + V·I)) / 2.
@@ -69,13 +78,17 @@ def suspects(fit: Fit) -> tuple[Indices, list[Suspect]]:
     extra = _FAULT_SIZE**2 * (members @ variance[:count]) / members.sum(axis=1)
     ranked: list[int] = []
     named: dict[int, Suspect] = {}
+    doubt = np.zeros(len(names))
     for fault in range(1, _MAX_FAULTS + 1):
         posterior = Posterior(fit.posterior.walks, variance)
         score, precision = posterior.score[own], posterior.information[own] + 1 / extra
-        log_odds = (score**2 / precision - np.log(extra * precision)) / 2 + np.log(_FAULTS_EXPECTED / count)
+        evidence = (score**2 / precision - np.log(extra * precision)) / 2
+        log_odds = evidence + np.log(_FAULTS_EXPECTED / count)
         log_odds[list(named)] = -np.inf
         probability = np.exp(log_odds - np.logaddexp.reduce(np.r_[0, log_odds]))
         order = np.argsort(-log_odds, kind="stable")
+        rivals = np.where(evidence > _SOME_EVIDENCE, probability, 0)
+        doubt = np.maximum(doubt, _doubt(rivals, score / precision, fit.values[own]))
         if probability.sum() < 0.5:
             break
         for index in order[: max(1, np.count_nonzero(probability >= _WORTH_NAMING))]:
@@ -83,7 +96,22 @@ def suspects(fit: Fit) -> tuple[Indices, list[Suspect]]:
             named[index] = Suspect(name=names[index], probability=probability[index], fault=fault, **size)
             ranked += list(order[np.isin(order, members[[index]].indices)])
         variance[order[0]] += extra[order[0]]
-    return 1 + np.argsort(pd.unique(np.r_[ranked, order[order < count]])), list(named.values())
+    rank = 1 + np.argsort(pd.unique(np.r_[ranked, order[order < count]]))
+    return rank, list(named.values()), doubt @ members
+
+
+def _doubt(probability: Floats, if_faulty: Floats, fitted: Floats) -> Floats:
+    """The fit gives a fault to one term, or to none if it is faint, where the evidence may be divided.
+
+    This is each term's mean square distance from its values if it is faulty and if it is sound. Either
+    counts at least a ninth, and so lies within three sigmas, unless it is less likely than that means.
+    """
+
+    def weight(chance: Floats) -> Floats:
+        return np.where(chance > _THREE_SIGMAS, np.maximum(chance, 1 / 9), 0)
+
+    if_sound = np.where(probability > _THREE_SIGMAS, weight(1 - probability), 0) * fitted**2
+    return weight(probability) * (if_faulty - fitted) ** 2 + if_sound
 
 
 def rejections(fit: Fit) -> list[Rejection]:
@@ -122,7 +150,12 @@ def optics_sigma(fit: Fit) -> list[Floats]:
         variance[measured] = fit.posterior.variance[old.noise_terms]
         variance[new.slip_terms] = fit.posterior.variance[old.slip_terms]
         added.append(more_terms)
-    information = Posterior(list(map(Walk.at, wider, beams, fit.optics)), variance).information
+    walks = list(map(Walk.at, wider, beams, fit.optics))
+    for walk, old, offset in zip(walks, equations.layouts, equations.unknowns.offsets, strict=True):
+        # The further readings are on momentum.
+        rows = (np.cumsum(walk.layout.is_reading) - 1)[walk.layout.rows[len(old.rows) :]]
+        walk.signals[rows, np.searchsorted(walk.layout.shared, offset)] = 0
+    information = Posterior(walks, variance).information
     return [np.sqrt((1 / information[terms] - IGNORED).clip(min=0)).reshape(3, -1) for terms in added]
 
 

@@ -1,11 +1,14 @@
 """What either method finds: the posterior fit, or a trained regression."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import pandas as pd
 
-from betatron.arrays import Floats
-from betatron.optics.fit.verdicts import Rejection, Suspect
+from betatron.arrays import Floats, rms
+from betatron.optics.fit.verdicts import BetaStar, Rejection, Suspect
+from betatron.optics.lattice.ring import Ring
 from betatron.optics.linear.twiss import Optics
 
 
@@ -15,8 +18,10 @@ class Estimate:
 
     Attributes:
         errors: the `error_columns` of each magnet, and its RANK.
+        optics: for each beam, on momentum.
         held_out: for each beam and plane, the cross-validated residual of each advance, in 2π.
         optics_sigma: for each beam, (3, nodes): error bars of βx and βy (relative) and the dispersion (m).
+        off_momentum: by the `place` of each beam that was, its Δp/p and its optics there.
     """
 
     method: str
@@ -30,6 +35,19 @@ class Estimate:
     warnings: list[str] = field(default_factory=list)
     iterations: int | None = None
     scale: float | None = None
+    beta_stars: list[BetaStar] | None = None
+    off_momentum: dict[int, tuple[float, Optics]] = field(default_factory=dict)
+
+    def unseen_beating(self, rings: Sequence[Ring]) -> Floats:
+        """(beams, 2): the rms of beta's relative error bars at the BPMs; zero if the method has none."""
+        if not self.optics_sigma:
+            return np.zeros((len(rings), 2))
+        beams = zip(rings, self.optics_sigma, strict=True)
+        return np.array([[rms(sigma[plane, ring.bpms]) for plane in range(2)] for ring, sigma in beams])
+
+    def as_measured(self, place: int) -> Optics:
+        """The optics to compare with this measurement."""
+        return self.off_momentum[place][1] if place in self.off_momentum else self.optics[place - 1]
 
 
 def error_columns(error: Floats, sigma: Floats, prior: Floats) -> dict[str, Floats]:

@@ -1,14 +1,23 @@
 """The fit from start to finish."""
 
+from dataclasses import replace
+
+import numpy as np
 import pandas as pd
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
+from betatron.arrays import Floats
 from betatron.optics.fit import diagnosis
-from betatron.optics.fit.checks import check_fit, unexplained_regions
+from betatron.optics.fit.checks import check_fit
+from betatron.optics.fit.doubts import doubts, unexplained_beating
 from betatron.optics.fit.found_errors import Estimate
-from betatron.optics.fit.solve import solve
-from betatron.optics.observations.measured_machine import MeasuredMachine
+from betatron.optics.fit.solve import Fit, FitError, solve
+from betatron.optics.fit.verdicts import BetaStar
+from betatron.optics.fit.waists import beta_stars
+from betatron.optics.linear.twiss import Optics, twiss
+from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
+from betatron.optics.observations.momentum import chromatic_gradients
 from betatron.optics.observations.observable import PLANES
 
 
@@ -18,23 +27,56 @@ def estimate_by_fit(problem: MeasuredMachine) -> Estimate:
     fit = solve(problem)
     held_out = diagnosis.held_out_residuals(fit)
     check_fit(fit, held_out)
-    rank, suspects = diagnosis.suspects(fit)
-    errors = diagnosis.estimates(fit, sparse.eye_array(len(rank), format="csr"))
+    rank, suspects, doubt = diagnosis.suspects(fit)
+    errors = pd.DataFrame(diagnosis.estimates(fit, sparse.eye_array(len(rank), format="csr"), doubt))
+    optics, optics_sigma = [_on_momentum(fit, beam) for beam in problem.beams], diagnosis.optics_sigma(fit)
+    stars = [
+        star for beam, at in zip(problem.beams, optics, strict=True) for star in beta_stars(beam, at, fit)
+    ]
+    _widen_at_ips(problem, optics, optics_sigma, stars)
+    unexplained = unexplained_beating(fit, optics_sigma)
+    for sigma, beating in zip(optics_sigma, unexplained, strict=True):
+        # At even odds of being real.
+        sigma[:2] = np.hypot(sigma[:2], beating[:, None] / np.sqrt(2))
     return Estimate(
         "fit",
-        pd.DataFrame(errors | {"RANK": rank}),
-        fit.optics,
+        errors.assign(RANK=rank),
+        optics,
         held_out,
-        optics_sigma=diagnosis.optics_sigma(fit),
+        optics_sigma=optics_sigma,
         combinations=diagnosis.combinations(fit),
         suspects=suspects,
         rejected=diagnosis.rejections(fit),
-        warnings=[
-            f"{given.name} {letter}: no magnet errors explain the phases from {region}."
-            for beam, given in enumerate(problem.beams)
-            for plane, letter in enumerate(PLANES)
-            for region in unexplained_regions(fit, beam, plane)
-        ],
+        warnings=list(doubts(fit, unexplained)),
         iterations=fit.iterations,
         scale=fit.scale,
+        beta_stars=stars,
+        off_momentum={
+            beam.place: (float(offset), at)
+            for beam, offset, at in zip(problem.beams, fit.momentum_offsets, fit.optics, strict=True)
+            if offset
+        },
     )
+
+
+def _on_momentum(fit: Fit, beam: MeasuredBeam) -> Optics:
+    fitted, offset = fit.optics[beam.place - 1], fit.momentum_offsets[beam.place - 1]
+    if not offset:
+        return fitted
+    k1l = fitted.k1l - offset * chromatic_gradients(beam.ring)
+    if optics := twiss(beam.ring, replace(fitted.strengths, k1l=k1l)):
+        return optics
+    raise FitError(
+        f"{beam.measurement.folder}: was measured off momentum, at Δp/p = {offset:.1e}, and with the model's "
+        "chromaticity the machine is unstable on momentum"
+    )
+
+
+def _widen_at_ips(
+    problem: MeasuredMachine, optics: list[Optics], optics_sigma: list[Floats], stars: list[BetaStar]
+) -> None:
+    """Make the error bar of beta at each IP its rms distance from the fitted model's value."""
+    for star in stars:
+        at = PLANES.index(star.plane), problem.rings[star.beam - 1].node_of[star.name]
+        fitted = optics[star.beam - 1].beta[at]
+        optics_sigma[star.beam - 1][at] = np.hypot(star.beta - fitted, star.sigma or 0) / fitted

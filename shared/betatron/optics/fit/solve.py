@@ -10,7 +10,7 @@ from betatron.arrays import Floats, Mask, rms, robust_rms
 from betatron.errors import BetatronError
 from betatron.optics.fit.posterior import Posterior
 from betatron.optics.fit.unknowns import list_unknowns
-from betatron.optics.fit.variances import IGNORED, Variances
+from betatron.optics.fit.variances import IGNORED, Variances, surprises
 from betatron.optics.fit.walk import Walk, lay_out, local_unknowns
 from betatron.optics.linear.twiss import Optics, twiss_of_all
 from betatron.optics.observations.measured_machine import MeasuredMachine
@@ -70,6 +70,15 @@ class Fit:
     iterations: int
 
     @cached_property
+    def momentum_offsets(self) -> Floats:
+        """Each beam's Δp/p: exactly zero unless its files or its readings show one."""
+        terms = self.equations.unknowns.offsets
+        is_free = self.posterior.variance[terms] > self.usual_variance[terms]
+        return (
+            np.array([beam.momentum_offset for beam in self.equations.beams]) + is_free * self.values[terms]
+        )
+
+    @cached_property
     def misses(self) -> list[Floats]:
         """For each beam's readings: how far they are from the fit, beyond any slip of the phase."""
         return [self.posterior.mean[layout.noise_terms] for layout in self.equations.layouts]
@@ -109,8 +118,9 @@ def solve(problem: MeasuredMachine) -> Fit:
                 ends = np.cumsum([len(beam.readings.node) for beam in problem.beams])[:-1]
                 left_out, usual = np.split(faulty, ends), variances.usual
                 return Fit(equations, values, optics, posterior, usual, left_out, variances.scale, iteration)
-            faulty = np.abs(variances.surprises(posterior)[1]) > FAULTY_SIGMAS
+            faulty = np.abs(surprises(posterior, variances.usual, noise)[1]) > FAULTY_SIGMAS
             faulty &= ~variances.always_kept[noise]
+            variances.allow_for_doubt(posterior)
         elif faulty is None and whole and not blurred and iteration < _LAST_LEARNING:
             variances.learn_sizes(posterior)
             variances.learn_outliers(posterior, structural=iteration > _FIRST_FAULTS)

@@ -11,6 +11,7 @@ from betatron.optics.lattice.lhc import ARC_TRIMS, tune_trims
 from betatron.optics.lattice.skew_circuits import skew_circuits
 from betatron.optics.linear.response import tune_response
 from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
+from betatron.optics.observations.momentum import chromatic_gradients
 from betatron.optics.observations.observable import Observable
 
 # Groups of unknowns, beside the families. The first two keep their prior size; the others learn it.
@@ -18,6 +19,8 @@ FIXED, SCALE = "(fixed)", "(common factors)"
 DIPOLES, ARC, CIRCUIT = "(dipoles)", "(arc trims)", "(circuits)"
 SKEW_GROUPS = ROLLS, SKEW_DIPOLES, SKEW_CIRCUITS = "(rolls)", "(dipoles' a2)", "(skew circuits)"
 EXCITER = "(exciter)"
+# These keep their prior size too.
+TRIM, OFFSET = "(tune trims)", "(momentum offset)"
 
 # As a tune shift: how well the natural tunes under a drive are known, unless the data show otherwise.
 _EXCITER_RMS = 5e-4
@@ -30,6 +33,8 @@ _CIRCUIT_SHARE = 0.3
 _DIPOLE_B2_RMS = 1.3e-3
 # As tune shifts: whatever the operators did to set the tunes, and what single arcs' trims add to that.
 _TRIM_RMS, _ARC_RMS = 0.1, 2e-3
+# As good as zero, until the readings show that the beam was off momentum.
+_OFFSET_RMS = 1e-6
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,17 @@ class Unknowns:
     group: NDArray[np.str_]
     scales: list[dict[Observable, int]]
     rolls: Indices
+
+    @property
+    def offsets(self) -> Indices:
+        """Each beam's Δp/p, beyond what its files tell.
+
+        The unknown after each is its rival, a weakness of all gradients. That is only ever tested for.
+        """
+        return np.flatnonzero(self.group == OFFSET)[::2]
+
+    def effects_on_momentum(self, beam: int) -> sparse.csr_array:
+        return sparse.csr_array(self.effects[beam] * (self.group != OFFSET))
 
 
 @dataclass
@@ -100,7 +116,7 @@ def list_unknowns(problem: MeasuredMachine) -> Unknowns:
     for beam, places, of_arcs, entries in zip(problem.beams, magnets.columns, arcs, hidden, strict=True):
         ring, shifts = beam.ring, tune_response(beam.ring, beam.nominal)
         trims = _per_tune_shift(tune_trims(ring).T, shifts) * _TRIM_RMS
-        columns = new(FIXED, count=trims.shape[1])
+        columns = new(TRIM, count=trims.shape[1])
         if trims[ring.magnets].any(axis=1).mean() > 0.5 and not trims[ring.k1l == 0].any():
             # Where the main magnets set the tunes, their setting is a part of their error.
             of_magnets = np.zeros((len(own), len(columns)))
@@ -108,6 +124,7 @@ def list_unknowns(problem: MeasuredMachine) -> Unknowns:
             relative.add_dense(columns, of_magnets)
         else:
             entries.add_dense(columns, trims)
+        entries.add_dense(new(OFFSET, _OFFSET_RMS, 2), np.c_[chromatic_gradients(ring), -ring.k1l])
         trims = _per_tune_shift(of_arcs.toarray(), shifts) * _ARC_RMS
         entries.add_dense(new(ARC, count=trims.shape[1]), trims)
         entries.add(

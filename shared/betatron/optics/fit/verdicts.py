@@ -1,4 +1,4 @@
-"""The magnets that a fit blames, and the readings that it leaves out."""
+"""The magnets that a fit blames, the readings that it leaves out, and what it says of each IP."""
 
 from pydantic import BaseModel, Field
 
@@ -19,3 +19,19 @@ class Rejection(BaseModel):
         description="reversed, off by a turn, faulty, or jump (of the phase, just before it)."
     )
     miss: float = Field(description="From what the other readings predict: 2π, relative for beta, or √m.")
+
+
+class BetaStar(BaseModel):
+    beam: int
+    name: str
+    plane: str
+    nominal: float = Field(description="In m, as are the others.")
+    beta: float = Field(
+        description="The value to expect. An uncertain waist puts it above the fitted model's."
+    )
+    sigma: float | None
+    low: float | None = Field(None, description="With `high`, the range that holds it with 95% probability.")
+    high: float | None = None
+    waist: float | None = Field(None, description="Where beta is least, from the IP towards larger S.")
+    waist_sigma: float | None = None
+    nominal_waist: float | None = None

@@ -291,6 +291,8 @@ def ring_from_twiss(table: pd.DataFrame, direction: int = 1, every_element: bool
     is_b2_node = _b2_rows(table)
     chosen = is_magnet | is_bpm | is_b2_node | table["NAME"].str.fullmatch(IP_PATTERN).to_numpy()
     chosen |= np.asarray(table.get("IS_NODE", False))
+    # A sextupole focuses a beam that is off momentum.
+    chosen |= column(table, "K2L") != 0
     chosen[-1] = True
     rows = np.flatnonzero(chosen | every_element)
 

@@ -38,7 +38,8 @@ class MeasurementFolder:
         """NAME, VALUE and ERROR from the first of these files that has the `column`."""
         for name in filter(self.__contains__, choices):
             if column in (table := self.table(name, ["NAME"], may_be_empty=True)):
-                values, errors = table.numbers(column), error_bars(table, f"ERR{column}", f"STD{column}")
+                values = table.numbers(column)
+                errors = error_bars(table, f"ERR{column}", f"STD{column}", f"{column}STD")
                 return rows_where(
                     {"NAME": table.names("NAME"), "VALUE": values, "ERROR": errors}, values > above
                 )
@@ -46,8 +47,9 @@ class MeasurementFolder:
 
 
 def error_bars(table: TfsFile, *columns: str) -> Floats:
-    """From the first of these columns that the table has. Zero stands for an error bar that isn't given."""
-    return np.nan_to_num(np.abs(table.numbers(*columns)))
+    """From the first of these columns that gives any. Zero stands for an error bar that isn't given."""
+    found = [np.nan_to_num(np.abs(table.numbers(column))) for column in columns]
+    return next(filter(np.any, found), found[0])
 
 
 def rows_where(columns: Mapping[str, Any], kept: Mask) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """What a magnet job is given, checked and placed on its rings."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from betatron.arrays import Floats
@@ -20,7 +21,10 @@ class MeasuredBeam:
 
     Attributes:
         place: 1 or 2, in the order of the measurements. Results are numbered by it.
-        setting: k1l at every node without errors, in 1/m: the nominal one and any declared correction.
+        setting: k1l at every node without errors, in 1/m: the nominal one, with any declared correction
+            and the `momentum_offset`.
+        model: the name under which the ring was given.
+        momentum_offset: Δp/p, as far as the measurement's files tell.
     """
 
     place: int
@@ -28,6 +32,8 @@ class MeasuredBeam:
     measurement: Measurement
     readings: Readings
     setting: Floats
+    model: str = "the model"
+    momentum_offset: float = 0.0
 
     @property
     def nominal(self) -> Optics:
@@ -54,11 +60,12 @@ class MeasuredBeam:
 
 @dataclass(frozen=True)
 class MeasuredMachine:
-    """`circuits` are all that are known, whether or not they correct."""
+    """`circuits` are all that are known, whether or not they correct. `inputs` names what else was given."""
 
     beams: list[MeasuredBeam]
     magnets: Magnets
     circuits: Circuits
+    inputs: Mapping[str, list[str]] = field(default_factory=dict)
 
     @property
     def rings(self) -> list[Ring]:

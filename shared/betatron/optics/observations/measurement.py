@@ -20,7 +20,7 @@ from betatron.optics.observations.folder import MeasurementFolder
 from betatron.optics.observations.kinds import KINDS
 from betatron.optics.observations.kinds.beta import KMOD_FILES, Beta
 from betatron.optics.observations.kinds.normalised_dispersion import DISPERSION_FILES
-from betatron.optics.observations.kinds.phase import DRIVEN_FILE, PHASE_FILES, DrivenPhases
+from betatron.optics.observations.kinds.phase import DRIVEN_FILE, PHASE_FILES, DrivenPhases, phase_table
 from betatron.optics.observations.observable import PLANES
 from betatron.optics.observations.readings import Readings
 
@@ -51,6 +51,7 @@ class Measurement:
         beta_from_phase: the same for the beta that the analysis derived from the phases.
         driven: the advances as they were under a drive, if the files have them. The fit prefers those.
         others: the tables of further kinds of reading, such as f1001. Each has a column NAME.
+        headers: those of the horizontal phases' file, by names in upper case.
     """
 
     folder: Path
@@ -61,6 +62,7 @@ class Measurement:
     beta_from_phase: PerPlane
     driven: DrivenPhases | None = None
     others: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def load(cls, source: str | os.PathLike[str]) -> "Measurement":
@@ -111,7 +113,7 @@ class Measurement:
     def _read(cls, origin: Path, folder: MeasurementFolder) -> "Measurement":
         parts = {name: part for kind in KINDS for name, part in kind.read(folder).items()}
         own = {one.name: parts.pop(one.name) for one in fields(cls) if one.name in parts}
-        return cls(origin, **own, others=parts)
+        return cls(origin, **own, headers=phase_table(folder, "x").headers, others=parts)
 
     def __repr__(self) -> str:
         (x, y), (q1, q2) = map(len, self.phases), self.tunes

@@ -32,12 +32,14 @@ class Noise:
         fixed: a variance that isn't learned. Readings that have one are never given less weight as outliers.
         always_kept: whether they are never left out, however far off they seem.
         slip_shapes: for a kind that `accumulates`, the same for the error that enters between two readings.
+        trusted: whether the factors stay near 1. With few readings, one bad one would discredit them all.
     """
 
     shapes: list[Floats] = field(default_factory=list)
     fixed: float = 0.0
     slip_shapes: list[Floats] = field(default_factory=list)
     always_kept: bool = False
+    trusted: bool = False
 
     @classmethod
     def stated_and_unstated(cls, errors: Floats, unstated_rms: float) -> Noise:

@@ -10,13 +10,23 @@ from betatron.errors import InputError
 from betatron.optics.lattice.lhc import in_other_beam
 from betatron.optics.lattice.ring import Ring
 from betatron.optics.linear.twiss import nominal_optics
+from betatron.optics.observations.measured_machine import MeasuredBeam
 from betatron.optics.observations.measurement import Measurement
+from betatron.optics.observations.momentum import (
+    LARGEST_OFFSET,
+    at_offset,
+    has_sextupoles,
+    offset_of_model_columns,
+)
 from betatron.optics.observations.observable import PLANES
-from betatron.optics.observations.readings import Readings
 
-MIN_PAIRS, MIN_COVERAGE = 8, 0.1
+MIN_PAIRS, MIN_COVERAGE = 7, 0.1
 # In 2π. Random phases give 0.37, and 100% of beta-beating about 0.08.
 _GARBAGE_RMS = 0.12
+# The part of two models' difference that a momentum offset may leave: to be fitted with it, and to be named.
+_EXPLAINED, _MOSTLY_EXPLAINED = 0.15, 0.35
+# The Δp/p that an analysis gives for a beam on momentum is not quite zero.
+_ON_MOMENTUM = 5e-5
 
 
 def share_on(ring: Ring, table: pd.DataFrame) -> float:
@@ -44,36 +54,77 @@ def ring_of(measurement: Measurement, rings: Sequence[Ring], model: str) -> Ring
     return ring
 
 
-def check_measurement(measurement: Measurement, ring: Ring, readings: Readings, model: str) -> None:
+def declared_offset(measurement: Measurement, ring: Ring, model: str, given: float | None) -> float:
+    """Δp/p as it is `given`, or else according to the model that the analysis used, or to the header DPP."""
+    if given is None:
+        given, left = offset_of_model_columns(ring, measurement)
+        if not (has_sextupoles(ring) and left < _EXPLAINED):
+            stated = pd.to_numeric(measurement.headers.get("DPP", 0), errors="coerce")
+            given = float(stated) if _ON_MOMENTUM < abs(stated) < LARGEST_OFFSET else 0.0
+    if given and not (has_sextupoles(ring) and at_offset(ring, given)):
+        raise InputError(_off_momentum(measurement, ring, given, model))
+    return given
+
+
+def check_measurement(beam: MeasuredBeam, model: str) -> None:
+    measurement, ring = beam.measurement, beam.ring
     folder, needed = measurement.folder, max(MIN_PAIRS, round(MIN_COVERAGE * len(ring.bpms)))
     for plane, (letter, pairs) in enumerate(zip(PLANES, measurement.phases, strict=True)):
-        if (count := len(readings.arrivals(plane))) < needed:
+        start, end = (ring.nodes_named(pairs[column]) for column in ("NAME", "NAME2"))
+        forward = (start >= 0) & (end > start)
+        if ((end >= 0) & (start > end)).sum() > max(int(forward.sum()), 2):
+            raise InputError(
+                f"{folder}: its {letter} pairs run in the opposite direction to {model}: NAME2 comes before "
+                "NAME there; give the model that the analysis used"
+            )
+        if (count := len(beam.readings.arrivals(plane))) < needed:
             if len(pairs) >= 2 * needed and share_on(ring, pairs) > 0.5:
                 raise InputError(f"{folder}: its {letter} pairs don't follow the BPMs of {model}")
             raise InputError(f"{folder}: too few BPMs: {count} pairs in {letter}; {needed} are needed")
-        start, end = (ring.nodes_named(pairs[column]) for column in ("NAME", "NAME2"))
-        forward = (start >= 0) & (end > start)
         phases = nominal_optics(ring).phase[plane, [start, end]][:, forward]
         measured, theirs = (pairs[column].to_numpy(float)[forward] for column in ("PHASE", "MODEL"))
         ours = phases[1] - phases[0]
+        if robust_rms(wrap(measured + ours)) < min(_GARBAGE_RMS, 0.5 * robust_rms(wrap(measured - ours))):
+            raise InputError(
+                f"{folder}: the {letter} phases advance in the opposite direction to those of {model}; "
+                "was the mirror line at 1 − Q analysed, or does the beam run the other way?"
+            )
         theirs = np.where(np.isfinite(theirs), theirs, ours)
         if (scatter := robust_rms(wrap(measured - theirs))) > _GARBAGE_RMS:
             raise InputError(
                 f"{folder}: the {letter} plane is noise: its advances are {scatter:.2f} × 2π "
                 "rms from the model's; was the beam excited in this plane, and the right line analysed?"
             )
-        difference = wrap(theirs - ours)
-        if _is_one_beating_wave(difference, phases):
-            raise InputError(
-                f"{folder}: the {letter} phases were analysed with a model that beats against "
-                f"{model}, as driven motion does; give the free phases and their own model"
-            )
-        far = np.abs(difference) > 0.01
-        if far.sum() > max(2, 0.01 * len(far)) or robust_rms(difference) > 3e-3:
-            raise InputError(
-                f"{folder}: was analysed with other optics than {model}: their {letter} phase "
-                f"advances differ by up to {np.abs(difference).max():.3f} × 2π; give its own model"
-            )
+        if mismatch := _other_model(wrap(theirs - ours), phases, letter, model):
+            offset, left = offset_of_model_columns(ring, measurement)
+            if left > _MOSTLY_EXPLAINED:
+                raise InputError(f"{folder}: {mismatch}")
+            if left > _EXPLAINED or not has_sextupoles(ring):
+                raise InputError(_off_momentum(measurement, ring, offset, model))
+
+
+def _off_momentum(measurement: Measurement, ring: Ring, offset: float, model: str) -> str:
+    lack = "doesn't reproduce those optics" if has_sextupoles(ring) else "has no sextupole strengths (K2L)"
+    return (
+        f"{measurement.folder}: was measured off momentum, at Δp/p ≈ {offset:.1e}, and {model} {lack}; "
+        "give phases on momentum, or a model with the machine's sextupoles"
+    )
+
+
+def _other_model(difference: Floats, phases: Floats, letter: str, model: str) -> str | None:
+    """What it means that the advances of the analysis's model differ from ours by so much, if anything."""
+    if _is_one_beating_wave(difference, phases):
+        return (
+            f"the {letter} phases were analysed with a model that beats against {model}, as driven motion "
+            "does; give the free phases and their own model"
+        )
+    far = np.abs(difference) > 0.01
+    if far.sum() > max(2, 0.01 * len(far)) or robust_rms(difference) > 3e-3:
+        return (
+            f"was analysed with other optics than {model}: their {letter} phase advances differ by up to "
+            f"{np.abs(difference).max():.3f} × 2π; give its own model"
+        )
+    return None
 
 
 def _is_one_beating_wave(difference: Floats, phases: Floats) -> bool:

@@ -28,7 +28,9 @@ def compare_corrections(estimate: Estimate, correction: Correction | None) -> li
         CorrectionSummary(
             name=name,
             circuits=len(one.circuits),
-            beta_beating=rms(beta_beating(one.rings, one.optics)),
+            beta_beating=rms(
+                np.hypot(beta_beating(one.rings, one.optics), estimate.unseen_beating(one.rings))
+            ),
             tune_shift=_tune_shift(estimate, one),
         )
         for name, one in named.items()

@@ -1,18 +1,22 @@
 """A magnet job's figures of merit, and the warnings that they call for."""
 
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 
 from betatron.arrays import rms, robust_rms
+from betatron.optics.correction.beating import beta_beating
 from betatron.optics.correction.changes import Correction
 from betatron.optics.fit.found_errors import Estimate
+from betatron.optics.fit.verdicts import BetaStar
+from betatron.optics.fit.waists import beta_stars
 from betatron.optics.lattice.lhc import beam_number
-from betatron.optics.linear.twiss import Optics
 from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
 from betatron.optics.observations.observable import PLANES
+from betatron.optics.observations.provenance import date_of, measurement_digest, ring_digest
 from betatron.optics.output.correction_findings import compare_corrections, correction_warnings
-from betatron.optics.output.summary import BeamFolder, BetaStar, MagnetsSummary, PlaneSummary
+from betatron.optics.output.summary import BeamFolder, MagnetsSummary, PlaneSummary
 
 # Errors this many times the prior's usually mean that the machine didn't run the model's settings.
 _SURPRISING_SCALE = 5.0
@@ -21,7 +25,7 @@ _WIDE_GAP = 0.2
 
 def summarise(problem: MeasuredMachine, estimate: Estimate, correction: Correction | None) -> MagnetsSummary:
     beams = problem.beams
-    planes = [_plane(beam, plane, estimate, correction) for beam in beams for plane in range(2)]
+    planes = list(_planes(problem, estimate, correction))
     corrected = np.array([plane.beta_beating_corrected for plane in planes], float)
     return MagnetsSummary(
         method=estimate.method,
@@ -30,18 +34,15 @@ def summarise(problem: MeasuredMachine, estimate: Estimate, correction: Correcti
         error_scale=estimate.scale,
         residual_held_out=robust_rms(np.concatenate([one for beam in estimate.held_out for one in beam])),
         beta_beating=rms(np.array([plane.beta_beating for plane in planes])),
+        beta_sigma=rms(np.array([plane.beta_sigma for plane in planes])) if estimate.optics_sigma else None,
         beta_beating_corrected=rms(corrected) if correction else None,
         correctors=len(correction.circuits) if correction else 0,
         at_limit=correction.at_limit if correction else [],
         corrections=compare_corrections(estimate, correction),
-        beams=[
-            BeamFolder(
-                beam=one.place, folder=one.folder, name=one.name, measurement=one.measurement.folder.name
-            )
-            for one in beams
-        ],
+        beams=[_described(beam, estimate) for beam in beams],
+        inputs=dict(problem.inputs),
         planes=planes,
-        beta_star=[star for beam in beams for star in _beta_stars(beam, estimate)],
+        beta_star=_beta_stars(problem, estimate),
         suspects=estimate.suspects,
         rejected=estimate.rejected,
         warnings=[
@@ -52,45 +53,59 @@ def summarise(problem: MeasuredMachine, estimate: Estimate, correction: Correcti
     )
 
 
-def _plane(beam: MeasuredBeam, plane: int, estimate: Estimate, correction: Correction | None) -> PlaneSummary:
-    read, bpms, index, sigma = beam.readings, beam.ring.bpms, beam.place - 1, estimate.optics_sigma
-
-    def residual(optics: Optics) -> float:
-        return robust_rms(read.advance_residual(plane, read.residual(optics)))
-
-    def beating(optics: Optics) -> float:
-        return rms((optics.beta / beam.nominal.beta - 1)[plane, bpms])
-
-    return PlaneSummary(
-        beam=beam.place,
-        plane=PLANES[plane],
-        pairs=len(read.arrivals(plane)),
-        residual_before=residual(beam.nominal),
-        residual_after=residual(estimate.optics[index]),
-        residual_held_out=robust_rms(estimate.held_out[index][plane]),
-        beta_beating=beating(estimate.optics[index]),
-        beta_sigma=rms(sigma[index][plane, bpms]) if sigma else None,
-        beta_beating_corrected=beating(correction.optics[index]) if correction else None,
+def _planes(
+    problem: MeasuredMachine, estimate: Estimate, correction: Correction | None
+) -> Iterator[PlaneSummary]:
+    rings, unseen = problem.rings, estimate.unseen_beating(problem.rings)
+    before, after = (
+        np.hypot(beta_beating(rings, one.optics), unseen) for one in (estimate, correction or estimate)
     )
+    for beam, plane in product(problem.beams, range(2)):
+        read, at = beam.readings, (beam.place - 1, plane)
+        nominal, fitted = (
+            robust_rms(read.advance_residual(plane, read.residual(optics)))
+            for optics in (beam.nominal, estimate.as_measured(beam.place))
+        )
+        yield PlaneSummary(
+            beam=beam.place,
+            plane=PLANES[plane],
+            pairs=len(read.arrivals(plane)),
+            residual_before=nominal,
+            residual_after=fitted,
+            residual_held_out=robust_rms(estimate.held_out[beam.place - 1][plane]),
+            beta_beating=before[at],
+            beta_sigma=unseen[at] if estimate.optics_sigma else None,
+            beta_beating_corrected=after[at] if correction else None,
+        )
 
 
-def _beta_stars(beam: MeasuredBeam, estimate: Estimate) -> Iterator[BetaStar]:
-    beta, sigma = estimate.optics[beam.place - 1].beta, estimate.optics_sigma
-    for node in beam.ring.ips:
-        for plane, letter in enumerate(PLANES):
-            yield BetaStar(
-                beam=beam.place,
-                name=str(beam.ring.names[node]),
-                plane=letter,
-                nominal=beam.nominal.beta[plane, node],
-                beta=beta[plane, node],
-                sigma=sigma[beam.place - 1][plane, node] * beta[plane, node] if sigma else None,
-            )
+def _beta_stars(problem: MeasuredMachine, estimate: Estimate) -> list[BetaStar]:
+    if estimate.beta_stars is not None:
+        return estimate.beta_stars
+    return [star for beam in zip(problem.beams, estimate.optics, strict=True) for star in beta_stars(*beam)]
+
+
+def _described(beam: MeasuredBeam, estimate: Estimate) -> BeamFolder:
+    return BeamFolder(
+        beam=beam.place,
+        folder=beam.folder,
+        name=beam.name,
+        measurement=beam.measurement.folder.name,
+        date=date_of(beam.measurement),
+        digest=measurement_digest(beam.measurement),
+        tunes=estimate.optics[beam.place - 1].tunes.tolist(),
+        momentum_offset=estimate.off_momentum.get(beam.place, (0.0,))[0],
+        model=beam.model,
+        model_digest=ring_digest(beam.ring),
+        model_tunes=beam.nominal.tunes.tolist(),
+    )
 
 
 def _doubts(problem: MeasuredMachine, estimate: Estimate, planes: list[PlaneSummary]) -> Iterator[str]:
     """Reasons not to trust the estimate."""
     yield from estimate.warnings
+    if not estimate.optics_sigma:
+        yield "A trained model doesn't know its own error in beta, so the real beating is larger than stated."
     for one in planes:
         beam = problem.beams[one.beam - 1]
         if one.residual_held_out > one.residual_before:

@@ -1,6 +1,7 @@
 """The report of a magnet job."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from betatron.optics.fit.found_errors import Estimate
 from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
 from betatron.optics.observations.observable import PLANES, on_ring
 from betatron.optics.output.correction_findings import correction_tables
-from betatron.optics.output.summary import MagnetsSummary
+from betatron.optics.output.summary import BeamFolder, MagnetsSummary
 from betatron.reports import Figure, Report, Table, Trace, band, line, points
 
 _LISTED, _FAMILIES_SHOWN = 20, 12
@@ -26,16 +27,51 @@ def magnets_report(
     sections += [table for table in _tables(estimate, correction, summary) if table.rows]
     before = np.sqrt(np.mean([plane.residual_before**2 for plane in summary.planes]))
     facts = {
-        "Fitted β-beating": f"{summary.beta_beating:.1%}",
+        "β-beating": _percent(summary.beta_beating),
         "Phase residual, nominal": f"{1e3 * before:.1f}·10⁻³",
         "Phase residual, held out": f"{1e3 * summary.residual_held_out:.1f}·10⁻³",
     }
     if summary.beta_beating_corrected is not None:
-        facts["After correction"] = f"{summary.beta_beating_corrected:.1%}"
+        facts["After correction"] = _percent(summary.beta_beating_corrected)
+    if summary.beta_sigma is not None:
+        facts["Unseen by the fit"] = _percent(summary.beta_sigma)
     if estimate.method == "fit":
         facts["First suspect"] = summary.suspects[0].name if summary.suspects else "none"
         facts["Readings left out"] = str(sum(one.reason != "jump" for one in summary.rejected))
-    return Report("Magnet errors", facts, sections, warnings=summary.warnings)
+    sections = [inputs_table(summary.beams, summary.inputs), *sections]
+    return Report(f"Magnet errors: {measurements_named(summary.beams)}", facts, sections, summary.warnings)
+
+
+def measurements_named(beams: Sequence[BeamFolder]) -> str:
+    """For a title: the first two, each with its date or else its digest."""
+    named = [f"{one.measurement} ({one.date or one.digest})" for one in beams[:2]]
+    return ", ".join(named) + (f" and {len(beams) - 2} more" if len(beams) > 2 else "")
+
+
+def inputs_table(beams: Sequence[BeamFolder], inputs: Mapping[str, list[str]]) -> Table:
+    def tunes(values: list[float]) -> str:
+        return ", ".join(f"{one:.4f}" for one in values)
+
+    rows = [
+        [
+            *(
+                one.name,
+                f"{one.measurement} ({one.digest})",
+                one.date or "not in its files",
+                tunes(one.tunes),
+            ),
+            *(f"{one.model} ({one.model_digest})", tunes(one.model_tunes), f"{one.folder}/"),
+        ]
+        for one in beams
+    ]
+    others = "; ".join(f"{option}: {', '.join(names)}" for option, names in inputs.items())
+    caption = f"The digests in brackets differ where the contents do. Also given: {others}."
+    columns = ["Beam", "Measurement", "Date", "Fitted tunes", "Model", "Model's tunes", "Results in"]
+    return Table("Inputs", columns, rows, caption)
+
+
+def _percent(fraction: float) -> str:
+    return f"{fraction:.1%}" if fraction >= 0.01 else f"{fraction:.2%}"
 
 
 def _beating(beam: MeasuredBeam, plane: int, estimate: Estimate, correction: Correction | None) -> Figure:
@@ -67,7 +103,7 @@ def _phase(beam: MeasuredBeam, plane: int, estimate: Estimate) -> Figure:
     rows = read.arrivals(plane)
     measured, left = (
         1e3 * read.advance_residual(plane, read.residual(optics))
-        for optics in (beam.nominal, estimate.optics[beam.place - 1])
+        for optics in (beam.nominal, estimate.as_measured(beam.place))
     )
     s, names = ring.s[read.node[rows]], ring.names[read.node[rows]].tolist()
     fitted = (measured - left + 500) % 1000 - 500
@@ -124,14 +160,32 @@ def _tables(estimate: Estimate, correction: Correction | None, summary: MagnetsS
     ]
     beam = {one.beam: one.name for one in summary.beams}
     stars = [
-        [beam[one.beam], one.name, one.plane, one.nominal, one.beta, one.sigma] for one in summary.beta_star
+        [
+            *(beam[one.beam], one.name, one.plane, one.nominal, one.beta, one.sigma, one.low, one.high),
+            *(one.nominal_waist, one.waist, one.waist_sigma),
+        ]
+        for one in summary.beta_star
     ]
     rejected = [[beam[one.beam], one.name, one.quantity, one.reason, one.miss] for one in summary.rejected]
     errors = ["Error [10⁻⁴]", "± [10⁻⁴]"]
-    folders = [[one.name, one.measurement, f"{one.folder}/"] for one in summary.beams]
+    of_stars = [
+        "Beam",
+        "Point",
+        "Plane",
+        "Nominal β*",
+        "β*",
+        "±",
+        "95% from",
+        "to",
+        "Nominal waist",
+        "Waist",
+        "± ",
+    ]
     tables = [
         Table("Suspect magnets", ["Fault", "Magnet", "Probability", *errors], suspects),
-        Table("β*", ["Beam", "Point", "Plane", "Nominal [m]", "Fitted [m]", "± [m]"], stars),
+        Table(
+            "β* and the waist", of_stars, stars, "All in m. The waist counts from the IP towards larger s."
+        ),
         Table("Rejected readings", ["Beam", "BPM", "Quantity", "Reason", "Miss"], rejected),
     ]
     if estimate.combinations is not None:
@@ -140,5 +194,4 @@ def _tables(estimate: Estimate, correction: Correction | None, summary: MagnetsS
             [name, count, 1e4 * error, 1e4 * sigma, known] for name, _, count, error, sigma, _, known in best
         ]
         tables.append(Table("Best-measured combinations", ["Name", "Magnets", *errors, "Resolved"], rows))
-    tables += correction_tables(estimate, correction, summary.corrections)
-    return [*tables, Table("Where each beam's files are", ["Beam", "Measurement", "Folder"], folders)]
+    return tables + correction_tables(estimate, correction, summary.corrections)

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, Field
 
-from betatron.optics.fit.verdicts import Rejection, Suspect
+from betatron.optics.fit.verdicts import BetaStar, Rejection, Suspect
 from betatron.optics.output.correction_summary import CorrectionSummary
 
 
@@ -11,6 +11,15 @@ class BeamFolder(BaseModel):
     folder: str = Field(description="Where its files are.")
     name: str = Field(description="What the machine calls it, if its BPMs' names tell.")
     measurement: str = Field(description="The name of the folder or archive that was given.")
+    date: str | None = Field(None, description="Of its first kick, or of its analysis, if its files tell.")
+    digest: str | None = Field(
+        None, description="Of its phases: it differs where they do, whatever the name."
+    )
+    tunes: list[float] = Field([], description="Those of the fitted machine.")
+    momentum_offset: float = Field(0.0, description="Its Δp/p. All else is on momentum.")
+    model: str | None = Field(None, description="The name of the model that was given.")
+    model_digest: str | None = Field(None, description="Of its magnets' places and strengths.")
+    model_tunes: list[float] = []
 
 
 class PlaneSummary(BaseModel):
@@ -22,20 +31,12 @@ class PlaneSummary(BaseModel):
     residual_held_out: float = Field(
         description="The same at BPMs that were hidden from the fit, in ten folds."
     )
-    beta_beating: float = Field(description="rms of the fitted relative beta-beating at the BPMs.")
-    beta_sigma: float | None = Field(description="rms of the fitted beta's relative error bar there.")
-    beta_beating_corrected: float | None = Field(
-        description="rms beta-beating of the corrected fitted model."
+    beta_beating: float = Field(
+        description="The rms relative beta-beating to expect at the BPMs: the fitted machine's and "
+        "`beta_sigma`, in quadrature."
     )
-
-
-class BetaStar(BaseModel):
-    beam: int
-    name: str
-    plane: str
-    nominal: float = Field(description="In m, as are the others.")
-    beta: float
-    sigma: float | None
+    beta_sigma: float | None = Field(description="rms of the fitted beta's relative error bar there.")
+    beta_beating_corrected: float | None = Field(description="The same as `beta_beating`, after correction.")
 
 
 class MagnetsSummary(BaseModel):
@@ -46,11 +47,13 @@ class MagnetsSummary(BaseModel):
     error_scale: float | None = Field(description="The size of the errors found, over the prior's.")
     residual_held_out: float = Field(description="Over all planes and beams, in 2π.")
     beta_beating: float = Field(description="Over all planes and beams.")
+    beta_sigma: float | None = Field(None, description="The part of it that no correction can see.")
     beta_beating_corrected: float | None
     correctors: int = Field(description="Circuits in the correction; 0 if there is none.")
     at_limit: list[str] = Field([], description="Those of them that are changed by their whole limit.")
     corrections: list[CorrectionSummary] = []
     beams: list[BeamFolder] = []
+    inputs: dict[str, list[str]] = Field({}, description="The names of the other inputs, by option.")
     planes: list[PlaneSummary]
     beta_star: list[BetaStar]
     suspects: list[Suspect]

@@ -1,5 +1,6 @@
 """The kinds of reading, one in each file. A new one needs its file, and its place in `KINDS`."""
 
+from betatron.optics.observations.kinds.alpha import Alpha
 from betatron.optics.observations.kinds.beta import Beta
 from betatron.optics.observations.kinds.coupling import DifferenceCoupling, SumCoupling
 from betatron.optics.observations.kinds.dispersion import Dispersion, VerticalDispersion
@@ -13,6 +14,7 @@ KINDS: tuple[type[Observable], ...] = (
     Phase,
     Tune,
     Beta,
+    Alpha,
     NormalisedDispersion,
     Dispersion,
     VerticalDispersion,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 KMOD_FILES = ("beta_kmod_{}.tfs", "getkmodbeta{}.out", "lsa_results.tfs")
 _FROM_PHASE_FILES = ("beta_phase_{}.tfs", "getbeta{}_free.out")
-# The relative noise that the error bars leave out, before the data say otherwise.
+# The relative noise that the error bars leave out.
 _UNSTATED_RMS = 3e-3
 
 
@@ -48,7 +49,7 @@ class Beta(Observable):
         return result
 
     def noise(self, readings: Readings, nominal: Optics) -> Noise:
-        return Noise.stated_and_unstated(readings.error, _UNSTATED_RMS)
+        return replace(Noise.stated_and_unstated(readings.error, _UNSTATED_RMS), trusted=True)
 
 
 def _tables(folder: MeasurementFolder, choices: tuple[str, ...]) -> tuple[pd.DataFrame, ...]:

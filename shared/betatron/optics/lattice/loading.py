@@ -12,13 +12,18 @@ import pandas as pd
 from betatron.errors import InputError, reading
 from betatron.files.archives import unpacked
 from betatron.files.fingerprint import Fingerprint
-from betatron.files.tfs import read_table
-from betatron.optics.lattice.in_memory import as_twiss_file
+from betatron.files.tfs import TfsFile, read_table
 from betatron.optics.lattice.madx.sources import STORED_TABLES, TABLES_FOLDER, LatticeFiles, find_source
 from betatron.optics.lattice.madx.tables import read_tables, source_tables
 from betatron.optics.lattice.ring import Ring, ring_from_twiss
-from betatron.optics.lattice.twiss_table import ELEMENTS_FILE, completed_twiss
-from betatron.optics.linear.maps import maps_between
+from betatron.optics.lattice.table.completion import (
+    ELEMENTS_FILE,
+    Totals,
+    completed_twiss,
+    consistent_twiss,
+    totals_of,
+)
+from betatron.optics.lattice.table.in_memory import as_twiss_file, in_madx_terms
 from betatron.optics.linear.twiss import twiss
 
 # The LHC has 800 and 13,000.
@@ -32,8 +37,7 @@ def load_rings(model: Any) -> list[Ring]:
     if isinstance(model, Ring):
         return [model]
     if not isinstance(model, str | os.PathLike):
-        table = as_twiss_file(model)
-        return [_checked_ring(table.path, *completed_twiss(table))]
+        return [_ring_of_file(as_twiss_file(model))]
     model = os.fspath(model)
     if source := find_source(model):
         return list(_rings_of_source(source))
@@ -68,7 +72,7 @@ def _table_content(path: Path) -> Fingerprint:
 
 @lru_cache(_REMEMBERED)
 def _ring_of_table(file: Fingerprint) -> Ring:
-    return _checked_ring(file.path, *completed_twiss(read_table(file.path)))
+    return _ring_of_file(read_table(file.path))
 
 
 @lru_cache(_REMEMBERED)
@@ -81,21 +85,21 @@ def _stored_rings(lattice: Fingerprint) -> list[Ring]:
     return [_checked_ring(lattice.path, *beam) for beam in read_tables(lattice.path / TABLES_FOLDER)]
 
 
-def _checked_ring(path: Path, table: pd.DataFrame, direction: int) -> Ring:
+def _ring_of_file(stored: TfsFile) -> Ring:
+    stored = in_madx_terms(stored)
+    return _checked_ring(stored.path, *completed_twiss(stored), totals_of(stored))
+
+
+def _checked_ring(path: Path, table: pd.DataFrame, direction: int, totals: Totals | None = None) -> Ring:
     if not 0 < np.count_nonzero(table["K1L"]) <= MAX_MAGNETS or len(table) > MAX_ELEMENTS:
         raise InputError(
             f"{path}: a ring needs 1 to {MAX_MAGNETS} powered magnets in {MAX_ELEMENTS} elements"
         )
     with np.errstate(all="ignore"):
-        try:
-            ring = ring_from_twiss(table, direction)
-        except np.linalg.LinAlgError:
-            raise InputError(f"{path}: K1L and L hold impossible values") from None
+        table = consistent_twiss(path, table, direction, totals)
+        ring = ring_from_twiss(table, direction)
         optics = twiss(ring)
-        # The first row follows the last, so the map between them must be that of a short piece of ring.
-        joint = maps_between(table, np.array([-1]), np.array([0]))[0, 1]
-    joined = table["K1L"].iloc[0] != 0 or np.allclose(joint[:, 0], [1, 0], atol=0.05)
     tunes = table[["MUX", "MUY"]].iloc[-1].to_numpy(float)
-    if optics is None or not joined or not np.allclose(optics.tunes, tunes, atol=1e-4, rtol=0):
+    if optics is None or not np.allclose(optics.tunes, tunes, atol=1e-4, rtol=0):
         raise InputError(f"{path}: the table is not the periodic optics of a whole ring")
     return ring

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from betatron.arrays import Floats, Indices, Mask
 from betatron.errors import InputError
 from betatron.optics.lattice.gradients import column, seen_gradients, turned
+from betatron.optics.lattice.table.bodies import magnets_at
+from betatron.optics.lattice.table.frames import frames_before, frames_of, inverse, is_coupled, lenses
 from betatron.optics.linear.columns import twiss_columns
-from betatron.optics.linear.coupled import block_diagonal
-from betatron.optics.linear.maps import exit_face_strength, maps_between, whole_magnets
+from betatron.optics.linear.maps import whole_magnets
 from betatron.optics.linear.resonances import closest_approach
 from betatron.optics.linear.strengths import Strengths
 from betatron.optics.linear.twiss import Optics, twiss
@@ -45,10 +46,13 @@ class Ring:
         length: of each magnet, in m; zero for thin lenses and other nodes.
         k1l: integrated gradient as the beam sees it, in 1/m: the twiss table's K1L, turned by its TILT.
         tilt: of each magnet about the beam, in rad.
-        angle, edge: a combined-function magnet's bending angle in rad, and the strength of the
-            horizontally defocusing lens at its exit face in 1/m. Zero for other nodes.
-        maps: (nodes, 2, 2, 3). For each plane, the map from the previous node's exit to this node's
-            entry; the third column is the dispersion generated on the way.
+        k1sl: the design's skew gradient, likewise. Zero unless `is_coupled`.
+        angle: a combined-function magnet's horizontal bending angle, in rad. Zero for other nodes.
+        edge: (nodes, 2): the lens that is such a magnet's exit face, as Δx'/x and Δy'/y in 1/m.
+        dispersion_factor: the model's dispersion over that by δ = Δp/p. MAD-X's is by pt, so it has 1/β.
+        coupled_maps: (nodes, 4, 5): from the previous node's exit to this node's entry. The last column is
+            the dispersion generated on the way.
+        is_coupled: whether the design couples the planes.
         b2_nodes: idle thin multipoles amid the dipoles, where a gradient can stand in for the dipoles' b2.
         direction: MAD-X's `bv`. See `polarity` for the sign of a magnet's `k1*l`.
         elements, rows: the twiss table that the ring came from, and each node's row in it.
@@ -59,9 +63,12 @@ class Ring:
     length: Floats
     k1l: Floats
     tilt: Floats
+    k1sl: Floats
     angle: Floats
     edge: Floats
-    maps: Floats
+    dispersion_factor: float
+    coupled_maps: Floats
+    is_coupled: bool
     is_bpm: Mask
     b2_nodes: Indices
     direction: int
@@ -137,20 +144,10 @@ class Ring:
         parts = f"{len(self.magnet_names)} magnets, {len(self.bpms)} BPMs"
         return f"<Ring of {self.s[-1]:.6g} m: {parts}, tunes {tunes}>"
 
-    @property
-    def is_coupled(self) -> bool:
-        """Whether the design couples the planes."""
-        return False
-
     @cached_property
-    def k1sl(self) -> Floats:
-        """The design's integrated skew gradient at each node, in 1/m."""
-        return np.zeros(len(self.s))
-
-    @cached_property
-    def coupled_maps(self) -> Floats:
-        """The `maps` as (nodes, 4, 5), as `linear.coupled` takes them."""
-        return block_diagonal(self.maps)
+    def maps(self) -> Floats:
+        """(nodes, 2, 2, 3): each plane's part of the `coupled_maps`. An uncoupled design has no more."""
+        return np.stack([self.coupled_maps[:, :2, [0, 1, 4]], self.coupled_maps[:, 2:, 2:]], axis=1).copy("C")
 
     @cached_property
     def magnet_names(self) -> list[str]:
@@ -224,7 +221,7 @@ class Ring:
 
     def bodies(self, k1l: Floats) -> Floats:
         """(nodes, 2, 2, 3): each node's own map, from its entry to its exit, at these strengths."""
-        return whole_magnets(k1l, self.length, self.angle, self.edge)
+        return whole_magnets(k1l, self.length, self.angle, self.edge, self.dispersion_factor)
 
     def _with_relative(
         self, errors: Mapping[str, float] | None, rolls: Mapping[str, float] | None
@@ -247,7 +244,8 @@ class Ring:
     def _nodes_of_magnet(self) -> dict[str, list[int]]:
         """By the name of a magnet, and of each of its slices."""
         found: dict[str, list[int]] = {}
-        for node, name in zip(self.magnets.tolist(), self.names[self.magnets].tolist(), strict=True):
+        powered = np.flatnonzero(np.hypot(self.k1l, self.k1sl))
+        for node, name in zip(powered.tolist(), self.names[powered].tolist(), strict=True):
             for key in {name, whole_magnet(name)}:
                 found.setdefault(key, []).append(node)
         return found
@@ -258,7 +256,7 @@ class Ring:
 
     @cached_property
     def _fixed_columns(self) -> dict[str, Any]:
-        names = ("KEYWORD", "S", "L", "ANGLE", "E1", "E2", "TILT", "K2L")
+        names = ("KEYWORD", "S", "L", "ANGLE", "E1", "E2", "TILT", "KSI", "K2L")
         return {name: self.elements[name].array for name in names if name in self.elements}
 
     def _at_every_element(self, strengths: Strengths) -> Optics:
@@ -283,37 +281,35 @@ def ring_from_twiss(table: pd.DataFrame, direction: int = 1, every_element: bool
     With `every_element`, each row is a node.
     """
     table = table.assign(NAME=table["NAME"].str.upper(), KEYWORD=table["KEYWORD"].str.upper())
-    has_gradient = table.filter(["K1L", "TRIM1", "TRIM2"]).any(axis=1)
+    has_gradient = table.filter(["K1L", "K1SL", "TRIM1", "TRIM2"]).any(axis=1)
     is_magnet = ((table["KEYWORD"] == "QUADRUPOLE") | has_gradient).to_numpy()
     is_bpm = table["KEYWORD"].isin(_MONITORS).to_numpy()
     if not is_bpm.any():
         is_bpm = table["NAME"].str.startswith("BP").to_numpy()
-    is_b2_node = _b2_rows(table)
+    frames, coupled = frames_of(table), is_coupled(table)
+    is_b2_node = _b2_rows(table, frames)
     chosen = is_magnet | is_bpm | is_b2_node | table["NAME"].str.fullmatch(IP_PATTERN).to_numpy()
     chosen |= np.asarray(table.get("IS_NODE", False))
     # A sextupole focuses a beam that is off momentum.
     chosen |= column(table, "K2L") != 0
     chosen[-1] = True
     rows = np.flatnonzero(chosen | every_element)
-
-    def of_magnets(name: str) -> Floats:
-        return np.where(is_magnet, column(table, name), 0.0)[rows]
-
-    length, k1l = of_magnets("L"), seen_gradients(table).k1l[rows]
-    angle = of_magnets("ANGLE") * (length > 0)
-    edge = exit_face_strength(angle, length, of_magnets("E2"), direction)
-    bodies = whole_magnets(k1l, length, angle, edge)
-    exit_to_exit = maps_between(table, np.r_[-1, rows[:-1]], rows)
-    exit_to_exit[..., 2] -= bodies[..., 2]
+    bodies, edge, dispersion_factor = magnets_at(table, rows, direction, is_magnet[rows])
+    bodies = replace(bodies, k1sl=bodies.k1sl * coupled)
+    exit_to_exit = frames[rows] @ inverse(frames_before(frames[rows], table))
+    maps = inverse(lenses(edge) @ bodies.maps(1.0, dispersion_factor)) @ exit_to_exit
     return Ring(
         names=numbered(table["NAME"]).iloc[rows].to_numpy(str),
         s=table["S"].to_numpy(float)[rows],
-        length=length,
-        k1l=k1l,
+        length=bodies.length,
+        k1l=bodies.k1l,
         tilt=column(table, "TILT")[rows],
-        angle=angle,
+        k1sl=bodies.k1sl,
+        angle=bodies.angle,
         edge=edge,
-        maps=np.linalg.solve(bodies[..., :2], exit_to_exit).astype(float),
+        dispersion_factor=dispersion_factor,
+        coupled_maps=np.ascontiguousarray(maps[:, :4]),
+        is_coupled=coupled,
         is_bpm=is_bpm[rows],
         b2_nodes=np.flatnonzero(is_b2_node[rows]),
         direction=direction,
@@ -333,16 +329,16 @@ def numbered(names: pd.Series) -> pd.Series:
     return names.where(use == 1, names + "[" + use.astype(str) + "]")
 
 
-def _b2_rows(table: pd.DataFrame) -> Mask:
+def _b2_rows(table: pd.DataFrame, frames: Floats) -> Mask:
     """In each bending stretch between powered magnets, the idle thin multipole nearest its middle."""
     s, powered = table["S"].to_numpy(float), np.flatnonzero(table["K1L"])
-    idle = (table["KEYWORD"] == "MULTIPOLE") & (table["K1L"] == 0) & ~table["NAME"].duplicated(keep=False)
-    rows = np.flatnonzero(idle & (column(table, "TILT") == 0))
+    idle = (table["KEYWORD"] == "MULTIPOLE") & ~table.filter(["K1L", "K1SL", "TILT"]).any(axis=1)
+    rows = np.flatnonzero(idle & ~table["NAME"].duplicated(keep=False))
     rows = rows[(rows > powered[0]) & (rows < powered[-1])]
     stretch = np.searchsorted(powered, rows)
     before, after = powered[stretch - 1], powered[stretch]
     off_centre = np.abs((s[rows] - s[before]) / np.maximum(s[after] - s[before], 1e-9) - 0.5)
-    bends = np.abs(maps_between(table, before, after)[:, 0, 1, 2]) > 1e-4
+    bends = np.abs((frames[after] @ inverse(frames[before]))[:, 1, 4]) > 1e-4
     order = np.argsort(off_centre, kind="stable")
     order = order[(bends & (off_centre < 0.3))[order]]
     chosen = np.zeros(len(table), bool)

@@ -28,13 +28,19 @@ def block_diagonal(maps: Floats) -> Floats:
 
 
 def periodic_modes(
-    maps: Floats, k1l: Floats, k1sl: Floats, length: Floats, angle: Floats, edge: Floats
+    maps: Floats,
+    k1l: Floats,
+    k1sl: Floats,
+    length: Floats,
+    angle: Floats,
+    edge: Floats,
+    dispersion_factor: float,
 ) -> tuple[Complexes, Floats, Floats] | None:
     """At each exit: the modes (nodes, 4, 2), the dispersion (nodes, 4), and β, α and φ/2π (3, 2, nodes).
 
     It is None if the ring is unstable. The first mode is the one that lies more in x at the ring's start.
     """
-    from_start = _maps_from_start(maps, k1l, k1sl, length, angle, edge)
+    from_start = _maps_from_start(maps, k1l, k1sl, length, angle, edge, dispersion_factor)
     turn = from_start[-1]
     if not np.isfinite(turn).all():
         return None
@@ -61,13 +67,19 @@ def coupled_magnets(k1l: Floats, k1sl: Floats, length: Floats, angle: Floats) ->
     for n in range(len(k1l)):
         for row in range(4):
             maps[n, row, row] = 1.0
-        _through_body(maps[n], k1l[n], k1sl[n], length[n], angle[n])
+        _through_body(maps[n], k1l[n], k1sl[n], length[n], angle[n], 1.0)
     return maps
 
 
 @_compiled
 def _maps_from_start(
-    maps: Floats, k1l: Floats, k1sl: Floats, length: Floats, angle: Floats, edge: Floats
+    maps: Floats,
+    k1l: Floats,
+    k1sl: Floats,
+    length: Floats,
+    angle: Floats,
+    edge: Floats,
+    dispersion_factor: float,
 ) -> Floats:
     result = np.empty((len(maps), 4, 5))
     for node in range(len(maps)):
@@ -82,16 +94,18 @@ def _maps_from_start(
             if node:
                 now[row, 4] += step[row, 4]
         if length[node] or k1l[node] or k1sl[node]:
-            _through_body(now, k1l[node], k1sl[node], length[node], angle[node])
-        if edge[node]:
+            _through_body(now, k1l[node], k1sl[node], length[node], angle[node], dispersion_factor)
+        if edge[node, 0] or edge[node, 1]:
             for k in range(5):
-                now[1, k] += edge[node] * now[0, k]
-                now[3, k] -= edge[node] * now[2, k]
+                now[1, k] += edge[node, 0] * now[0, k]
+                now[3, k] += edge[node, 1] * now[2, k]
     return result
 
 
 @njit(error_model="numpy", fastmath={"contract"})
-def _through_body(state: Floats, k1l: float, k1sl: float, length: float, angle: float) -> None:
+def _through_body(
+    state: Floats, k1l: float, k1sl: float, length: float, angle: float, dispersion_factor: float
+) -> None:
     """Multiply a (4, 5) map by that of a magnet's body, in place.
 
     Inside it, (x, y)'' = −K·(x, y) + (1/ρ, 0)·δ with K·l = [[k1l + θ²/l, −k1sl], [−k1sl, −k1l]]. Along the
@@ -111,9 +125,10 @@ def _through_body(state: Floats, k1l: float, k1sl: float, length: float, angle: 
         u, pu = c1 * u + length * s1 * pu, c1 * pu - first * s1 * u
         v, pv = c2 * v + length * s2 * pv, c2 * pv - second * s2 * v
         if k == 4 and bend:
-            u += cos * bend * length / 2 * cos_and_sinc(first * length / 4)[1] ** 2
-            v -= sin * bend * length / 2 * cos_and_sinc(second * length / 4)[1] ** 2
-            pu, pv = pu + cos * bend * s1, pv - sin * bend * s2
+            kick = dispersion_factor * bend
+            u += cos * kick * length / 2 * cos_and_sinc(first * length / 4)[1] ** 2
+            v -= sin * kick * length / 2 * cos_and_sinc(second * length / 4)[1] ** 2
+            pu, pv = pu + cos * kick * s1, pv - sin * kick * s2
         state[0, k], state[1, k] = cos * u - sin * v, cos * pu - sin * pv
         state[2, k], state[3, k] = cos * v + sin * u, cos * pv + sin * pu
 

@@ -1,4 +1,4 @@
-"""Linear maps of magnets, and between the rows of a twiss table.
+"""Linear maps of upright magnets.
 
 A map is (2 planes, 2, 3). Its third column is the dispersion that is generated on the way.
 """
@@ -6,10 +6,9 @@ A map is (2 planes, 2, 3). Its third column is the dispersion that is generated 
 import math
 
 import numpy as np
-import pandas as pd
 from numba import njit
 
-from betatron.arrays import Floats, Indices
+from betatron.arrays import Floats
 from betatron.kernels import cached
 
 
@@ -34,20 +33,20 @@ def magnet_matrices(k1l: Floats, length: Floats, angle: Floats) -> Floats:
     return maps
 
 
-def exit_face_strength(angle: Floats, length: Floats, e2: Floats, direction: int) -> Floats:
-    """tan(e2)/ρ in 1/m: the thin lens, defocusing in x, that a bend's exit face is. Zero if it is thin."""
-    # MAD-X lists the faces of a ring run backwards with the opposite sign.
-    return angle / np.where(length, length, np.inf) * np.tan(direction * e2)
-
-
 def face_matrices(edge: Floats) -> Floats:
-    """The maps of faces of this `exit_face_strength`."""
-    return magnet_matrices(-edge, np.zeros(len(edge)), np.zeros(len(edge)))
+    """The maps of bends' faces: thin lenses. `edge` is (n, 2): Δx'/x and Δy'/y, in 1/m."""
+    maps = np.tile(np.eye(2, 3), (len(edge), 2, 1, 1))
+    maps[:, :, 1, 0] = edge
+    return maps
 
 
-def whole_magnets(k1l: Floats, length: Floats, angle: Floats, edge: Floats) -> Floats:
-    """The maps of the bodies and their exit faces. An entry face belongs to the fixed map before."""
+def whole_magnets(
+    k1l: Floats, length: Floats, angle: Floats, edge: Floats, dispersion_factor: float
+) -> Floats:
+    """The maps of the bodies and their exit faces, as `Ring` has them. An entry face is in the map before."""
     bodies = magnet_matrices(k1l, length, angle)
+    if dispersion_factor != 1:
+        bodies[..., 2] *= dispersion_factor
     return compose(face_matrices(edge), bodies) if edge.any() else bodies
 
 
@@ -65,31 +64,6 @@ def compose(second: Floats, first: Floats) -> Floats:
                     )
                 steps[node, plane, row, 2] += second[node, plane, row, 2]
     return steps
-
-
-def maps_between(table: pd.DataFrame, start: Indices, end: Indices) -> Floats:
-    """(n, 2, 2, 3) maps between rows of a twiss table. Row -1 is the ring's start: its end, a turn ago.
-
-    They follow from β, α and the phase advance at both ends (Courant and Snyder, 1958). The third column
-    is what the dispersion at the end has beyond that of the start, mapped there.
-    """
-    maps = np.zeros((len(start), 2, 2, 3))
-    for plane, letter in enumerate("XY"):
-        beta, alpha, phase = (table[column + letter].to_numpy(float) for column in ("BET", "ALF", "MU"))
-        advance = 2 * np.pi * (phase[end] - phase[start] * (start >= 0))
-        cos, sin = np.cos(advance), np.sin(advance)
-        ratio, mean = np.sqrt(beta[end] / beta[start]), np.sqrt(beta[end] * beta[start])
-        a0, a1 = alpha[start], alpha[end]
-        terms = [
-            ratio * (cos + a0 * sin),
-            mean * sin,
-            ((a0 - a1) * cos - (1 + a0 * a1) * sin) / mean,
-            (cos - a1 * sin) / ratio,
-        ]
-        maps[:, plane, :, :2] = np.stack(terms, axis=-1).reshape(-1, 2, 2)
-    dispersion = table[["DX", "DPX"]].to_numpy(float)[:, :, None]
-    maps[:, 0, :, 2:] = dispersion[end] - maps[:, 0, :, :2] @ dispersion[start]
-    return maps
 
 
 @njit(inline="always")

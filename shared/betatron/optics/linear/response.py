@@ -94,8 +94,11 @@ def driving_terms(ring: Ring, optics: Optics) -> Floats:
         maps = block_diagonal(magnet_matrices(k1l, length, angle))
     else:
         maps = coupled_magnets(k1l, (back * k1sl).ravel(), length, angle)
+    maps[..., 4] *= ring.dispersion_factor
     if ring.edge.any():
-        maps[..., :4] = maps[..., :4] @ block_diagonal(face_matrices(np.tile(-ring.edge, len(back))))[..., :4]
+        maps[..., :4] = (
+            maps[..., :4] @ block_diagonal(face_matrices(np.tile(-ring.edge, (len(back), 1))))[..., :4]
+        )
     dispersion = np.zeros((4, len(ring.s)))
     dispersion[: len(optics.dispersion)] = optics.dispersion
     terms = np.zeros((1 if k1sl is None else 2, len(ring.s), optics.terms))

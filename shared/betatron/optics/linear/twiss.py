@@ -97,7 +97,9 @@ def twiss(ring: Ring, strengths: Strengths | Floats | None = None) -> Optics | N
     k1l = strengths.k1l
     if strengths.k1sl is not None or ring.is_coupled:
         k1sl = ring.k1sl if strengths.k1sl is None else strengths.k1sl
-        found = periodic_modes(ring.coupled_maps, k1l, k1sl, ring.length, ring.angle, ring.edge)
+        found = periodic_modes(
+            ring.coupled_maps, k1l, k1sl, ring.length, ring.angle, ring.edge, ring.dispersion_factor
+        )
         # Beta is negative where a mode has left its plane altogether.
         if found is None or not found[2][0].min() > 0:
             return None

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from betatron.arrays import Floats, Singles, wrap
-from betatron.optics.lattice.gradients import seen_gradients
-from betatron.optics.linear.maps import exit_face_strength, whole_magnets
+from betatron.arrays import Floats, Indices, Singles, wrap
+from betatron.errors import InputError
+from betatron.optics.lattice.ring import Ring
+from betatron.optics.lattice.table.bodies import magnets_at
+from betatron.optics.linear.maps import whole_magnets
 from betatron.optics.linear.twiss import periodic_solution
 from betatron.optics.simulation.ensemble import GRADIENT, BeamErrors
 from betatron.optics.simulation.features import Deviations
@@ -34,13 +36,13 @@ class Kernel:
     (2, LANES) tune trims, and release the interpreter's lock, so threads can share it."""
 
     def __init__(self, beam: BeamErrors) -> None:
+        if beam.ring.is_coupled:
+            raise InputError("this design couples the planes, and many machines are simulated only uncoupled")
         elements, kicks = beam.ring.elements, _kicks(beam)
         rows = kicks["ROW"].to_numpy()
         self._variables = kicks["VARIABLE"].to_numpy(np.intp, copy=True)
         self._weights = np.array(kicks[["WEIGHT", "TRIM1", "TRIM2"]].to_numpy(float), order="C")
-        self._polynomials = _polynomials(
-            elements.iloc[rows], kicks["KIND"].to_numpy(str), beam.ring.direction
-        )
+        self._polynomials = _polynomials(beam.ring, rows, kicks["KIND"].to_numpy(str))
         self._turn = 2 * np.pi * elements[["MUX", "MUY"]].to_numpy(float)[-1]
         self._bpms = []
         for letter, bpms in zip("XY", beam.monitors.rows, strict=True):
@@ -114,17 +116,20 @@ def _kicks(beam: BeamErrors) -> pd.DataFrame:
     return kicks.assign(TRIM1=trims[:, 0], TRIM2=trims[:, 1])
 
 
-def _polynomials(elements: pd.DataFrame, kinds: np.ndarray, direction: int) -> Floats:
+def _polynomials(ring: Ring, rows: Indices, kinds: np.ndarray) -> Floats:
     """(2, kicks, 6, DEGREE): what each kick adds to the identity, in the nominal frame at its exit."""
+    elements = ring.elements.iloc[rows]
 
     def column(name: str) -> Floats:
         return np.asarray(elements.get(name, np.zeros(len(elements))), float)
 
-    k1l, length, angle = seen_gradients(elements).k1l, column("L"), column("ANGLE")
-    edge = exit_face_strength(angle, length, column("E2"), direction)
+    bodies, edge, dispersion_factor = magnets_at(
+        ring.elements, rows, ring.direction, np.ones(len(rows), bool)
+    )
+    k1l, length, angle = bodies.k1l, bodies.length, bodies.angle
 
     def magnet(change: Floats | float) -> Floats:
-        return _affine(whole_magnets(k1l + change, length, angle, edge))
+        return _affine(whole_magnets(k1l + change, length, angle, edge, dispersion_factor))
 
     nominal, frame = magnet(0.0), _frames(column)
     undo, into_frame = np.linalg.inv(nominal) @ frame, np.linalg.inv(frame)

@@ -1,0 +1,1 @@
+"""Twiss tables as people have them: read, completed, brought to the exits, and checked."""

@@ -61,3 +61,31 @@ def test_a_lattice_that_was_registered_without_its_errors_gets_them(tmp_path):
     old.attrs = {"version": 1, "beams": 1, "bv": 1, "digest": find_source(folder).digest}
     old.to_parquet(folder / "tables/beam1.parquet")
     assert Ring.load(folder).k1l.max() == pytest.approx(0.305 * 1.08)
+
+
+@pytest.mark.parametrize("bv", [1, -1])
+def test_a_turned_magnets_error_and_its_files_have_the_right_sign(tmp_path, bv):
+    """Each name is used once here, so errors.tfs serves, and must carry the lattice's own errors too."""
+    cells = "".join(
+        f"qf{n}: qf, at={10 * n + 1}; f{n}: monitor, at={10 * n + 2};"
+        f"qd{n}: qd, at={10 * n + 6}; d{n}: monitor, at={10 * n + 7};"
+        for n in range(13)
+    )
+    design = (
+        f"qf: quadrupole, l=1, k1={bv * 0.27}; qd: quadrupole, l=1, k1={bv * 0.26}, tilt=pi/2;"
+        f"ring: sequence, l=130; {cells} endsequence; beam, bv={bv}; use, sequence=ring;"
+        "select, flag=error, range=qd2; efcomp, dkn={0, 0.005}; ealign, ds=0.01; select, flag=error, clear;"
+    )
+    machine = design + f"select, flag=error, range=qd7; efcomp, dkn={{0, {bv * 0.26 * 0.02}}};"
+    for name, text in (("design", design), ("machine", machine)):
+        (tmp_path / f"{name}.madx").write_text(text)
+    measured = betatron.Measurement.simulate(Ring.load(tmp_path / "machine.madx"), 2e-5, seed=0)
+    result = betatron.find_magnet_errors(tmp_path / "design.madx", measured, max_change=0.05)
+    assert result.table.set_index("NAME")["ERROR"]["QD7"] == pytest.approx(0.02, abs=5e-4)
+    result.write(tmp_path / "out")
+    fitted = f'{design} readmytable, file="{tmp_path}/out/beam1/errors.tfs", table=t; seterr, table=t;'
+    corrected = f'{machine} call, file="{tmp_path}/out/correction/changeparameters_iter_correct.madx";'
+    nominal, true = beta_at_bpms(design), beta_at_bpms(machine)
+    beating = np.std(true / nominal)
+    assert np.std(beta_at_bpms(fitted) / true) < beating / 50
+    assert np.std(beta_at_bpms(corrected) / nominal) < beating / 10

@@ -158,6 +158,11 @@ def list_unknowns(problem: MeasuredMachine) -> Unknowns:
     for beam, places, entries in zip(problem.beams, magnets.columns, hidden, strict=True):
         ring, rows = beam.ring, in_magnets[places].tocoo()
         entries.add(ring.magnets[rows.row], rows.col, ring.k1l[ring.magnets[rows.row]] * rows.data)
+        if ring.is_coupled:
+            # A tilted magnet's error has a skew part.
+            entries.add(
+                len(ring.s) + ring.magnets[rows.row], rows.col, ring.k1sl[ring.magnets[rows.row]] * rows.data
+            )
         effects.append(entries.matrix(len(beam.stacked_setting), len(sizes)).tocsc())
     names = [*magnets.names, *circuits]
     return Unknowns(names, circuits, effects, in_magnets, np.array(sizes), np.array(groups), scales, rolls)

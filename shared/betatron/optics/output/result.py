@@ -20,9 +20,8 @@ from betatron.optics.correction.circuit_files import GivenTable, read_circuits
 from betatron.optics.correction.correctors import default_correctors
 from betatron.optics.fit.found_errors import Estimate
 from betatron.optics.lattice.circuits import Circuits
-from betatron.optics.lattice.madx.scripts import error_statements, error_table
+from betatron.optics.lattice.madx.error_files import write_error_files
 from betatron.optics.lattice.ring import Ring
-from betatron.optics.linear.strengths import Strengths
 from betatron.optics.linear.twiss import Optics
 from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
 from betatron.optics.options import MagnetOptions
@@ -134,17 +133,7 @@ class MagnetsResult:
     def _write_beam(self, folder: Path, beam: MeasuredBeam) -> None:
         ring, optics = beam.ring, self.estimate.optics[beam.place - 1]
         folder.mkdir(exist_ok=True)
-        k1sl = optics.strengths.skew - ring.k1sl
-        change = ring.in_sequence(Strengths(optics.k1l - ring.k1l, k1sl))
-        nodes = np.flatnonzero((optics.k1l != 0) | (ring.k1l != 0) | (k1sl != 0))
-        errors = [
-            dict(zip(ring.names[nodes].tolist(), one[nodes].tolist(), strict=True))
-            for one in (change.k1l, change.skew)
-        ]
-        write_table(folder / "errors.tfs", error_table(*errors), NAME="EFIELD", TYPE="EFIELD", BEAM=beam.name)
-        if ring.repeats_names:
-            lines = [f"! The fitted errors of {beam.name.lower()}.", *error_statements(*errors)]
-            (folder / "errors.madx").write_text("\n".join(lines) + "\n")
+        write_error_files(folder, ring, optics.strengths, beam.name)
 
         def write_optics(name: str, columns: dict[str, Any], nodes: Indices, tunes: Floats) -> None:
             rows = {title: values[nodes] for title, values in columns.items()}

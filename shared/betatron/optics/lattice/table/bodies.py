@@ -56,7 +56,7 @@ class Bodies:
         """With the gradients that the beam sees. Of a bend that isn't horizontal, only they are left."""
         seen = turned(Strengths(self.k1l, self.k1sl), self.tilt)
         side = np.where(np.abs(np.sin(self.tilt)) < 1e-2, np.sign(np.cos(self.tilt)), 0.0)
-        return replace(self, k1l=seen.k1l, k1sl=seen.k1sl, angle=side * self.angle, tilt=0 * self.tilt)
+        return replace(self, k1l=seen.k1l, k1sl=seen.skew, angle=side * self.angle, tilt=0 * self.tilt)
 
     def maps(self, share: float = 1.0, dispersion_factor: float = 1.0) -> Floats:
         """Through this `share` of each one's length. See `Ring` for the `dispersion_factor`."""

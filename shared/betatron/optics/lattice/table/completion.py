@@ -129,7 +129,7 @@ def _require_coupled_optics(path: Path, table: pd.DataFrame) -> None:
     if not (absent := [name for name in (*R_COLUMNS, "DY", "DPY") if name not in table]):
         return
     beta = np.sqrt(column(table, "BETX") * column(table, "BETY"))
-    drive = np.abs(seen_gradients(table).k1sl) * beta + np.abs(column(table, "KSI"))
+    drive = np.abs(seen_gradients(table).skew) * beta + np.abs(column(table, "KSI"))
     distance = np.abs(np.sin(np.pi * (table["MUX"].iloc[-1] - table["MUY"].iloc[-1])))
     if np.linalg.norm(drive) > 8 * distance * _NEGLIGIBLE_F1001:
         name = table["NAME"].iloc[int(drive.argmax())]

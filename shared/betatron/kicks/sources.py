@@ -74,6 +74,9 @@ def without_copies(kicks: Sequence[Kick]) -> list[Kick]:
     """The same acquisition twice would halve the variances for nothing."""
     first: dict[bytes, Kick] = {}
     for kick in kicks:
-        if (original := first.setdefault(kick.orbit.tobytes() + kick.phasors.tobytes(), kick)) is not kick:
-            original.facts.warnings.append(f"{kick.label} is a copy of {original.label}, and counts once.")
+        if (content := kick.orbit.tobytes() + kick.phasors.tobytes()) in first:
+            first[content].facts.warnings.append(
+                f"{kick.label} is a copy of {first[content].label}, and counts once."
+            )
+        first.setdefault(content, kick)
     return list(first.values())

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from betatron.kicks.summary import PLANES
 from betatron.optics.lattice.lhc import in_other_beam
 from betatron.optics.lattice.loading import load_rings
 from betatron.optics.lattice.ring import Ring
+from betatron.optics.observations.exciters import with_exciters
 from betatron.optics.observations.measurement import Measurement, holds_phases
 from betatron.recordings.bpm_turns import holds_bpm_turns
 
@@ -65,11 +67,21 @@ def load_measurement(source: str | os.PathLike[str], model: Any, exciter: Sequen
     result = _on_ring(kicks, ring, KickOptions(exciter=own))
     if still := set(PLANES) - {plane.plane for plane in result.summary.planes}:
         raise InputError(f"{source}: no kick has an oscillation in {still.pop()}; the fit needs both planes")
+    if len({plane.driven for plane in result.summary.planes}) > 1:
+        raise InputError(f"{source}: one plane is driven and the other free; the fit needs both alike")
     return Measurement.of_tables(Path(source), result.tables)
 
 
 def _on_ring(kicks: Sequence[Kick], ring: Ring, options: KickOptions) -> KicksResult:
-    return KicksResult.of(kicks, ring.elements.set_index(ring.element_names), options)
+    """Where no name tells the exciter, the driven phases may."""
+    twiss = ring.elements.set_index(ring.element_names)
+    result = KicksResult.of(kicks, twiss, options)
+    if [(plane.driven, plane.exciter) for plane in result.summary.planes] == [(True, None)] * 2:
+        with suppress(InputError):
+            measurement = Measurement.of_tables(Path(), result.tables)
+            if driven := with_exciters(ring.with_bpms(measurement.bpm_names), measurement, ())[1].driven:
+                return KicksResult.of(kicks, twiss, options.model_copy(update={"exciter": driven.exciters}))
+    return result
 
 
 def _ring_of(kicks: Sequence[Kick], rings: Sequence[Ring], model: Any) -> Ring:

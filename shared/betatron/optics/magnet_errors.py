@@ -10,6 +10,7 @@ import pandas as pd
 from betatron.arrays import Floats
 from betatron.errors import InputError
 from betatron.files.out_folder import paths_among
+from betatron.kicks.options import NO_EXCITER
 from betatron.optics.correction.changes import Correction
 from betatron.optics.correction.circuit_files import read_changes, read_circuits
 from betatron.optics.fit.method import estimate_by_fit
@@ -63,12 +64,11 @@ def find_magnet_errors(
             "`applied`, `prior` and `momentum_offset` need the method `fit`, not a trained model"
         )
     models = _listed(models)
-    rings, measured = _pair_up(models, _listed(measurements))
+    rings, measured = _pair_up(models, _listed(measurements), given.exciter)
     if len(given.momentum_offset) not in (0, len(measured)):
         raise InputError("give a `momentum_offset` for each measurement, or none")
-    if absent := [
-        name for name in given.exciter if all(name.upper() not in ring.element_names for ring in rings)
-    ]:
+    elements = [name for name in given.exciter if name.lower() != NO_EXCITER]
+    if absent := [name for name in elements if all(name.upper() not in ring.element_names for ring in rings)]:
         raise InputError(f"exciter: the model has no element {absent[0]}")
     for beam, one in enumerate(measured):
         if by_fit:
@@ -110,12 +110,12 @@ def _listed(given: Any) -> list[Any]:
 
 
 def _pair_up(
-    models: Sequence[Model], measurements: Sequence[Location | Measurement]
+    models: Sequence[Model], measurements: Sequence[Location | Measurement], exciter: Sequence[str]
 ) -> tuple[list[Ring], list[Measurement]]:
     if len(measurements) not in (1, 2) or len(models) not in (1, len(measurements)):
         raise InputError("give one measurement or two, and one model for each")
     measured = [
-        one if isinstance(one, Measurement) else load_measurement(one, models[beam % len(models)])
+        one if isinstance(one, Measurement) else load_measurement(one, models[beam % len(models)], exciter)
         for beam, one in enumerate(measurements)
     ]
     loaded = [load_rings(model) for model in models]

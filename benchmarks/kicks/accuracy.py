@@ -1,6 +1,6 @@
 """How well raw kicks give the phases and the optics, on machines that xtrack tracked.
 
-    python -m benchmarks.kicks.accuracy --work kicks
+python -m benchmarks.kicks.accuracy --work kicks
 """
 
 import time
@@ -22,7 +22,9 @@ def beta_misses(fit, truth):
     misses = [fitted[name] - truth[name] for name in ("BETX", "BETY")]
     return (
         np.concatenate([miss / truth[name] for miss, name in zip(misses, ("BETX", "BETY"), strict=True)]),
-        np.concatenate([miss / fitted[name] for miss, name in zip(misses, ("ERRBETX", "ERRBETY"), strict=True)]),
+        np.concatenate(
+            [miss / fitted[name] for miss, name in zip(misses, ("ERRBETX", "ERRBETY"), strict=True)]
+        ),
     )
 
 
@@ -60,13 +62,18 @@ def study(case, machines, draws, seed):
             naturals = [plane.natural_tune for plane in result.summary.planes]
             tunes = wrap(np.array(naturals) - [machine.figures["qx"], machine.figures["qy"]])
             rows.append((*beta_misses(fit, machine.truth), *phase_misses(machine, result, turns, 3), tunes))
-            print(f"  machine {number}: {rms([rows[-1][0]]):.3%} left, {len(fit.summary.suspects)} suspects", flush=True)
+            print(
+                f"  machine {number}: {rms([rows[-1][0]]):.3%} left, {len(fit.summary.suspects)} suspects",
+                flush=True,
+            )
     beating, pulls, over_bound, over_bar, tunes = zip(*rows, strict=True)
     within = [np.mean(np.abs(one) < 1) for one in pulls]
     print(f"{case}: {len(rows)} measurements of {len(machines)} machines")
     print(f"  residual beating {rms(beating):.3%} rms; natural tunes off by {rms(tunes):.1e}")
     print(f"  betas within their bars {np.mean(within):.1%} ± {np.std(within) / len(rows) ** 0.5:.1%}")
-    print(f"  advances miss by {rms(over_bound):.3f} of the noise bound, and {rms(over_bar):.3f} of their bars")
+    print(
+        f"  advances miss by {rms(over_bound):.3f} of the noise bound, and {rms(over_bar):.3f} of their bars"
+    )
 
 
 if __name__ == "__main__":

@@ -40,8 +40,13 @@ class Tracked:
 
     @property
     def truth(self):
-        """xtrack's optics at the BPMs, by NAME."""
-        return pd.read_csv(self.folder / "truth.csv", index_col="NAME")
+        """xtrack's optics at the BPMs, by NAME, with MAD-X's beta and omc3's sign of the driving terms."""
+        table = pd.read_csv(self.folder / "truth.csv", index_col="NAME")
+        for name in ("F1001", "F1010"):
+            table[name] = [-complex(text).conjugate() for text in table[name]]
+        # xtrack's beta is Mais and Ripken's. Edwards and Teng's is that over γ².
+        factor = 1 + 4 * (table["F1001"].abs() ** 2 - table["F1010"].abs() ** 2)
+        return table.assign(BETX=table["BETX"] * factor, BETY=table["BETY"] * factor)
 
     @property
     def figures(self):

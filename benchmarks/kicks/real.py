@@ -1,7 +1,9 @@
 """`betatron kicks` on real files, against omc3's analysis of the same. It needs BETATRON_REFERENCE_DATA.
 
-    python -m benchmarks.kicks.real
+python -m benchmarks.kicks.real
 """
+
+import pandas as pd
 
 import betatron
 from benchmarks.magnet_omc3 import DATA
@@ -22,14 +24,22 @@ def compare(kicks, model, theirs, stem):
             f"  {plane.plane}: tune {plane.tune:.6f}, exciter {plane.exciter}; {plane.bpms} BPMs, omc3 "
             f"{len(omc3) + 1}; advances differ by {difference:.1e}, with error bars of {plane.phase_error:.1e}"
         )
-    for label, measurement in (("the kicks", kicks), ("omc3's folder", theirs)):
-        try:
-            fit = betatron.find_magnet_errors(model, measurement, correct=False).summary
-        except betatron.InputError as error:
-            print(f"  fit of {label}: {error}")
-            continue
-        planes = ", ".join(f"{one.residual_held_out:.2e} over {one.pairs} pairs" for one in fit.planes)
-        print(f"  fit of {label}: held out {planes}; suspects {[one.name for one in fit.suspects[:3]]}")
+    fits = [betatron.find_magnet_errors(model, measurement, correct=False) for measurement in (kicks, theirs)]
+    for plane, letter in enumerate("xy"):
+        ours, omc3 = (held_out(fit, plane) for fit in fits)
+        both = ours.index.intersection(omc3.index)
+        print(
+            f"  {letter}, held out: from the kicks {robust_rms(ours):.2e}, from omc3's folder {robust_rms(omc3):.2e}; "
+            f"on their {len(both)} common pairs {robust_rms(ours[both]):.2e} and {robust_rms(omc3[both]):.2e}"
+        )
+    print("  first suspects:", *([one.name for one in fit.summary.suspects[:3]] for fit in fits))
+
+
+def held_out(fit, plane):
+    """The cross-validated residual of each advance, by its two BPMs."""
+    beam = fit.problem.beams[0]
+    rows, names = beam.readings.arrivals(plane), beam.ring.names[beam.readings.node]
+    return pd.Series(fit.estimate.held_out[0][plane], [names[rows - 1], names[rows]])
 
 
 if __name__ == "__main__":

@@ -87,9 +87,8 @@ def _find(ring: Ring, measurement: Measurement) -> list[str]:
         if np.isfinite(modelled).all() and robust_rms(modelled) > _SMALLEST_WAVE:
             in_model.append(candidates[np.argmax((modelled @ lenses) ** 2 / (lenses**2).sum(axis=0))])
         # The lens's strength is known, and the magnets' errors are noise with the covariance J·Σ·Jᵀ.
-        natural = (
-            measurement.tunes[plane] if measurement.tunes[plane] > 0 else nominal_optics(ring).tunes[plane]
-        )
+        is_known = measurement.tunes[plane] > 0 and not measurement.driven.alone
+        natural = measurement.tunes[plane] if is_known else nominal_optics(ring).tunes[plane]
         offset = wrap(np.array(measurement.driven.tunes[plane] - natural))
         root = np.linalg.cholesky(magnets @ magnets.T + np.diag(errors**2))
         evidence -= (

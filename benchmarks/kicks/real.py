@@ -13,7 +13,7 @@ from betatron.files.tfs import read_table
 LHC, SPS = DATA / "optics/lhc2024_injection", DATA / "optics/sps2024_q20"
 
 
-def compare(kicks, model, theirs, stem):
+def compare_phases(kicks, model, theirs, stem):
     result = betatron.analyse_kicks(kicks, model)
     for plane in result.summary.planes:
         column, ours = f"PHASE{plane.plane.upper()}", result.tables[f"phase_driven_{plane.plane}"]
@@ -22,14 +22,18 @@ def compare(kicks, model, theirs, stem):
         difference = robust_rms(wrap((both[column] - both[f"{column}_OMC3"]).to_numpy()))
         print(
             f"  {plane.plane}: tune {plane.tune:.6f}, exciter {plane.exciter}; {plane.bpms} BPMs, omc3 "
-            f"{len(omc3) + 1}; advances differ by {difference:.1e}, with error bars of {plane.phase_error:.1e}"
+            f"{len(omc3) + 1}; advances differ by {difference:.1e}; error bars {plane.phase_error:.1e}"
         )
+
+
+def compare(kicks, model, theirs, stem):
+    compare_phases(kicks, model, theirs, stem)
     fits = [betatron.find_magnet_errors(model, measurement, correct=False) for measurement in (kicks, theirs)]
     for plane, letter in enumerate("xy"):
         ours, omc3 = (held_out(fit, plane) for fit in fits)
         both = ours.index.intersection(omc3.index)
         print(
-            f"  {letter}, held out: from the kicks {robust_rms(ours):.2e}, from omc3's folder {robust_rms(omc3):.2e}; "
+            f"  {letter}, held out: ours {robust_rms(ours):.2e}, omc3's {robust_rms(omc3):.2e}; "
             f"on their {len(both)} common pairs {robust_rms(ours[both]):.2e} and {robust_rms(omc3[both]):.2e}"
         )
     print("  first suspects:", *([one.name for one in fit.summary.suspects[:3]] for fit in fits))
@@ -45,6 +49,9 @@ def held_out(fit, plane):
 if __name__ == "__main__":
     print("LHC")
     compare(DATA / "kicks/lhc2024_injection", LHC / "model_b1", LHC / "b1", "phase_driven")
+    print("LHC, only the three kicks on momentum")
+    central = sorted((DATA / "kicks/lhc2024_injection").iterdir())[:3]
+    compare_phases(central, LHC / "model_b1", LHC / "b1", "phase_driven")
     print("SPS")
     compare(DATA / "kicks/sps2024_q20.sdds", SPS / "model", SPS / "measurement", "phase")
     print("SuperKEKB")

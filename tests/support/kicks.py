@@ -34,7 +34,9 @@ class Toy:
         columns = {"S": 10.0 * np.arange(bpms + 2), "DX": rng.uniform(0.5, 2, bpms + 2)}
         columns |= dict(zip(("MUX", "MUY", "BETX", "BETY"), (*phase, *beta), strict=True))
         twiss = pd.DataFrame(columns, [*names[:exciter], EXCITER, *names[exciter:], "END"])
-        wave = np.exp(2j * np.pi * phase) * (1 + beating / 2 * np.exp(-4j * np.pi * phase + 1j * rng.uniform(0, 7)))
+        wave = np.exp(2j * np.pi * phase) * (
+            1 + beating / 2 * np.exp(-4j * np.pi * phase + 1j * rng.uniform(0, 7))
+        )
         true = phase + np.angle(wave * np.exp(-2j * np.pi * phase)) / (2 * np.pi)
         return cls(twiss, names, true[:, :-1], (beta * np.abs(wave) ** 2)[:, :-1], tunes, exciter)
 
@@ -44,7 +46,7 @@ class Toy:
         return phase[table["NAME2"]].to_numpy() - phase[table["NAME"]].to_numpy()
 
     def track(self, kicks, tunes=None):
-        """(planes, BPMs, turns), for the exciter's (planes, turns) of `kicks`. `tunes` may be a whole bunch's."""
+        """(planes, BPMs, turns), for the exciter's (planes, turns) of `kicks`. `tunes` may be a bunch's."""
         tunes = self.tunes[:, None] if tunes is None else tunes
         state, arriving = np.zeros(tunes.shape, complex), np.zeros(kicks.shape, complex)
         for turn, kick in enumerate(kicks.T):
@@ -59,13 +61,17 @@ class Toy:
     def free(self, turns=600, at=40, sizes=(1, 1), spread=8e-4, shift=(0, 0)):
         """A bunch with a Gaussian `spread` of tunes, which decoheres in 1 / (√2·π·spread) turns."""
         kicks = np.outer(sizes, np.arange(turns) == at)
-        return self.track(kicks, (self.tunes + shift)[:, None] + spread * norm.ppf((np.arange(64) + 0.5) / 64))
+        return self.track(
+            kicks, (self.tunes + shift)[:, None] + spread * norm.ppf((np.arange(64) + 0.5) / 64)
+        )
 
     def driven(self, ramp=430, flat=1000, offsets=(-0.01, 0.012), sizes=(1, 1)):
         turns = np.arange(2 * ramp + flat)
         height = np.minimum(np.minimum(turns, turns[::-1]) / ramp, 1)
         strength = 4 * np.pi * np.abs(offsets) * sizes
-        return self.track(strength[:, None] * height * np.sin(2 * np.pi * np.outer(self.tunes + offsets, turns)))
+        return self.track(
+            strength[:, None] * height * np.sin(2 * np.pi * np.outer(self.tunes + offsets, turns))
+        )
 
     def record(self, positions, rng, noise=0.05, file="kick"):
         """With noise, and the closed orbit that this ring always has."""

@@ -70,6 +70,34 @@ def average_mode(kicks: Sequence[PlacedKick], mode: int) -> ModeLines:
     return ModeLines(mode, mean, errors, counts)
 
 
+def with_other_momenta(central: ModeLines, sides: Sequence[ModeLines], momenta: Floats) -> ModeLines:
+    """Add what the lines at a lower and a higher momentum give, on a straight line through zero.
+
+    Where that differs from the `central` lines beyond the noise, as by a chromatic effect of second order,
+    it counts for as much less.
+    """
+    mode, shares = central.mode, np.abs(momenta[::-1]) / np.abs(momenta).sum()
+    seen = central.measured & sides[0].measured & sides[1].measured
+    if not seen.any():
+        return central
+    own = central.main[seen] / central.errors[mode, seen] ** 2
+    factors = shares * [np.vdot(own, central.main[seen]) / np.vdot(own, side.main[seen]) for side in sides]
+    between = np.einsum("k,kpb->pb", factors, [side.phasors for side in sides])
+    variances = np.einsum("k,kpb->pb", np.abs(factors) ** 2, [side.errors**2 for side in sides])
+    pulls = (between - central.phasors)[mode, seen] / np.sqrt(variances + central.errors**2)[mode, seen]
+    across = (pulls * np.exp(-1j * np.angle(central.main[seen]))).imag
+    excess = max(float(np.mean(across[np.abs(across) <= 4 * robust_rms(across)] ** 2)), 1)
+    variances = excess * (variances + central.errors**2) - central.errors**2
+    is_sound = (
+        np.abs(np.angle(between * central.phasors.conj()))[mode]
+        < 2 * np.pi * _FAR + 4 * central.relative_errors
+    )
+    share = np.nan_to_num(is_sound * central.errors**2 / (central.errors**2 + variances))
+    phasors = central.phasors + share * np.nan_to_num(between - central.phasors)
+    counts = central.counts + (share > 0) * (sides[0].counts + sides[1].counts)
+    return ModeLines(mode, phasors, central.errors * np.sqrt(1 - share), counts)
+
+
 def _require_one_drive(kicks: Sequence[PlacedKick], mode: int) -> None:
     motions = [(motion, kick.label) for kick in kicks if (motion := kick.facts.motions[mode])]
     kinds = {motion.driven: label for motion, label in motions}

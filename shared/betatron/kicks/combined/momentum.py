@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from betatron.arrays import Floats, Mask, robust_rms
+from betatron.arrays import Floats, Indices, Mask, robust_rms
 from betatron.kicks.combined.model import BpmModel
 from betatron.kicks.combined.placing import PlacedKick
 
@@ -40,6 +40,14 @@ class Orbits:
         explained = np.abs(momenta) * np.sqrt(np.mean(shape**2))
         on_momentum = (np.abs(momenta) < _SAME_MOMENTUM) | (explained < _LEAST_SHARE * (explained + left))
         return cls(values, errors, momenta - momenta[on_momentum].mean(), on_momentum)
+
+    def sides(self) -> list[Indices]:
+        """The kicks at the nearest momentum below, and those at the nearest above."""
+        steps = [
+            np.where(~self.on_momentum & (sign * self.momenta > 0), sign * self.momenta, np.inf)
+            for sign in (-1, 1)
+        ]
+        return [np.flatnonzero(step < step.min() + _SAME_MOMENTUM) for step in steps]
 
     def mean(self) -> tuple[Floats, Floats]:
         """The orbit on momentum, and its error: from the noise or, if larger, from the kicks' scatter."""

@@ -11,7 +11,7 @@ import pandas as pd
 
 from betatron.arrays import Complexes, Floats, wrap
 from betatron.errors import InputError
-from betatron.kicks.combined.averaging import ModeLines, average_mode
+from betatron.kicks.combined.averaging import ModeLines, average_mode, with_other_momenta
 from betatron.kicks.combined.coupling import DrivingTerms
 from betatron.kicks.combined.model import BpmModel
 from betatron.kicks.combined.momentum import Orbits
@@ -120,6 +120,12 @@ class MeasuredOptics:
             central = [placed[n] for n in np.flatnonzero(orbits.on_momentum) if placed[n].facts.motions[mode]]
             if tune := MeanTune.of([kick.facts for kick in central], mode):
                 lines = average_mode(central, mode)
+                sides = [[n for n in side if placed[n].facts.motions[mode]] for side in orbits.sides()]
+                if all(sides):
+                    others = [average_mode([placed[n] for n in side], mode) for side in sides]
+                    lines = with_other_momenta(
+                        lines, others, np.array([orbits.momenta[n].mean() for n in sides])
+                    )
                 if lines.measured.sum() < FEWEST_BPMS:
                     raise InputError(f"the kicks share too few BPMs in {PLANES[mode]} to be averaged")
                 planes[mode] = MeasuredPlane(model, lines, tune, exciters[mode] if tune.driven else None)

@@ -14,21 +14,34 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from betatron.store.backup import copy_rows
+from betatron.store.database import briefly_connected, sqlite_url
+from betatron.store.schema import migrate, revision_of
 from betatron.store.streams import StreamRow
 from betatron.tune.live import LiveTracker
 from tests.support.in_process import in_process
 from tests.support.recordings import frames_of
 
 
+@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+def database(request):
+    return request.param
+
+
 @pytest.fixture(
     scope="module", params=sorted(Path(__file__).with_name("released").iterdir()), ids=lambda path: path.name
 )
-def upgraded(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("released")
+def upgraded(request, database, tmp_path_factory):
+    folder, url = tmp_path_factory.mktemp("released"), None
     shutil.copytree(request.param / "artifacts", folder / "artifacts")
-    with closing(sqlite3.connect(folder / "betatron.db")) as database:
-        database.executescript((request.param / "database.sql").read_text())
-    with in_process(folder, None) as running:
+    with closing(sqlite3.connect(folder / "betatron.db")) as file:
+        file.executescript((request.param / "database.sql").read_text())
+    if database == "postgresql":  # The same rows, in that release's tables.
+        url = request.getfixturevalue("postgres").new_database()
+        with briefly_connected(sqlite_url(folder / "betatron.db")) as old, briefly_connected(url) as new:
+            migrate(new, revision_of(old))
+            copy_rows(old, new)
+    with in_process(folder, url) as running:
         yield running
 
 
@@ -73,4 +86,4 @@ def test_old_jobs_get_titles_and_the_file_can_shrink(upgraded):
     renamed = upgraded.call("PATCH", f"jobs/{job['id']}", json={"name": None}).json
     assert renamed["title"] == "Tune turns.npy"
     with upgraded.backend.engine.connect() as sql:
-        assert sql.exec_driver_sql("PRAGMA auto_vacuum").scalar() == 2
+        assert sql.dialect.name != "sqlite" or sql.exec_driver_sql("PRAGMA auto_vacuum").scalar() == 2

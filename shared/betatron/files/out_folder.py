@@ -20,6 +20,7 @@ from betatron.manifest import MANIFEST_FILE
 
 RECORD = ".betatron-files.json"
 _NOT_WRITTEN = (-1, -1)  # The stamp of a user's file that happened to equal the job's.
+_CHECKED_BYTES = 4 << 20  # Reading a dataset's shards again would slow its job by a tenth.
 _WRITING_SECONDS = 60  # Within which the files of one run, or of one copy of it, are dated.
 
 
@@ -28,7 +29,7 @@ class Record(BaseModel):
 
     Attributes:
         files: each one's size, and its time of last change in nanoseconds.
-        checksums: their CRC-32, by which they are known after a copy has changed those times.
+        checksums: the smaller ones' CRC-32, by which they are known after a copy has changed those times.
     """
 
     version: int = 1
@@ -40,10 +41,10 @@ class Record(BaseModel):
         stamps = {name: _stamp(folder / name) for name in self.files if _is_plain_file(folder, name)}
         same = {name for name, stamp in stamps.items() if stamp == self.files[name]}
         touched = {name for name in stamps.keys() - same if stamps[name][0] == self.files[name][0]}
-        if self.checksums:
-            return same | {name for name in touched if _checksum(folder / name) == self.checksums.get(name)}
-        # An older record has none. If no file kept its time, the folder is a copy.
-        return same or touched
+        known = touched & self.checksums.keys()
+        checked = {name for name in known if _checksum(folder / name) == self.checksums[name]}
+        # If no file kept its time, the folder is a copy, and a size must do where there is no checksum.
+        return checked | (same or touched - known)
 
 
 def record_in(folder: Path) -> Record | None:
@@ -96,10 +97,11 @@ def filling(out: Path, kind: str | None, inputs: Iterable[Path] = ()) -> Iterato
         ours = _written_earlier(out, kind, new, names)
         read = {name for name in {*names, *ours} if any(map((out / name).resolve().is_relative_to, spared))}
         kept = {name for name in names if _stays(out, new, name, name in ours, name in read)}
+        small = [name for name in names if name not in kept and _stamp(new / name)[0] < _CHECKED_BYTES]
         record = Record(
             kind=kind or "",
             files={name: _NOT_WRITTEN if name in kept else _stamp(new / name) for name in names},
-            checksums={name: _checksum(new / name) for name in names},
+            checksums={name: _checksum(new / name) for name in small},
         )
         for name in kept:
             (new / name).unlink()
@@ -173,11 +175,7 @@ def _stamp(file: Path) -> tuple[int, int]:
 
 
 def _checksum(file: Path) -> int:
-    value = 0
-    with file.open("rb") as source:
-        while chunk := source.read(1 << 20):
-            value = zlib.crc32(chunk, value)
-    return value
+    return zlib.crc32(file.read_bytes())
 
 
 def _remove(out: Path, name: str) -> None:

@@ -55,13 +55,12 @@ def _tunes(job: JobRow, folder: Path, channel: dict[str, Any]) -> list[history.T
     import pandas as pd
 
     start = job.measured_at or channel.get("start_time") or job.created_at
-    table = pd.read_csv(folder / channel["table"])
-    columns = (table[name].tolist() for name in ("frame", "time", "tune", "sigma"))
-    return [
-        (frame, start + time, tune, _finite(sigma))
-        for frame, time, tune, sigma in zip(*columns, strict=True)
-        if math.isfinite(tune)
-    ]
+    table = pd.read_csv(folder / channel["table"], usecols=["frame", "time", "tune", "sigma"])
+    table = table[table["tune"].abs() < math.inf]
+    columns = table["frame"], start + table["time"], table["tune"]
+    return list(
+        zip(*(column.tolist() for column in columns), map(_finite, table["sigma"].tolist()), strict=True)
+    )
 
 
 def _kick_tunes(job: JobRow, path: Path) -> list[tuple[list[history.Tune], dict[str, str]]]:

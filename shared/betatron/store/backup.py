@@ -83,7 +83,7 @@ def restore(folder: Path, engine: Engine, artifacts: Artifacts) -> Copied:
         missing = _copy_files(FolderArtifacts(folder / ARTIFACTS), artifacts, files)
         with briefly_connected(sqlite_url(upgraded)) as source:
             migrate(source)
-            _copy_rows(source, engine)
+            copy_rows(source, engine)
     copied = sum(file.size for file in set(files) - set(missing))
     return Copied(contents.jobs, len(files), copied, [file.path for file in missing])
 
@@ -134,7 +134,7 @@ def _take_snapshot(engine: Engine, file: Path) -> None:
         return
     with briefly_connected(sqlite_url(file)) as copy:
         migrate(copy, revision_of(engine) or "head")
-        _copy_rows(engine, copy)
+        copy_rows(engine, copy)
         with copy.connect() as sql:
             sql.exec_driver_sql("PRAGMA journal_mode=DELETE").all()
 
@@ -146,7 +146,8 @@ def _tables(sql: Connection) -> list[Table]:
     return [table for table in found.sorted_tables if table.name != "alembic_version"]
 
 
-def _copy_rows(source: Engine, target: Engine) -> None:
+def copy_rows(source: Engine, target: Engine) -> None:
+    """From one instant of `source`, in one transaction of `target`. Both have the same release's tables."""
     with source.connect() as reading, target.begin() as writing:
         if source.name == "postgresql":
             reading.execution_options(isolation_level="REPEATABLE READ")

@@ -22,10 +22,11 @@ Condition = ColumnElement[bool]
 
 MAX_WORDS = 20
 COMPARE = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "=": operator.eq}
+METHOD = func.coalesce(JobRow.summary["method"].as_string(), JobRow.kind)
 # What the list of jobs calls the numbers that it shows.
 _METRICS = {"tune": "median_tune", "β-beating": "beta_beating", "beta-beating": "beta_beating"}
 _JOB_FIELDS: dict[str, Any] = {"kind": JobRow.kind, "state": JobRow.state, "name": JobRow.name}
-_JOB_FIELDS["method"] = JobRow.summary["method"].as_string()
+_JOB_FIELDS["method"] = METHOD
 _TOKEN = re.compile(r'(?P<name>[\w.-]+)\s*(?P<sign>[<>]=?|=)|(?P<mark>[,#])|"(?P<quoted>[^"]*)"|[^\s,]+')
 
 

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Integer, Select, cast, func, literal, select,
 from sqlalchemy.orm import Session
 
 from betatron.store.database import Sql
-from betatron.store.filters import Condition, Searched, holds, job_shows
+from betatron.store.filters import METHOD, Condition, Searched, holds, job_shows
 from betatron.store.labels import labels_of, owners_with
 from betatron.store.pruning import not_dropped
 from betatron.store.resources import TITLE
@@ -155,7 +155,7 @@ def in_batches(sql: Connection, rows: Rows) -> Iterator[list[dict[str, Any]]]:
 def _described(sql: Connection, ids: list[str]) -> dict[str, dict[str, Any]]:
     if not ids:
         return {}
-    jobs = select(JobRow.id, JobRow.name, TITLE, JobRow.summary["method"].as_string(), literal("job"))
+    jobs = select(JobRow.id, JobRow.name, TITLE, METHOD, literal("job"))
     title = func.coalesce(StreamRow.name, "Stream")
     streams = select(StreamRow.id, StreamRow.name, title, literal("tracker"), literal("stream"))
     found = {

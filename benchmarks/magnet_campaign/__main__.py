@@ -48,6 +48,10 @@ def main():
         refused, named = sum(bool(one.refusal) for one in some), sum(one.names_its_cause for one in some)
         counts = len(some), len(some) - refused, named, refused - named, sum(one.worst > 5 for one in some)
         print(f"| {title} | {' | '.join(map(str, counts))} |")
+    unseen = np.array([one.unseen_fault for one in outcomes if one.unseen_fault])
+    print(
+        f"\nFaults that the readings can't show: {len(unseen)}, of which {np.sum(unseen > 5)} are beyond 5σ."
+    )
     print("\n| Claim | Claims | rms pull | Within 3σ | Largest |\n|---|---|---|---|---|")
     for kind, title in CLAIMS.items():
         pulls = np.abs(np.concatenate([[], *(one.pulls.get(kind, []) for one in outcomes)]))

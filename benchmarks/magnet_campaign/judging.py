@@ -24,7 +24,11 @@ BETA = ["BETX", "BETY"]
 
 @dataclass
 class Outcome:
-    """`pulls` are each claim's miss over its error bar, by kind of claim. A refused case has none."""
+    """`pulls` are each claim's miss over its error bar, by kind of claim. A refused case has none.
+
+    A faulty magnet that moves the readings by under three sigmas, once the others' errors are allowed for, is
+    beyond any method: its error bar is its family's spread. That pull is kept apart, as `unseen_fault`.
+    """
 
     seed: int
     traits: set[str]
@@ -32,6 +36,7 @@ class Outcome:
     causes: list[str]
     refusal: str = ""
     pulls: dict[str, np.ndarray] = field(default_factory=dict)
+    unseen_fault: float = 0.0
 
     @property
     def is_sound(self):
@@ -60,7 +65,7 @@ def run_case(madx, seed):
         form = next((form for form in ("centre", "entry") if form in model.traits), "exit")
         bpms = design.table.index[design.table["NAME"].str.startswith("BPM")]
         nominal = optics_in_form(madx, form, design.table)
-        errors, about = _spoil_machine(madx, design, rng)
+        errors, fault, about = _spoil_machine(madx, design, rng)
 
         def seen():
             table = twiss(madx)
@@ -90,7 +95,10 @@ def run_case(madx, seed):
         found = result.table.set_index("NAME")
         # Repeated names are counted among the file's rows, so a file that lacks some has others.
         if not {"rows missing", "repeated names"} <= outcome.traits:
-            outcome.pulls["errors"] = ((found["ERROR"] - errors[found.index]) / found["SIGMA"]).to_numpy()
+            pulls = (found["ERROR"] - errors[found.index]) / found["SIGMA"]
+            if fault in found.index and _is_unseen(errors[fault], found.loc[fault]):
+                outcome.unseen_fault = abs(pulls.pop(fault))
+            outcome.pulls["errors"] = pulls.to_numpy()
         outcome.pulls["beta"] = ((beta(fitted) - beta(machine)) / sigma).ravel()
         outcome.pulls["beating"] = beating_pulls(machine, "beta_beating")
         if result.correction:
@@ -102,6 +110,11 @@ def run_case(madx, seed):
     return outcome
 
 
+def _is_unseen(error, row):
+    """The readings' information on a magnet is RESOLVED / PRIOR². A fault that the fit took up is seen."""
+    return row["RESOLVED"] > 0 and abs(error) * row["RESOLVED"] ** 0.5 / row["PRIOR"] < 3
+
+
 def _spoil_machine(madx, design, rng):
     """Give MAD-X errors of 3e-4 to 1e-2 rms, in every fifth machine with one faulty magnet among them."""
     table, size = design.table, np.exp(rng.uniform(np.log(3e-4), np.log(1e-2)))
@@ -109,20 +122,23 @@ def _spoil_machine(madx, design, rng):
     magnets, faulty = rows.str.replace(r"\.\.\d", "", regex=True), rng.random() < 0.2
     while True:
         errors = pd.Series(rng.normal(0, size, magnets.nunique()), magnets.unique())
-        errors.iloc[rng.integers(len(errors))] += (
-            faulty * rng.choice([-1, 1]) * min(rng.uniform(8, 20) * size, 0.05)
-        )
+        chosen = errors.index[rng.integers(len(errors))]
+        errors[chosen] += faulty * rng.choice([-1, 1]) * min(rng.uniform(8, 20) * size, 0.05)
         design.use(madx)
         madx.input(gradient_errors(table, errors[magnets].set_axis(rows), design.direction))
         machine = twiss(madx)
         if clear_of_resonances(machine, design.traits & COUPLING, 0.03):
             beating = (machine[BETA] / table[BETA] - 1).to_numpy()
             if rms(beating) < 0.3:
-                return errors, {
-                    f"errors of {size:.2%}",
-                    f"beating of {rms(beating):.1%}",
-                    *["a fault"] * faulty,
-                }
+                return (
+                    errors,
+                    chosen if faulty else None,
+                    {
+                        f"errors of {size:.2%}",
+                        f"beating of {rms(beating):.1%}",
+                        *["a fault"] * faulty,
+                    },
+                )
         size *= 0.7
 
 

@@ -30,6 +30,8 @@ TWISS_COLUMNS = (
 IP_PATTERN = r"IP\d+"
 # Starts the columns of the errors that a lattice's files assign, as in ERROR_K1L and ERROR_DX.
 OWN_ERROR = "ERROR_"
+# A column that a table gets if its optics show field errors that it doesn't list.
+UNLISTED_ERRORS = "HAS_UNLISTED_ERRORS"
 _MONITORS = ("MONITOR", "HMONITOR", "VMONITOR")
 
 
@@ -194,6 +196,11 @@ class Ring:
     @cached_property
     def node_of(self) -> dict[str, int]:
         return {name: node for node, name in enumerate(self.names.tolist())}
+
+    @property
+    def has_unlisted_errors(self) -> bool:
+        """Whether the table seems to come from a lattice with field errors, which it doesn't give."""
+        return UNLISTED_ERRORS in self.elements
 
     @property
     def repeats_names(self) -> bool:

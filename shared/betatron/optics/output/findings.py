@@ -129,3 +129,5 @@ def _cautions(problem: MeasuredMachine) -> Iterator[str]:
             yield f"{beam.folder}/ holds {beam.name.lower()}: folders follow the order of the measurements."
         if beam.ring.repeats_names:
             yield f"`seterr` skips the repeated names in {beam.folder}/errors.tfs: call errors.madx instead."
+        elif beam.ring.has_unlisted_errors:
+            yield f"The model has field errors, which `seterr` would erase: call {beam.folder}/errors.madx."

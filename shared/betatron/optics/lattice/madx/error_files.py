@@ -12,13 +12,13 @@ from betatron.optics.linear.strengths import Strengths
 
 
 def write_error_files(folder: Path, ring: Ring, fitted: Strengths, beam_name: str) -> None:
-    """errors.tfs for `seterr`, and errors.madx if the ring repeats names, which `seterr` skips."""
+    """errors.tfs for `seterr`, and errors.madx where that would skip names or erase the model's errors."""
     skew = ring.k1sl if fitted.k1sl is None else fitted.k1sl
     change = ring.in_sequence(Strengths(fitted.k1l - ring.k1l, skew - ring.k1sl))
     errors = pd.DataFrame({"K1L": change.k1l, "K1SL": change.skew}, pd.Index(ring.names, name="NAME"))
     nodes = np.flatnonzero(errors.any(axis=1) | (ring.k1l != 0))
     errors = errors.iloc[nodes]
-    if ring.repeats_names:
+    if ring.repeats_names or ring.has_unlisted_errors:
         statements = error_statements(errors["K1L"].to_dict(), errors["K1SL"].to_dict())
         lines = [f"! The fitted errors of {beam_name.lower()}.", *statements]
         (folder / "errors.madx").write_text("\n".join(lines) + "\n")

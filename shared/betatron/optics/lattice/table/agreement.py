@@ -19,6 +19,7 @@ from betatron.optics.lattice.table.bodies import (
     faces_seen,
     gaps_before,
     thick_bends,
+    unknown_dipoles,
 )
 from betatron.optics.lattice.table.frames import (
     R_COLUMNS,
@@ -38,6 +39,8 @@ _COMMON_ERROR = 0.01
 _OPPOSITE = 0.3
 # Six digits of the optics leave this much.
 _ROUNDING = 2e-3
+# Lengths that were found from the optics leave less than this.
+_CLEARLY_UNLISTED = 4e-3
 # Of a main quadrupole's gradient: how far a gap before a magnet may be from a drift.
 _UNLISTED_IN_GAP = 0.01
 # In rad. Less than this can come from an orbit through the quadrupoles.
@@ -61,11 +64,13 @@ class Disagreement:
 
     Attributes:
         overall: the sum of the rows' relative misfits, per magnet, to compare two readings of a table by.
+        unlisted: whether it shows gradients within the limits that no column has, as field errors are.
         row: the first that is beyond its limit, or None.
         cause: in words, for that row.
     """
 
     overall: float
+    unlisted: bool = False
     row: int | None = None
     cause: str = ""
 
@@ -79,7 +84,8 @@ class _Steps:
         # Whatever else there is counts as a part of the gap, where unlisted bends may be.
         self.bodies = replace(bodies, length=bodies.length * (bodies.focuses | self.is_lens))
         self.gaps, self.is_bend = gaps_before(table, self.bodies.length), thick_bends(table)
-        self._named_bend = keyword.str.contains("BEND").to_numpy(bool)
+        dipoles = unknown_dipoles(table)
+        self._named_bend = dipoles | np.roll(dipoles, 1)  # A part of one lies after a row at its centre.
         frames = frames_of(table)
         self._before, self._into_frame = frames_before(frames, table), inverse(frames)
         self._steps = frames @ inverse(self._before)
@@ -119,7 +125,7 @@ def disagreement(table: pd.DataFrame, direction: int) -> Disagreement:
     main = np.median(own[strength >= np.median(strength[powered])])
     misfit, bending = steps.misfit(np.arange(len(table)))
     if not (finite := np.isfinite(misfit).all(axis=1)).all():
-        return Disagreement(np.inf, int(finite.argmin()), "K1L and L hold impossible values")
+        return Disagreement(np.inf, True, int(finite.argmin()), "K1L and L hold impossible values")
     size = _size(misfit) * ~_is_unknown(table, steps.gaps, powered)
     overall = float(np.minimum(size / (own + main), 1).sum() / powered.sum())
 
@@ -140,10 +146,10 @@ def disagreement(table: pd.DataFrame, direction: int) -> Disagreement:
     other_gradient |= (np.abs(relative) >= common) & (common > _COMMON_ERROR)
 
     if not (wrong := other_shape | other_gradient).any():
-        return Disagreement(overall)
+        return Disagreement(overall, bool(size[bending < _BENDING].max(initial=0) > _CLEARLY_UNLISTED))
     row = int(wrong.argmax())
     change = changes[row] if powered[row] and rest[row] < explained[row] / 10 else None
-    return Disagreement(overall, row, _cause(table, steps, row, change))
+    return Disagreement(overall, True, row, _cause(table, steps, row, change))
 
 
 def _cause(table: pd.DataFrame, steps: _Steps, row: int, change: Floats | None) -> str:

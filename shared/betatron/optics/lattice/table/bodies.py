@@ -134,6 +134,11 @@ def thick_bends(table: pd.DataFrame) -> Mask:
     return (named | (column(table, "ANGLE") != 0)) & (column(table, "L") > 0)
 
 
+def unknown_dipoles(table: pd.DataFrame) -> Mask:
+    """The rows that are called bends, but lack the ANGLE or the L that would give their maps."""
+    return table["KEYWORD"].str.contains("BEND").to_numpy(bool) & ~thick_bends(table)
+
+
 def _rotations(angle: Floats) -> Floats:
     """Into axes that are turned about the beam by this angle."""
     maps, cos, sin = identities(len(angle)), np.cos(angle)[:, None], np.sin(angle)[:, None]

@@ -9,7 +9,7 @@ import pandas as pd
 from betatron.errors import InputError
 from betatron.files.tfs import TfsFile
 from betatron.optics.lattice.gradients import column, seen_gradients
-from betatron.optics.lattice.ring import TWISS_COLUMNS
+from betatron.optics.lattice.ring import TWISS_COLUMNS, UNLISTED_ERRORS
 from betatron.optics.lattice.table.agreement import Disagreement, disagreement
 from betatron.optics.lattice.table.bodies import Bodies
 from betatron.optics.lattice.table.exits import from_centres, from_entries
@@ -67,7 +67,8 @@ def consistent_twiss(path: Path, table: pd.DataFrame, direction: int, totals: To
     _require_coupled_optics(path, table)
     found, reading = _best_reading(table, direction, totals)
     if found.row is None:
-        return reading
+        # A lattice's table lists the errors that its files assign.
+        return reading.assign(**{UNLISTED_ERRORS: True}) if found.unlisted and totals else reading
     if _best_reading(table.assign(K1L=-table["K1L"]), direction, totals)[0].row is None:
         raise InputError(f"{path}: K1L is negated: every magnet focuses opposite to it")
     if found.row == 0 and not reading["K1L"].iloc[0]:

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from betatron.arrays import Floats, Mask
+from betatron.arrays import Floats
 from betatron.optics.lattice.gradients import column
-from betatron.optics.lattice.table.bodies import TOUCHING, Bodies, thick_bends, typical_ratio
+from betatron.optics.lattice.table.bodies import TOUCHING, Bodies, thick_bends, typical_ratio, unknown_dipoles
 from betatron.optics.lattice.table.frames import (
     POSITIONS,
     SLOPES,
@@ -23,7 +23,7 @@ def from_centres(table: pd.DataFrame, direction: int) -> pd.DataFrame:
     Between the halves of two neighbours lie an exit face, a drift and an entry face. With the drift's length
     g, the first adds g times its strength to m₁₁. Bends that touch share the sum of the two.
     """
-    table = _with_thin_pickups(table)
+    table = _with_points(table)
     bodies, frames = Bodies.of(table, direction), frames_of(table)
     thick, is_bend = bodies.length > 0, thick_bends(table)
     gaps = np.diff(column(table, "S")) - (bodies.length[1:] + bodies.length[:-1]) / 2
@@ -47,7 +47,7 @@ def from_centres(table: pd.DataFrame, direction: int) -> pd.DataFrame:
 
 def from_entries(table: pd.DataFrame, direction: int) -> pd.DataFrame:
     """An exit is found from the next entry, unless something that isn't listed may lie between."""
-    table = _with_thin_pickups(table)
+    table = _with_points(table)
     bodies, frames = Bodies.of(table, direction), frames_of(table)
     gaps = np.diff(column(table, "S")) - bodies.length[:-1]
     exits = bodies.maps() @ frames
@@ -56,7 +56,10 @@ def from_entries(table: pd.DataFrame, direction: int) -> pd.DataFrame:
     return with_frames(table, exits).assign(S=table["S"] + bodies.length)
 
 
-def _with_thin_pickups(table: pd.DataFrame) -> pd.DataFrame:
-    """A measurement was analysed with the table's own optics at its BPMs, so those stay where they are."""
-    is_pickup: Mask = table["KEYWORD"].str.contains("MONITOR|INSTRUMENT").to_numpy(bool)
-    return table.assign(L=np.where(is_pickup, 0.0, table["L"]))
+def _with_points(table: pd.DataFrame) -> pd.DataFrame:
+    """Without the lengths of the rows that stay where they are.
+
+    A measurement was analysed with the table's own optics at its BPMs. A dipole with no ANGLE has no map.
+    """
+    stays = table["KEYWORD"].str.contains("MONITOR|INSTRUMENT").to_numpy(bool) | unknown_dipoles(table)
+    return table.assign(L=np.where(stays, 0.0, table["L"]))

@@ -33,6 +33,8 @@ from betatron.optics.lattice.table.frames import (
 
 # Of a magnet's gradient or, if larger, a main quadrupole's. A table lists no field errors or feed-down.
 _UNLISTED_GRADIENT = 0.05
+# In m. A bend with a sextupole component, as in the CERN PS, gains K2L times the orbit.
+_LARGEST_ORBIT = 0.1
 # Relative, in most magnets alike. A table off momentum has less.
 _COMMON_ERROR = 0.01
 # How close, relative to its size, a gradient must be to the negative of the listed one to be called that.
@@ -142,7 +144,8 @@ def disagreement(table: pd.DataFrame, direction: int) -> Disagreement:
     # Nor may it be opposite, however weak it is. Nor may most magnets be off in the same way.
     relative = changes[:, 0] / np.where(bodies.k1l, bodies.k1l, np.inf)
     common = abs(np.median(relative[bodies.k1l != 0]))
-    other_gradient = (beta * _size(changes) > loose) | (np.abs(relative + 2) < _OPPOSITE)
+    feed_down = _LARGEST_ORBIT * np.abs(column(table, "K2L"))
+    other_gradient = (beta * (_size(changes) - feed_down) > loose) | (np.abs(relative + 2) < _OPPOSITE)
     other_gradient |= (np.abs(relative) >= common) & (common > _COMMON_ERROR)
 
     if not (wrong := other_shape | other_gradient).any():

@@ -16,7 +16,7 @@ from redis import RedisError
 
 from betatron.jobs import steps
 from betatron.jobs.backend import Backend
-from betatron.jobs.processes import kill_tree
+from betatron.jobs.processes import kill_tree, memory_kills
 from betatron.jobs.views import Worker
 from betatron.jobs.workspace import Activity, ProcessFolder, Workspace
 from betatron.store.trash import discard
@@ -121,7 +121,10 @@ class Keeper(threading.Thread):
             step_id = activity.claim.step_id
             if step_id not in self._deaths:
                 self._wake.wait(0.2)  # Celery may be about to say how it died.
-            cause = self._deaths.pop(step_id, "its process died")
+            cause = self._deaths.pop(step_id, "")
+            if (not cause or "SIGKILL" in cause) and memory_kills() > activity.earlier_memory_kills:
+                cause = "its process was killed for lack of memory; give its worker more, or ask for less"
+            cause = cause or "its process died"
             (steps.hand_back if self._stopping else steps.crash)(self.backend, activity.claim, cause)
         shutil.rmtree(folder.path, ignore_errors=True)
 

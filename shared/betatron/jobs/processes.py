@@ -1,9 +1,11 @@
-"""Making sure that no process outlives its purpose."""
+"""Making sure that no process outlives its purpose, and telling why one didn't live that long."""
 
 import ctypes
+import re
 import signal
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -24,3 +26,11 @@ def kill_tree(process: psutil.Process) -> None:
         for child in process.children():
             kill_tree(child)
         process.kill()
+
+
+def memory_kills() -> int:
+    """How many processes Linux has killed for lack of memory, in any container, since it started."""
+    with suppress(OSError):
+        if found := re.search(rb"\noom_kill (\d+)", Path("/proc/vmstat").read_bytes()):
+            return int(found[1])
+    return 0

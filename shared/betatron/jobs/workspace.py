@@ -9,10 +9,11 @@ import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from betatron.jobs.processes import memory_kills
 from betatron.jobs.steps import Claim
 
 _PREFIX = "betatron-worker-"
@@ -26,6 +27,7 @@ class Activity:
     ends_at: float
     progress: float = 0.0
     message: str = ""
+    earlier_memory_kills: int = field(default_factory=memory_kills)
 
 
 class ProcessFolder:

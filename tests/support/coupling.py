@@ -1,9 +1,18 @@
-"""Rolled magnets in MAD-X, and the coupling that its tables show."""
+"""Machines with rolled magnets, in MAD-X too, and what is measured on them."""
 
 import numpy as np
 import pandas as pd
 
+from betatron import Measurement
+from betatron.optics.lattice.lhc import tune_trims
 from betatron.optics.lattice.madx.sequences import set_errors
+from betatron.optics.lattice.magnets import Magnets
+from betatron.optics.lattice.ring import TWISS_COLUMNS
+from betatron.optics.linear.resonances import closest_approach
+from betatron.optics.linear.response import tune_response
+from betatron.optics.linear.strengths import Strengths
+from betatron.optics.linear.twiss import nominal_optics, twiss
+from tests.support.optics import random_errors
 
 COUPLING_COLUMNS = ("DY", "R11", "R12", "R21", "R22")
 # `seterr` takes its columns by position.
@@ -11,12 +20,56 @@ _ERROR_COLUMNS = [f"K{order}{skew}L" for order in range(21) for skew in ("", "S"
 _ERROR_COLUMNS += ["DX", "DY", "DS", "DPHI", "DTHETA", "DPSI"]
 
 
-def set_rolls(madx, ring, rolls, errors):
-    """Rolls in rad, as misalignments, and relative gradient errors, both by magnet."""
-    table = pd.DataFrame(0.0, index=pd.Index(ring.magnet_names, name="NAME"), columns=_ERROR_COLUMNS)
-    k1l = pd.Series(ring.direction * ring.k1l, ring.names)
-    table["DPSI"], table["K1L"] = pd.Series(rolls, dtype=float), k1l * pd.Series(errors, dtype=float)
-    set_errors(madx, table.fillna(0.0).reset_index())
+def rolled_machine(ring, rng, c_minus):
+    """Errors from the fit's prior at the nominal tunes, then random rolls that give about this |C⁻|.
+
+    Returns k1l and the roll at every node.
+    """
+    design, trims = nominal_optics(ring), tune_trims(ring)
+    per_trim, optics = tune_response(ring, design) @ trims.T, None
+    while optics is None:
+        k1l = Magnets.of([ring]).strengths(0, ring, random_errors([ring], rng).to_numpy())
+        shift = tune_response(ring, design) @ (k1l - ring.k1l)
+        for _ in range(4):
+            k1l = k1l - np.linalg.solve(per_trim, shift) @ trims
+            if not (optics := twiss(ring, k1l)):
+                break
+            shift = optics.tunes - design.tunes
+    # Rolls whose sum happens to cancel would have to be huge.
+    tries = rng.normal(0, 1e-6, (3, len(k1l))) * (ring.k1l != 0)
+    sizes = [abs(closest_approach(twiss(ring, Strengths(k1l).rolled(one)), ring.s)) for one in tries]
+    return k1l, tries[np.argmax(sizes)] * c_minus / max(sizes)
+
+
+def measure_coupled(table, rng, noise=5e-4, term_noise=2e-3, tunes=None):
+    """From a twiss table at the BPMs, by NAME. With no `term_noise`, f1001 and f1010 aren't measured."""
+    names, tables = table.index.to_numpy(), {}
+    for letter in "XY":
+        advances = np.diff(rng.normal(table[f"MU{letter}"], noise)) % 1
+        columns = {f"PHASE{letter}": advances, f"ERRPHASE{letter}": noise * 2**0.5}
+        tables[f"phase_{letter.lower()}"] = pd.DataFrame({"NAME": names[:-1], "NAME2": names[1:]} | columns)
+    for name in ("F1001", "F1010") if term_noise else ():
+        real, imag = (rng.normal(table[name + part], term_noise) for part in "RI")
+        columns = {"REAL": real, "IMAG": imag, "ERRREAL": term_noise, "ERRIMAG": term_noise}
+        tables[name.lower()] = pd.DataFrame({"NAME": names} | columns)
+    return Measurement.from_tables(tunes or table.attrs["tunes"], **tables)
+
+
+def set_machine(madx, ring, k1l, rolls):
+    """Both are given at every node. The rolls go in as misalignments."""
+    table = pd.DataFrame(0.0, index=pd.Index(ring.names, name="NAME"), columns=_ERROR_COLUMNS)
+    table["DPSI"], table["K1L"] = rolls, ring.direction * (k1l - ring.k1l)
+    set_errors(madx, table[table.any(axis=1)].reset_index())
+
+
+def coupled_twiss(madx, ring):
+    """MAD-X's optics at the BPMs, with the columns of f1001 and f1010, and the tunes among its `attrs`."""
+    table = madx.twiss((*TWISS_COLUMNS, *COUPLING_COLUMNS))
+    for name, term in driving_terms_of(table).items():
+        table[f"{name}R"], table[f"{name}I"] = term.real, term.imag
+    at_bpms = table.drop_duplicates("NAME").set_index("NAME").loc[ring.bpm_names]
+    at_bpms.attrs["tunes"] = tuple(table[["MUX", "MUY"]].iloc[-1])
+    return at_bpms
 
 
 def driving_terms_of(table):

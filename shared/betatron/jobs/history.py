@@ -84,11 +84,13 @@ def _kick_tunes(job: JobRow, path: Path) -> list[tuple[list[history.Tune], dict[
 def _magnets(path: Path, time: float) -> list[history.MagnetError]:
     from betatron.files.tfs import read_table
 
-    table = read_table(path).rows
-    columns = (table[name].tolist() for name in ("NAME", "FAMILY", "ERROR", "SIGMA"))
+    table = read_table(path)
+    numbers = (table.numbers(name).tolist() for name in ("ERROR", "SIGMA", "ROLL", "ROLL_SIGMA"))
     return [
-        (name.upper(), family, time, error, _finite(sigma))
-        for name, family, error, sigma in zip(*columns, strict=True)
+        (name, family, time, error, _finite(sigma), _finite(roll), _finite(roll_sigma))
+        for name, family, error, sigma, roll, roll_sigma in zip(
+            table.names("NAME"), table.text("FAMILY"), *numbers, strict=True
+        )
         if math.isfinite(error)
     ]
 

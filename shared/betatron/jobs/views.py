@@ -236,6 +236,8 @@ class MagnetPoint(HistorySource):
     sigma: float | None
     method: str | None = None
     title: str | None = None
+    roll: float | None = Field(None, description="In rad, if the measurement had coupling.")
+    roll_sigma: float | None = None
 
 
 class TuneCurve(HistorySource):

@@ -17,10 +17,11 @@ from betatron.optics.fit.method import estimate_by_fit
 from betatron.optics.kick_optics import load_measurement
 from betatron.optics.lattice.circuits import Circuits, single_magnets
 from betatron.optics.lattice.families import read_families
-from betatron.optics.lattice.lhc import magnets_of_both_beams, named_circuits
+from betatron.optics.lattice.lhc import magnets_of_both_beams, named_circuits, skew_circuits
 from betatron.optics.lattice.loading import load_rings
 from betatron.optics.lattice.magnets import Magnets
 from betatron.optics.lattice.ring import Ring
+from betatron.optics.lattice.skew_circuits import upright_and_skew
 from betatron.optics.observations.exciters import with_exciters
 from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
 from betatron.optics.observations.measurement import Measurement, place_measurement, read_kmod
@@ -78,8 +79,8 @@ def find_magnet_errors(
     measured = _with_kmod(rings, measured, given.kmod)
     known, chosen = named_circuits(rings), None
     if given.circuits or given.circuit_lists:
-        chosen = read_circuits(given.circuits, known, rings, given.circuit_lists)
-        known = chosen | known
+        chosen = read_circuits(given.circuits, known | skew_circuits(rings), rings, given.circuit_lists)
+        known = upright_and_skew(chosen, rings)[0] | known
     beams, settings = [], _settings(rings, known, given.applied)
     for beam, (ring, one) in enumerate(zip(rings, measured, strict=True)):
         model = _label(models, beam)

@@ -23,8 +23,8 @@ _WORTH_A_COPY = 20
 
 # A frame's number, its time in seconds since 1970, its tune and its sigma.
 Tune = tuple[int, float, float, float | None]
-# A magnet's name in capitals, its family, the time, its error and its sigma.
-MagnetError = tuple[str, str, float, float, float | None]
+# A magnet's name in capitals, its family, the time, its error and its sigma, and its roll and that sigma.
+MagnetError = tuple[str, str, float, float, float | None, float | None, float | None]
 Rows = Select[*tuple[Any, ...]]
 
 
@@ -74,7 +74,13 @@ def add_tunes(sql: Sql, source_id: str, rows: Iterable[Tune], channel: int = 1, 
 
 
 def add_magnets(sql: Sql, source_id: str, rows: Iterable[MagnetError]) -> None:
-    _add(sql, MagnetRow, ("magnet", "family", "time", "error", "sigma"), rows, source_id=source_id)
+    _add(
+        sql,
+        MagnetRow,
+        ("magnet", "family", "time", "error", "sigma", "roll", "roll_sigma"),
+        rows,
+        source_id=source_id,
+    )
 
 
 def curves(sql: Connection, selection: Selection) -> list[Curve]:
@@ -127,7 +133,9 @@ def averaged_tunes(sql: Connection, selection: Selection, start: float, seconds:
 def magnet_errors(selection: Selection, magnets: Sequence[str], families: Sequence[str]) -> Rows:
     """Errors in time order. Names match in any letter case."""
     rows = select(MagnetRow.source_id.label("source"), MagnetRow.time, MagnetRow.magnet, MagnetRow.family)
-    rows = rows.add_columns(MagnetRow.error, MagnetRow.sigma).where(*selection.conditions(MagnetRow))
+    rows = rows.add_columns(MagnetRow.error, MagnetRow.sigma, MagnetRow.roll, MagnetRow.roll_sigma).where(
+        *selection.conditions(MagnetRow)
+    )
     if magnets:
         rows = rows.where(MagnetRow.magnet.in_([name.upper() for name in magnets]))
     if families:

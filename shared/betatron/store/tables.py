@@ -198,7 +198,7 @@ class TuneRow(Base):
 
 
 class MagnetRow(Base):
-    """A magnet's relative gradient error, as one job found it."""
+    """A magnet's relative gradient error and its roll in rad, as one job found it."""
 
     __tablename__ = "magnet_errors"
     __table_args__ = (Index(None, "magnet", "time"),)
@@ -209,6 +209,8 @@ class MagnetRow(Base):
     time: Mapped[float]
     error: Mapped[float]
     sigma: Mapped[float | None]
+    roll: Mapped[float | None]
+    roll_sigma: Mapped[float | None]
 
 
 class PruningRow(Base):

@@ -1,5 +1,6 @@
 """Real measurements, and rings other than the collider."""
 
+import re
 import shutil
 
 import numpy as np
@@ -100,7 +101,11 @@ def test_real_measurements_are_predicted(reference_data, case, beam, prototype):
     summary = find_magnet_errors(folder / f"model_{beam}", folder / beam).summary
     assert summary.residual_held_out < prototype * 1e-3
     assert summary.beta_sigma < summary.beta_beating_corrected < 0.8 * summary.beta_beating
-    assert all(warning.startswith("beam1/ holds beam 2") for warning in summary.warnings)
+    assert all(
+        re.match("beam1/ holds beam 2|Beam .: the exciter acts unlike|The coupling.* at the limit", one)
+        for one in summary.warnings
+    )
+    assert not any(re.match(r"MQY\.[56]L4", one.name) for one in summary.suspects)
 
 
 def test_real_faults_are_named(reference_data):

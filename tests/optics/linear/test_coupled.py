@@ -11,16 +11,17 @@ from betatron.optics.linear.motion import Drive
 from betatron.optics.linear.resonances import closest_approach
 from betatron.optics.linear.strengths import Strengths
 from betatron.optics.linear.twiss import nominal_optics, twiss
-from tests.support.coupling import COUPLING_COLUMNS, driving_terms_of, set_rolls
+from tests.support.coupling import COUPLING_COLUMNS, driving_terms_of, set_machine
 from tests.support.optics import lhc_beam
 
 
 def check_rolls(madx, direction, rng, size, shift=0.0):
-    """`shift` scales every gradient, which moves the tunes. Returns the largest |f1001|."""
+    """`shift` scales the focusing gradients, which moves the tunes. Returns the largest |f1001|."""
     ring = ring_from_twiss(madx.twiss((*TWISS_COLUMNS, "ANGLE", "E2")), direction)
     rolls = dict(zip(ring.magnet_names, rng.normal(0, size, len(ring.magnet_names)).tolist(), strict=True))
     errors = {name: shift for name in ring.magnet_names if ring.k1l[ring.node_of[name]] > 0}
-    set_rolls(madx, ring, rolls, errors)
+    angles = np.array([rolls.get(name, 0.0) for name in ring.names.tolist()])
+    set_machine(madx, ring, ring.k1l + shift * ring.k1l.clip(min=0), angles)
     ours, theirs = ring.twiss(errors, rolls), madx.twiss((*TWISS_COLUMNS, *COUPLING_COLUMNS))
     np.testing.assert_allclose(ours[["BETX", "BETY"]], theirs[["BETX", "BETY"]], rtol=1e-6)
     np.testing.assert_allclose(ours[["MUX", "MUY"]], theirs[["MUX", "MUY"]], atol=1e-6, rtol=0)

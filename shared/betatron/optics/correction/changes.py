@@ -25,6 +25,8 @@ class Correction:
 
     Attributes:
         local: an alternative that undoes only the suspects' errors, with a few circuits near them.
+        coupling: the skew circuits' changes. They go with these, and `optics` is after both.
+        is_skew: whether these are the skew circuits' changes.
         unrestricted: the correction with all circuits, if this one was held to a region or to a few.
     """
 
@@ -35,17 +37,24 @@ class Correction:
     rings: Sequence[Ring]
     local: "Correction | None" = None
     unrestricted: "Correction | None" = None
+    coupling: "Correction | None" = None
+    is_skew: bool = False
 
     def __repr__(self) -> str:
         return f"<Correction of {len(self.circuits)} circuits>"
 
     def apply(self, machine: Ring) -> Ring:
-        """A ring with the same elements as one of the fitted beams, with these changes added."""
+        """A ring with the same elements as one of the fitted beams, with these changes and the coupling's."""
+        machine = self.coupling.apply(machine) if self.coupling else machine
         for ring, effects in zip(self.rings, self.circuits.effects, strict=True):
             if ring.element_names.equals(machine.element_names):
                 change = np.zeros(len(ring.elements))
                 change[ring.rows] = effects @ self.changes
-                return machine.with_strengths(Strengths.upright(machine.k1l + change[machine.rows]))
+                return machine.with_strengths(
+                    Strengths(machine.k1l, machine.k1sl if self.is_skew else None).plus(
+                        self._stacked(change[machine.rows])
+                    )
+                )
         raise InputError("the correction is for a ring with other elements")
 
     @property
@@ -76,6 +85,9 @@ class Correction:
         """As omc3 does: the knob, the same as a script, and its negative, which is for the model."""
         self.write_as(folder, "changeparameters_iter", "correct", problem)
         self._write_script(folder / "changeparameters_iter.madx", -1, "match the model to", problem)
+        if self.coupling:
+            self.coupling.write_as(folder, "coupling", "correct the coupling of", problem)
+            self.coupling._write_script(folder / "coupling.madx", -1, "match the model to", problem)
         if self.local:
             self.local.write_as(folder, "local", "undo only the suspects in", problem)
 
@@ -86,11 +98,14 @@ class Correction:
         write_table(folder / f"{stem}.tfs", self.table, HINT=hint, MEASURED=_beams(problem))
         self._write_script(folder / f"{stem}_correct.madx", 1, purpose, problem)
 
+    def _stacked(self, change: Floats) -> Floats:
+        return np.r_[0 * change, change] if self.is_skew else change
+
     def _write_script(self, path: Path, sign: int, purpose: str, problem: MeasuredMachine) -> None:
         # A part of the changes would be another correction, and wouldn't hold the tunes.
         if not self.foreign_names:
             lines = [f"! Changes that {purpose} the machine, as measured on {_beams(problem)}."]
-            lines += changes_as_script(self.circuits, sign * self.changes, self.rings)
+            lines += changes_as_script(self.circuits, sign * self.changes, self.rings, self.is_skew)
             path.write_text("\n".join(lines) + "\n")
 
 

@@ -18,6 +18,7 @@ from betatron.optics.lattice.circuits import Circuits, Wires, upright
 from betatron.optics.lattice.lhc import SKEW, in_other_beam
 from betatron.optics.lattice.madx.scripts import ELEMENT, VARIABLE, error_statements
 from betatron.optics.lattice.ring import Ring, whole_magnet
+from betatron.optics.linear.strengths import Strengths
 
 MAX_CORRECTORS = 4000
 # A file, or a DataFrame with its columns.
@@ -94,16 +95,21 @@ def read_changes(source: GivenTable, circuits: Circuits) -> Floats:
     return total
 
 
-def changes_as_script(circuits: Circuits, changes: Floats, rings: Sequence[Ring]) -> list[str]:
+def changes_as_script(
+    circuits: Circuits, changes: Floats, rings: Sequence[Ring], is_skew: bool = False
+) -> list[str]:
     """MAD-X statements, which `read_changes` reads back. Those for variables are in omc3's form."""
     if circuits.are_magnets:
-        errors: dict[str, float] = {}
+        normal: dict[str, float] = {}
+        skew: dict[str, float] = {}
         for ring, effects in zip(rings, circuits.effects, strict=True):
-            k1l = effects @ changes
-            errors |= {ring.names[node]: k1l[node] / ring.polarity[node] for node in np.flatnonzero(k1l)}
-        return error_statements(errors)
+            seen = effects @ changes
+            errors = ring.in_sequence(Strengths(0 * seen, seen) if is_skew else Strengths(seen))
+            for node in np.flatnonzero(seen):
+                normal[ring.names[node]], skew[ring.names[node]] = errors.k1l[node], errors.skew[node]
+        return error_statements(normal, skew)
     # Optics files define one triplet by its mirror image. This unties them before either changes.
-    untying = [f"{name} = {name} +0;" for name in circuits.names if name.startswith(("kqx", "ktqx"))]
+    untying = [f"{name} = {name} +0;" for name in circuits.names if name.startswith(("kqx", "ktqx", "kqsx"))]
     rows = zip(circuits.names, changes, strict=True)
     return untying + [f"{name} = {name} {change:+.9e};" for name, change in rows]
 

@@ -12,7 +12,7 @@ from betatron.optics.lattice.circuits import Circuits
 from betatron.optics.lattice.lhc import is_squeezed
 from betatron.optics.lattice.ring import Ring
 
-_USUAL = ("MQM", "MQT", "MQTL", "MQY")
+_USUAL, _USUAL_SKEW = ("MQM", "MQT", "MQTL", "MQY"), "MQS"
 # The endings of lists that are alternatives: for injection, and for squeezed optics.
 _INJECTION, _TOP = "_INJ", "_TOP"
 
@@ -40,6 +40,8 @@ class CorrectorLists:
             return lists[""]
         if self._wanted:
             return [circuit for name in self._wanted for circuit in lists.get(name, [])] or None
+        if _USUAL_SKEW in lists:
+            return lists[_USUAL_SKEW]
         names = [name for name in _USUAL if name in lists] or _for_this_optics(path, lists, rings[0])
         return permitted(known.only(circuit for name in names for circuit in lists[name]), rings).names
 

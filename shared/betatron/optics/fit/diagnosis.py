@@ -1,6 +1,7 @@
 """What a fit says beyond its best values: error bars, suspects, faulty BPMs, and how well it predicts."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +18,7 @@ from betatron.optics.fit.verdicts import Rejection, Suspect
 from betatron.optics.fit.walk import Walk, lay_out
 from betatron.optics.observations.kinds.beta import Beta
 from betatron.optics.observations.kinds.dispersion import Dispersion
-from betatron.optics.observations.readings import Readings, cross_validate
+from betatron.optics.observations.readings import FOLDS, Readings
 
 # A faulty magnet's error has this many times its family's rms, and half of all machines have one.
 _FAULT_SIZE, _FAULTS_EXPECTED = 10.0, 0.5
@@ -26,12 +27,14 @@ _MAX_FAULTS, _WORTH_NAMING = 10, 0.05
 _THREE_SIGMAS, _SOME_EVIDENCE = 0.0027, 2.0
 
 
-def estimates(fit: Fit, weights: sparse.csr_array, doubt: Floats | float = 0.0) -> dict[str, Floats]:
+def estimates(
+    fit: Fit, weights: sparse.csr_array, doubt: Floats | float = 0.0, parts: sparse.csr_array | None = None
+) -> dict[str, Floats]:
     """The `error_columns` of the sums that these rows of weights make of the magnets' relative errors.
 
-    `doubt` is a further variance of each.
+    `doubt` is a further variance of each. `parts` takes the place of `Unknowns.relative`, for the rolls.
     """
-    combinations = sparse.csr_array(weights @ fit.equations.unknowns.relative)
+    combinations = sparse.csr_array(weights @ (fit.equations.unknowns.relative if parts is None else parts))
     sigma = np.sqrt(fit.posterior.sigma(combinations) ** 2 + doubt)
     # The tune trims' prior is only meant to be wide. Counting it would make any magnet look resolved.
     variance = fit.posterior.variance[: len(fit.values)] * (fit.equations.unknowns.group != TRIM)
@@ -39,7 +42,7 @@ def estimates(fit: Fit, weights: sparse.csr_array, doubt: Floats | float = 0.0) 
     return error_columns(combinations @ fit.values, sigma, prior)
 
 
-def combinations(fit: Fit) -> pd.DataFrame:
+def combinations(fit: Fit, parts: sparse.csr_array | None = None) -> pd.DataFrame:
     """The mean error, weighted by strength, of each triplet's halves, each circuit and each family."""
     problem, magnets = fit.equations.problem, fit.equations.problem.magnets
     members: dict[tuple[str, str], list[int]] = {}
@@ -59,23 +62,31 @@ def combinations(fit: Fit) -> pd.DataFrame:
         row[group] = strength[group] / strength[group].sum()
     names, kinds = ([key[part] for key in members] for part in range(2))
     labels = {"NAME": names, "KIND": kinds, "MAGNETS": [len(group) for group in members.values()]}
-    table = pd.DataFrame(labels | estimates(fit, sparse.csr_array(weights)))
+    table = pd.DataFrame(labels | estimates(fit, sparse.csr_array(weights), parts=parts))
     return table.sort_values("RESOLVED", ascending=False, ignore_index=True)
 
 
 def suspects(fit: Fit) -> tuple[Indices, list[Suspect], Floats]:
+    """The `likely_faults` among the gradients of the magnets and of their circuits."""
+    unknowns = fit.equations.unknowns
+    own = np.arange(len(unknowns.names))
+    return likely_faults(fit, own, unknowns.names, unknowns.relative[:, own].T.tocsr())
+
+
+def likely_faults(
+    fit: Fit, own: Indices, names: Sequence[str], members: sparse.csr_array
+) -> tuple[Indices, list[Suspect], Floats]:
     """Each magnet's rank, from 1, by the odds that it is faulty; the magnets and circuits worth naming; and
     the variance that each magnet's error has beyond the posterior's, from doubt about who is at fault.
 
+    `own` are the terms that may be at fault, the magnets' first, and `members` is (those terms, magnets).
     A fault adds the variance V to a term. With its `score` s and `information` I (see `Posterior`), the
     evidence for it is log B = (s² / (I + 1/V) − log(1 + V·I)) / 2.
     The likeliest fault is accepted before looking for another, so that its neighbours don't fill the list.
     """
-    names, count = fit.equations.unknowns.names, len(fit.equations.problem.magnets.names)
-    own, variance = slice(len(names)), fit.posterior.variance.copy()
+    count, variance = members.shape[1], fit.posterior.variance.copy()
     variance[own] = fit.usual_variance[own]
-    members = fit.equations.unknowns.relative[:, own].T.tocsr()
-    extra = _FAULT_SIZE**2 * (members @ variance[:count]) / members.sum(axis=1)
+    extra = _FAULT_SIZE**2 * (members @ variance[own[:count]]) / members.sum(axis=1)
     ranked: list[int] = []
     named: dict[int, Suspect] = {}
     doubt = np.zeros(len(names))
@@ -95,7 +106,7 @@ def suspects(fit: Fit) -> tuple[Indices, list[Suspect], Floats]:
             size = {"error": score[index] / precision[index], "sigma": precision[index] ** -0.5}
             named[index] = Suspect(name=names[index], probability=probability[index], fault=fault, **size)
             ranked += list(order[np.isin(order, members[[index]].indices)])
-        variance[order[0]] += extra[order[0]]
+        variance[own[order[0]]] += extra[order[0]]
     rank = 1 + np.argsort(pd.unique(np.r_[ranked, order[order < count]]))
     return rank, list(named.values()), doubt @ members
 
@@ -159,8 +170,8 @@ def optics_sigma(fit: Fit) -> list[Floats]:
     return [np.sqrt((1 / information[terms] - IGNORED).clip(min=0)).reshape(3, -1) for terms in added]
 
 
-def held_out_residuals(fit: Fit) -> list[list[Floats]]:
-    """For each beam and plane, the residual of each advance when the BPM that it ends at is hidden.
+def blind_residuals(fit: Fit) -> list[list[Floats]]:
+    """For each fold and beam, every reading's residual when that fold's BPMs are hidden.
 
     Each fold solves the problem again, linearised at the fit and with the variances that it learned.
     """
@@ -176,4 +187,4 @@ def held_out_residuals(fit: Fit) -> list[list[Floats]]:
         beams = zip(at_fit, walks, equations.unknowns.effects, strict=True)
         return [residual - walk.response.change(effects @ step) for residual, walk, effects in beams]
 
-    return cross_validate(readings, blind)
+    return [blind(fold) for fold in range(FOLDS)]

@@ -7,9 +7,19 @@ import numpy as np
 import pandas as pd
 
 from betatron.arrays import Floats, rms
-from betatron.optics.fit.verdicts import BetaStar, Rejection, Suspect
+from betatron.optics.fit.verdicts import BeamCoupling, BetaStar, Rejection, Suspect
 from betatron.optics.lattice.ring import Ring
 from betatron.optics.linear.twiss import Optics
+
+
+@dataclass(frozen=True)
+class FoundCoupling:
+    """`rolls` has each magnet's ROLL in rad, and ROLL_SIGMA and so on as for its gradient error."""
+
+    rolls: pd.DataFrame
+    suspects: list[Suspect]
+    combinations: pd.DataFrame
+    beams: list[BeamCoupling]
 
 
 @dataclass(frozen=True)
@@ -21,6 +31,7 @@ class Estimate:
         optics: for each beam, on momentum.
         held_out: for each beam and plane, the cross-validated residual of each advance, in 2π.
         optics_sigma: for each beam, (3, nodes): error bars of βx and βy (relative) and the dispersion (m).
+        to_correct: each beam's optics without what `exciter_lenses` describes, where that differs.
         off_momentum: by the `place` of each beam that was, its Δp/p and its optics there.
     """
 
@@ -36,6 +47,8 @@ class Estimate:
     iterations: int | None = None
     scale: float | None = None
     beta_stars: list[BetaStar] | None = None
+    coupling: FoundCoupling | None = None
+    to_correct: list[Optics] | None = None
     off_momentum: dict[int, tuple[float, Optics]] = field(default_factory=dict)
 
     def unseen_beating(self, rings: Sequence[Ring]) -> Floats:

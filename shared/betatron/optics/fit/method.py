@@ -10,8 +10,11 @@ from threadpoolctl import threadpool_limits
 from betatron.arrays import Floats
 from betatron.optics.fit import diagnosis
 from betatron.optics.fit.checks import check_fit
+from betatron.optics.fit.coupling import found_coupling
 from betatron.optics.fit.doubts import doubts, unexplained_beating
+from betatron.optics.fit.exciter_lenses import lens_beating, lens_warnings, without_lenses
 from betatron.optics.fit.found_errors import Estimate
+from betatron.optics.fit.hidden_coupling import refuse_hidden_coupling
 from betatron.optics.fit.solve import Fit, FitError, solve
 from betatron.optics.fit.verdicts import BetaStar
 from betatron.optics.fit.waists import beta_stars
@@ -19,14 +22,17 @@ from betatron.optics.linear.twiss import Optics, twiss
 from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
 from betatron.optics.observations.momentum import chromatic_gradients
 from betatron.optics.observations.observable import PLANES
+from betatron.optics.observations.readings import cross_validate
 
 
 # NumPy and SciPy each have a BLAS, whose idle threads spin while the other works.
 @threadpool_limits.wrap(1, "blas")
 def estimate_by_fit(problem: MeasuredMachine) -> Estimate:
     fit = solve(problem)
-    held_out = diagnosis.held_out_residuals(fit)
+    blind = diagnosis.blind_residuals(fit)
+    held_out = cross_validate([beam.readings for beam in problem.beams], blind.__getitem__)
     check_fit(fit, held_out)
+    refuse_hidden_coupling(fit)
     rank, suspects, doubt = diagnosis.suspects(fit)
     errors = pd.DataFrame(diagnosis.estimates(fit, sparse.eye_array(len(rank), format="csr"), doubt))
     optics, optics_sigma = [_on_momentum(fit, beam) for beam in problem.beams], diagnosis.optics_sigma(fit)
@@ -38,6 +44,9 @@ def estimate_by_fit(problem: MeasuredMachine) -> Estimate:
     for sigma, beating in zip(optics_sigma, unexplained, strict=True):
         # At even odds of being real.
         sigma[:2] = np.hypot(sigma[:2], beating[:, None] / np.sqrt(2))
+    if to_correct := without_lenses(fit, optics):
+        for sigma, fitted, plain in zip(optics_sigma, optics, to_correct, strict=True):
+            sigma[:2] = np.hypot(sigma[:2], lens_beating(fitted, plain))
     return Estimate(
         "fit",
         errors.assign(RANK=rank),
@@ -47,7 +56,9 @@ def estimate_by_fit(problem: MeasuredMachine) -> Estimate:
         combinations=diagnosis.combinations(fit),
         suspects=suspects,
         rejected=diagnosis.rejections(fit),
-        warnings=list(doubts(fit, unexplained)),
+        warnings=[*doubts(fit, unexplained), *lens_warnings(fit, optics, to_correct or optics)],
+        coupling=found_coupling(fit, blind),
+        to_correct=to_correct,
         iterations=fit.iterations,
         scale=fit.scale,
         beta_stars=stars,

@@ -116,6 +116,12 @@ class Posterior:
     def mean(self) -> Floats:
         return self.variance * self.score
 
+    def from_readings(self, terms: Indices) -> tuple[Floats, Floats]:
+        """The information matrix and the scores of some shared terms, as if they had no prior themselves."""
+        places = np.searchsorted(self._shared, terms)
+        precision = np.linalg.inv(self._root[:, places].T @ self._root[:, places])
+        return precision - np.diag(1 / self.variance[terms]), precision @ self._mean[places]
+
     def sigma(self, combinations: sparse.csr_array) -> Floats:
         """The posterior rms of each row of (combinations, unknowns)."""
         variance, shared = np.zeros(combinations.shape[0]), np.zeros((combinations.shape[0], len(self._root)))

@@ -10,6 +10,7 @@ from betatron.arrays import Floats, Indices
 from betatron.optics.lattice.lhc import ARC_TRIMS, tune_trims
 from betatron.optics.lattice.skew_circuits import skew_circuits
 from betatron.optics.linear.response import tune_response
+from betatron.optics.observations.exciters import magnets_beside
 from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
 from betatron.optics.observations.momentum import chromatic_gradients
 from betatron.optics.observations.observable import Observable
@@ -130,8 +131,8 @@ def list_unknowns(problem: MeasuredMachine) -> Unknowns:
         entries.add(
             ring.b2_nodes, new(DIPOLES, count=len(ring.b2_nodes)), _DIPOLE_B2_RMS * ring.typical_strength
         )
-        lenses = _per_tune_shift(_beside_exciters(beam), shifts) * _EXCITER_RMS
-        entries.add_dense(new(EXCITER, count=lenses.shape[1]), lenses)
+        lenses = _per_tune_shift(_beside_exciters(beam), shifts)
+        entries.add_dense(new(EXCITER, _EXCITER_RMS, lenses.shape[1]), lenses)
         kinds = [kind for kind, _ in beam.readings.by_kind() if kind.scale_rms]
         scales.append({kind: int(new(SCALE, kind.scale_rms)[0]) for kind in kinds})
 
@@ -175,9 +176,8 @@ def _beside_exciters(beam: MeasuredBeam) -> Floats:
     have that wrong, the rest looks just like errors of these magnets, and must not be blamed on them.
     """
     ring, driven = beam.ring, beam.measurement.driven
-    exciters = beam.readings.exciters if driven and not driven.natural_tunes else []
-    after = np.searchsorted(ring.magnets, exciters).astype(np.intp)
-    nodes = np.unique(ring.magnets[np.r_[after - 1, after] % len(ring.magnets)])
+    exciters = beam.readings.exciters if driven and driven.natural_tunes == "assumed" else []
+    nodes = np.unique([magnets_beside(ring, node) for node in exciters])
     return (np.arange(len(ring.s))[:, None] == nodes).astype(float)
 
 

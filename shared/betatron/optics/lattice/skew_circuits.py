@@ -20,11 +20,17 @@ def skew_circuits(rings: Sequence[Ring]) -> Circuits:
     return Circuits.wired(rings, [_single_magnets(ring) for ring in rings])
 
 
-def is_tilted(ring: Ring) -> Mask:
+def upright_and_skew(circuits: Circuits, rings: Sequence[Ring]) -> tuple[Circuits, Circuits]:
+    """The two kinds among circuits that a user chose."""
+    skew = lhc.skew_circuits(rings).column_of
+    return circuits.only(name for name in circuits.names if name not in skew), circuits.only(skew)
+
+
+def _is_tilted(ring: Ring) -> Mask:
     """Whether each skew quadrupole is an upright one that was turned, so that its strength is its k1."""
     return np.abs(ring.polarity) < 0.5**0.5
 
 
 def _single_magnets(ring: Ring) -> Wires:
-    sizes = np.where(is_tilted(ring), -ring.direction * np.sin(2 * ring.tilt), ring.polarity)
+    sizes = np.where(_is_tilted(ring), -ring.direction * np.sin(2 * ring.tilt), ring.polarity)
     return {(str(ring.names[node]), node): sizes[node] for node in np.flatnonzero(ring.is_skew).tolist()}

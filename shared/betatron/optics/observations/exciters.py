@@ -31,6 +31,8 @@ _UNEXPLAINED = 0.2
 _SMALLEST_WAVE = 1e-4
 # The data name an exciter if it is this much likelier than all others together, as a logarithm.
 _DECISIVE = np.log(20)
+# In 2π: the errors of magnets this near an exciter can't be told from its own lens.
+_BESIDE = 0.03
 
 
 def with_exciters(ring: Ring, measurement: Measurement, chosen: Sequence[str]) -> tuple[Ring, Measurement]:
@@ -64,8 +66,18 @@ def with_exciters(ring: Ring, measurement: Measurement, chosen: Sequence[str]) -
             )
         if driven.alone and explained:
             phases[plane] = pairs.assign(MODEL=np.nan)
-    driven = replace(driven, exciters=exciters, tunes=(tunes[0], tunes[1]))
+    # Where the phases can tell the natural tunes, assumed ones aren't needed.
+    is_hidden = all(len(magnets_beside(ring, ring.node_of[name])) for name in exciters)
+    natural_tunes = driven.natural_tunes or ("assumed" if is_hidden else "model")
+    driven = replace(driven, exciters=exciters, tunes=tuple(tunes), natural_tunes=natural_tunes)
     return ring, replace(measurement, phases=(phases[0], phases[1]), driven=driven)
+
+
+def magnets_beside(ring: Ring, node: int) -> Indices:
+    """The magnet on each side of an exciter, if there is hardly any phase advance to either. Else none."""
+    sides = ring.magnets[(np.searchsorted(ring.magnets, node) - np.array([1, 0])) % len(ring.magnets)]
+    phase = nominal_optics(ring).phase
+    return sides if np.abs(phase[:, sides] - phase[:, [node]]).max() < _BESIDE else sides[:0]
 
 
 def _find(ring: Ring, measurement: Measurement) -> list[str]:
@@ -89,7 +101,7 @@ def _find(ring: Ring, measurement: Measurement) -> list[str]:
         # The lens's strength is known, and the magnets' errors are noise with the covariance J·Σ·Jᵀ.
         is_known = measurement.tunes[plane] > 0 and not measurement.driven.alone
         natural = measurement.tunes[plane] if is_known else nominal_optics(ring).tunes[plane]
-        offset = wrap(np.array(measurement.driven.tunes[plane] - natural))
+        offset = wrap(np.array((measurement.driven.tunes[plane] or np.nan) - natural))
         root = np.linalg.cholesky(magnets @ magnets.T + np.diag(errors**2))
         evidence -= (
             solve_triangular(root, measured[:, None] - offset * lenses, lower=True, check_finite=False) ** 2

@@ -1,6 +1,7 @@
 """A magnet job's figures of merit, and the warnings that they call for."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -16,6 +17,7 @@ from betatron.optics.observations.measured_machine import MeasuredBeam, Measured
 from betatron.optics.observations.observable import PLANES
 from betatron.optics.observations.provenance import date_of, measurement_digest, ring_digest
 from betatron.optics.output.correction_findings import compare_corrections, correction_warnings
+from betatron.optics.output.coupling_findings import coupling_cautions, coupling_of_beams
 from betatron.optics.output.summary import BeamFolder, MagnetsSummary, PlaneSummary
 
 # Errors this many times the prior's usually mean that the machine didn't run the model's settings.
@@ -27,6 +29,8 @@ def summarise(problem: MeasuredMachine, estimate: Estimate, correction: Correcti
     beams = problem.beams
     planes = list(_planes(problem, estimate, correction))
     corrected = np.array([plane.beta_beating_corrected for plane in planes], float)
+    coupling = coupling_of_beams(problem, estimate, correction)
+    as_corrected = replace(estimate, optics=estimate.to_correct or estimate.optics)
     return MagnetsSummary(
         method=estimate.method,
         magnets=len(problem.magnets.names),
@@ -38,17 +42,21 @@ def summarise(problem: MeasuredMachine, estimate: Estimate, correction: Correcti
         beta_beating_corrected=rms(corrected) if correction else None,
         correctors=len(correction.circuits) if correction else 0,
         at_limit=correction.at_limit if correction else [],
-        corrections=compare_corrections(estimate, correction),
+        corrections=compare_corrections(as_corrected, correction),
         beams=[_described(beam, estimate) for beam in beams],
         inputs=dict(problem.inputs),
         planes=planes,
         beta_star=_beta_stars(problem, estimate),
         suspects=estimate.suspects,
+        c_minus=max((one.c_minus for one in coupling), default=None),
+        coupling=coupling,
+        roll_suspects=estimate.coupling.suspects if estimate.coupling else [],
         rejected=estimate.rejected,
         warnings=[
             *_doubts(problem, estimate, planes),
             *_cautions(problem),
-            *correction_warnings(problem, estimate, correction),
+            *correction_warnings(problem, as_corrected, correction),
+            *coupling_cautions(estimate, correction),
         ],
     )
 

@@ -10,6 +10,7 @@ from betatron.optics.fit.found_errors import Estimate
 from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
 from betatron.optics.observations.observable import PLANES, on_ring
 from betatron.optics.output.correction_findings import correction_tables
+from betatron.optics.output.coupling_findings import coupling_facts, coupling_sections
 from betatron.optics.output.summary import BeamFolder, MagnetsSummary
 from betatron.reports import Figure, Report, Table, Trace, band, line, points
 
@@ -25,6 +26,7 @@ def magnets_report(
     sections += [_dispersion(beam, estimate) for beam in problem.beams]
     sections += _errors_by_family(problem, estimate)
     sections += [table for table in _tables(estimate, correction, summary) if table.rows]
+    sections += coupling_sections(problem, estimate, correction)
     before = np.sqrt(np.mean([plane.residual_before**2 for plane in summary.planes]))
     facts = {
         "β-beating": _percent(summary.beta_beating),
@@ -35,6 +37,7 @@ def magnets_report(
         facts["After correction"] = _percent(summary.beta_beating_corrected)
     if summary.beta_sigma is not None:
         facts["Unseen by the fit"] = _percent(summary.beta_sigma)
+    facts |= coupling_facts(summary)
     if estimate.method == "fit":
         facts["First suspect"] = summary.suspects[0].name if summary.suspects else "none"
         facts["Readings left out"] = str(sum(one.reason != "jump" for one in summary.rejected))

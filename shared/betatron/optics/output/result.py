@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from betatron.arrays import Floats, Indices
+from betatron.arrays import Indices
 from betatron.errors import InputError
 from betatron.files.out_folder import filling
 from betatron.files.tfs import write_table
@@ -18,10 +18,19 @@ from betatron.optics.correction.beating import correct
 from betatron.optics.correction.changes import Correction
 from betatron.optics.correction.circuit_files import GivenTable, read_circuits
 from betatron.optics.correction.correctors import default_correctors
+from betatron.optics.correction.coupling import (
+    correct_coupling,
+    default_skew_correctors,
+    with_coupling_corrected,
+)
 from betatron.optics.fit.found_errors import Estimate
+from betatron.optics.lattice import lhc
 from betatron.optics.lattice.circuits import Circuits
 from betatron.optics.lattice.madx.error_files import write_error_files
 from betatron.optics.lattice.ring import Ring
+from betatron.optics.lattice.skew_circuits import upright_and_skew
+from betatron.optics.linear.columns import coupling_columns
+from betatron.optics.linear.resonances import closest_approach
 from betatron.optics.linear.twiss import Optics
 from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
 from betatron.optics.options import MagnetOptions
@@ -76,14 +85,36 @@ class MagnetsResult:
             | {"max_circuits": max_circuits, "hold_tunes": hold_tunes}
             | ({} if max_change is None else {"max_change": max_change})
         )
-        problem = self.problem
-        if circuits is None and not options.circuit_lists:
-            circuits = default_correctors(problem, self.estimate.optics)
-        elif not isinstance(circuits, Circuits):
-            sources = [] if circuits is None else [circuits]
-            circuits = read_circuits(sources, problem.circuits, problem.rings, options.circuit_lists)
+        problem, rings = self.problem, self.problem.rings
+        if not isinstance(circuits, Circuits):
+            sources, known = (
+                [] if circuits is None else [circuits],
+                problem.circuits | lhc.skew_circuits(rings),
+            )
+            circuits = (
+                read_circuits(sources, known, rings, options.circuit_lists)
+                if sources or options.circuit_lists
+                else known.only([])
+            )
+        upright, skew = upright_and_skew(circuits, rings)
+        machine, coupling = self.estimate.to_correct or self.estimate.optics, None
+        if self.estimate.coupling and any(one.measured for one in self.estimate.coupling.beams):
+            coupling = correct_coupling(
+                rings, [machine], skew or default_skew_correctors(rings), options.max_change
+            )
+        elif skew:
+            raise InputError(f"circuits: {skew.names[0]} is a skew circuit, and no coupling was measured")
+        # The tunes then stay where the coupling's correction leaves them, so either can go in by itself.
+        estimate = replace(self.estimate, optics=coupling.optics if coupling else machine)
+        if not (upright := upright or default_correctors(problem, estimate.optics)):
+            return None
         how = options.max_change, options.region, options.max_circuits, options.hold_tunes
-        return correct(problem, self.estimate, circuits, *how) if circuits else None
+        correction = correct(problem, estimate, upright, *how)
+        return (
+            with_coupling_corrected(correction, machine, coupling, options.max_change)
+            if coupling
+            else correction
+        )
 
     def with_correction(self, correction: Correction | None) -> "MagnetsResult":
         """The same fit, reported and written with this correction."""
@@ -92,10 +123,14 @@ class MagnetsResult:
     @cached_property
     def table(self) -> pd.DataFrame:
         """NAME, FAMILY, the relative gradient ERROR, its SIGMA, its rms before the measurement, PRIOR, the
-        fraction of that variance which the measurement RESOLVED, and the RANK among the suspects."""
+        fraction of that variance which the measurement RESOLVED, and the RANK among the suspects.
+
+        With coupling, the same for the ROLL in rad.
+        """
         magnets = self.problem.magnets
         labels = {"NAME": magnets.names, "FAMILY": [family.name for family in magnets.families]}
-        return pd.DataFrame(labels | dict(self.estimate.errors.items()))
+        rolls = dict(self.estimate.coupling.rolls.items()) if self.estimate.coupling else {}
+        return pd.DataFrame(labels | dict(self.estimate.errors.items()) | rolls)
 
     def twiss(self, beam: int = 1) -> pd.DataFrame:
         """The fitted optics of measurement 1 or 2, with error bars, at each BPM, magnet and IP."""
@@ -123,6 +158,8 @@ class MagnetsResult:
         write_table(folder / "magnets.tfs", self.table)
         if self.estimate.combinations is not None:
             write_table(folder / "combinations.tfs", self.estimate.combinations)
+        if self.estimate.coupling:
+            write_table(folder / "roll_combinations.tfs", self.estimate.coupling.combinations)
         if self.correction:
             self.correction.write(folder / "correction", self.problem)
         for beam in self.problem.beams:
@@ -135,16 +172,17 @@ class MagnetsResult:
         folder.mkdir(exist_ok=True)
         write_error_files(folder, ring, optics.strengths, beam.name)
 
-        def write_optics(name: str, columns: dict[str, Any], nodes: Indices, tunes: Floats) -> None:
+        def write_optics(name: str, columns: dict[str, Any], nodes: Indices, of: Optics) -> None:
             rows = {title: values[nodes] for title, values in columns.items()}
-            write_table(folder / name, rows, Q1=tunes[0], Q2=tunes[1], BEAM=beam.name)
+            coupling = {"CMINUS": abs(closest_approach(of, ring.s))} if of.is_coupled else {}
+            write_table(folder / name, rows, Q1=of.tunes[0], Q2=of.tunes[1], BEAM=beam.name, **coupling)
 
         fitted = self._fitted_columns(beam)
-        write_optics("twiss.tfs", fitted, ring.bpms, optics.tunes)
-        write_optics("twiss_elements.tfs", fitted, np.union1d(ring.magnets, ring.ips), optics.tunes)
+        write_optics("twiss.tfs", fitted, ring.bpms, optics)
+        write_optics("twiss_elements.tfs", fitted, np.union1d(ring.magnets, ring.ips), optics)
         if self.correction:
             after = self.correction.optics[beam.place - 1]
-            write_optics("twiss_corrected.tfs", _columns(ring, after), ring.bpms, after.tunes)
+            write_optics("twiss_corrected.tfs", _columns(ring, after), ring.bpms, after)
 
     def _fitted_columns(self, beam: MeasuredBeam) -> dict[str, Any]:
         optics = self.estimate.optics[beam.place - 1]
@@ -157,4 +195,5 @@ class MagnetsResult:
 
 def _columns(ring: Ring, optics: Optics) -> dict[str, Any]:
     values = [ring.names, ring.s, *optics.beta, *optics.phase, optics.dispersion[0]]
-    return dict(zip(("NAME", "S", "BETX", "BETY", "MUX", "MUY", "DX"), values, strict=True))
+    columns = dict(zip(("NAME", "S", "BETX", "BETY", "MUX", "MUY", "DX"), values, strict=True))
+    return columns | {"DY": optics.dispersion[2]} | coupling_columns(optics) if optics.is_coupled else columns

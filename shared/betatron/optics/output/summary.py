@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, Field
 
-from betatron.optics.fit.verdicts import BetaStar, Rejection, Suspect
+from betatron.optics.fit.verdicts import BeamCoupling, BetaStar, Rejection, Suspect
 from betatron.optics.output.correction_summary import CorrectionSummary
 
 
@@ -57,5 +57,8 @@ class MagnetsSummary(BaseModel):
     planes: list[PlaneSummary]
     beta_star: list[BetaStar]
     suspects: list[Suspect]
+    c_minus: float | None = Field(None, description="The largest |C⁻| of the beams, if coupling was fitted.")
+    coupling: list[BeamCoupling] = []
+    roll_suspects: list[Suspect] = []
     rejected: list[Rejection]
     warnings: list[str]

@@ -38,8 +38,8 @@ class DrivenPhases:
         tunes: the drive's; NaN if the files don't give them.
         exciters: the elements' names; empty if the files don't give them.
         alone: whether no free phases were derived from them.
-        natural_tunes: "measured" in the kicks themselves, or the "model"'s. Empty if the files don't say,
-            and then they were usually taken to lie at the intended distance from the drive's.
+        natural_tunes: "measured" in the kicks themselves, "assumed" to lie at the intended distance from the
+            drive's, or only the "model"'s, which the fit doesn't use. Empty if the files don't say.
     """
 
     phases: tuple[pd.DataFrame, ...]

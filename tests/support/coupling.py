@@ -55,11 +55,13 @@ def measure_coupled(table, rng, noise=5e-4, term_noise=2e-3, tunes=None):
     return Measurement.from_tables(tunes or table.attrs["tunes"], **tables)
 
 
-def set_machine(madx, ring, k1l, rolls):
-    """Both are given at every node. The rolls go in as misalignments."""
-    table = pd.DataFrame(0.0, index=pd.Index(ring.names, name="NAME"), columns=_ERROR_COLUMNS)
-    table["DPSI"], table["K1L"] = rolls, ring.direction * (k1l - ring.k1l)
-    set_errors(madx, table[table.any(axis=1)].reset_index())
+def set_machine(madx, ring, k1l, rolls, gradients=None):
+    """Both are given at every node. The rolls go in as misalignments. `gradients` adds to k1l, by name."""
+    table = pd.DataFrame(0.0, index=ring.element_names, columns=_ERROR_COLUMNS)
+    table.loc[ring.names, "DPSI"], table.loc[ring.names, "K1L"] = rolls, k1l - ring.k1l
+    table["K1L"] = ring.direction * table["K1L"].add(0 if gradients is None else gradients, fill_value=0)
+    # Every magnet is listed, so that it loses an earlier machine's errors.
+    set_errors(madx, table[table.any(axis=1) | table.index.isin(ring.magnet_names)].reset_index())
 
 
 def coupled_twiss(madx, ring):

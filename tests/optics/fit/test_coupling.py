@@ -45,7 +45,7 @@ def test_a_small_rings_coupling_is_found_and_corrected(tmp_path, bv, rng):
     with opened as madx:
         set_machine(madx, ring, k1l, rolls)
         true = coupled_twiss(madx, ring)
-        result = find_magnet_errors(ring, measure_coupled(true, rng, term_noise=3e-4))
+        result = find_magnet_errors(ring, measure_coupled(true, rng, term_noise=3e-4), max_change=0.1)
         result.write(tmp_path / "out")
         madx.run((tmp_path / "out/correction/coupling_correct.madx").read_text())
         corrected = coupled_twiss(madx, ring)

@@ -100,7 +100,11 @@ def test_real_measurements_are_predicted(reference_data, case, beam, prototype):
     folder = reference_data / "optics" / case
     summary = find_magnet_errors(folder / f"model_{beam}", folder / beam).summary
     assert summary.residual_held_out < prototype * 1e-3
-    assert summary.beta_sigma < summary.beta_beating_corrected < 0.8 * summary.beta_beating
+    # What no correction can see is in both.
+    before, after = (
+        one**2 - summary.beta_sigma**2 for one in (summary.beta_beating, summary.beta_beating_corrected)
+    )
+    assert 0 < after < 0.8**2 * before
     assert all(
         re.match("beam1/ holds beam 2|Beam .: the exciter acts unlike|The coupling.* at the limit", one)
         for one in summary.warnings

@@ -16,6 +16,7 @@ from betatron.optics.lattice.skew_circuits import skew_circuits
 from betatron.optics.linear.twiss import Optics, nominal_optics, twiss_of_all
 from betatron.optics.observations.kinds.coupling import DifferenceCoupling, SumCoupling
 from betatron.optics.observations.kinds.dispersion import VerticalDispersion
+from betatron.optics.observations.observable import Observable
 from betatron.optics.observations.readings import Readings
 
 # These cost alike: an rms at the BPMs of f1001, of f1010, and of the change of vertical dispersion in m; and
@@ -44,7 +45,7 @@ def correct_coupling(
     coupled = [optics.is_coupled for optics in machine]
     acts = np.array([abs(effects).sum(axis=0) > 0 for effects in circuits.effects])
     usable = acts[coupled].any(axis=0) & ~acts[np.logical_not(coupled)].any(axis=0)
-    circuits = circuits.only(name for name, chosen in zip(circuits.names, usable, strict=True) if chosen)
+    circuits = circuits.only(name for name in np.array(circuits.names)[usable].tolist())
     if not circuits:
         return None
     circuits = with_limits(circuits, rings, max_change)
@@ -84,11 +85,15 @@ def with_coupling_corrected(
 
 def _wanted(ring: Ring, machine: Optics) -> Readings:
     design, root = nominal_optics(ring, coupled=True), len(ring.bpms) ** 0.5
-    aims = [(DifferenceCoupling, design, _DIFFERENCE_COST), (SumCoupling, design, _SUM_COST)]
+    aims: list[tuple[type[Observable], Optics, float]] = [
+        (DifferenceCoupling, design, _DIFFERENCE_COST),
+        (SumCoupling, design, _SUM_COST),
+        (VerticalDispersion, machine, _DISPERSION_COST),
+    ]
     return Readings.join(
         [
             Readings.of(kind, ring.bpms, kind.predict(optics, ring.bpms), cost * root)
-            for kinds, optics, cost in [*aims, (VerticalDispersion, machine, _DISPERSION_COST)]
+            for kinds, optics, cost in aims
             for kind in kinds.each_plane()
         ]
     )

@@ -62,4 +62,4 @@ def _at_same_tunes(ring: Ring, optics: Optics, change: Floats) -> Optics:
         if (trimmed := twiss(ring, strengths)) is None:
             return optics
         shift = trimmed.tunes - optics.tunes
-    return trimmed
+    return trimmed or optics

@@ -108,6 +108,8 @@ def _find(ring: Ring, measurement: Measurement) -> list[str]:
         ).sum(axis=0) / 2
     if len(in_model) == 2:
         return in_model
+    if np.isnan(evidence).any():
+        return []
     # Kickers with no phase advance between them are as good as each other.
     best, phase = int(np.argmax(evidence)), nominal_optics(ring).phase[:, nodes]
     alike = np.abs(phase - phase[:, [best]]).max(axis=0) < 0.01

@@ -45,7 +45,8 @@ def row(name, scores):
 def list_misses(name, scores):
     for number, one in enumerate(scores):
         worst = np.abs(one.pulls).max(initial=0)
-        if not worst < 5 or one.beamless_answers or (one.fft_is_right and not len(one.pulls)):
+        is_poor = abs(one.last_error) > 5 * one.bound
+        if not worst < 5 or is_poor or one.beamless_answers or (one.fft_is_right and not len(one.pulls)):
             print(f"  {name} {number}: {len(one.pulls)} answers, {worst:.1f}σ, {one.beamless_answers} false")
 
 

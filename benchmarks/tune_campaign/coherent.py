@@ -164,8 +164,8 @@ def moving_tune(rng):
     record = draw.record(lambda n: np.exp(2j * np.pi * np.cumsum(shift)))
     # A row is for a frame, so the truth is the slope of the phase across the frame around each turn.
     size = min(draw.length, 2048)
-    weights = np.arange(1, size + 1) * np.arange(size, 0, -1.0)
-    means = np.convolve(shift, weights / weights.sum(), "valid")
+    weights = np.arange(size) * np.arange(size, 0, -1.0)
+    means = np.correlate(shift, weights / weights.sum(), "valid")
     tunes = draw.tune + np.interp(draw.n, np.arange(len(means)) + size / 2, means)
     return replace(record, tune=tunes, half_width=np.ptp(shift), bound=np.nan, for_naff=None)
 

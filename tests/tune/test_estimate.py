@@ -50,7 +50,7 @@ def test_a_function_can_be_the_method():
     ("options", "message"),
     [
         ({"window": (0.45, 0.55)}, "window: must lie on one side of 0.5"),
-        ({"method": "best"}, "no method 'best'; choose from tracker, bq"),
+        ({"method": "best"}, "no method 'best'; choose from auto, tracker, harmonics, bq"),
         ({"method": "bq", "smooth": True}, "only the tracker can smooth"),
         ({"second_window": (0.1, 0.2)}, "needs a second channel"),
         ({"channel": "nothing"}, "no channels match 'nothing'; it has: 0"),

@@ -90,6 +90,8 @@ def _command(kind: Kind) -> Callable[..., None]:
     ) -> None:
         if given and kind.positional:
             options[kind.positional] = given[0]
+        if given[1:] and kind.more_positional:
+            options[kind.more_positional] = list(given[1:])
         _check(kind, options)
         if out and remote and remote.detach:
             raise InputError("--detach doesn't download; give --out to `betatron jobs wait` instead")
@@ -115,6 +117,8 @@ def _argument(kind: Kind, name: str, field: FieldInfo) -> Argument:
         # Otherwise `--channel H FILE` would take the file for a second channel.
         consume_multiple=not kind.positional,
     )
+    if name == kind.more_positional:
+        return Argument(name, Argument.VAR_POSITIONAL, annotation=Annotated[str, shown])
     how = Argument.POSITIONAL_ONLY if name == kind.positional else Argument.KEYWORD_ONLY
     return Argument(name, how, default=default, annotation=Annotated[field.annotation, shown])
 

@@ -4,4 +4,5 @@ from betatron.tune.estimate import estimate_tune
 
 
 def estimate(params: TuneParams, step: Step) -> None:
-    estimate_tune(progress=step.progress, **params.model_dump()).write_into(step.out)
+    options = params.model_dump(exclude={"file", "more_files"})
+    estimate_tune([params.file, *params.more_files], progress=step.progress, **options).write_into(step.out)

@@ -1,138 +1,174 @@
-"""Choosing a line's envelope: an effect is kept if it raises the likelihood more than noise would."""
+"""The effects that a line's envelope and phase may have: where a fit of each starts, and what it costs."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
-from scipy import fft, special
+from scipy import fft, linalg, special
 
-from betatron.harmonics.least_squares import Solution, refine
+from betatron.harmonics.least_squares import Solution
 from betatron.harmonics.line import PARAMETERS, Effect, Line
-from betatron.harmonics.projection import inverse, power
-from betatron.harmonics.search import matched, spectrum
+from betatron.harmonics.projection import power
+from betatron.harmonics.search import FADED, Filtered, spectrum
 
 FALSE_EFFECT = 1e-3  # The chance that noise alone adds a given effect to a line.
-FEWEST_PERIODS = 1.0  # Of a modulation, in the record. A slower one is a decay or a drift.
+FEWEST_PERIODS = 0.7  # Of a modulation, in the record. A slower one is a decay or a drift.
 HIGHEST_MODULATION = 0.05  # In tune. Synchrotron tunes and the ripple of power supplies lie below it.
-RECOHERENCE_DEPTHS = (0.4, 1.5, 6.0, 24.0)  # (Q′σδ/Qs)², from which a fit reaches any depth between.
+RECOHERENCE_DEPTHS = (0.4, 1.5, 6.0)  # (Q′σδ/Qs)², from which a fit reaches any depth up to about 30.
+SHALLOW = 0.1  # A lesser depth has sidebands too weak to be taken for the line.
+LOPSIDED = 0.6  # The other part of a modulation, over its own, from which it is a second line.
+KNOTS = (5, 9, 17, 33, 65, 129)  # That a profile may have.
+FEWEST_KNOT_TURNS = 16
+KNOT_COST = 4.0  # In χ². Noise gains 1 a knot; the rest makes an envelope with a cause win where it fits.
+
+Start = tuple[float, Line]  # What a line promises to take from the squares, and the line.
 
 
-def least_gain(effect: Effect, turns: int) -> float:
-    """In χ². A modulation is looked for at many frequencies, each a chance for noise."""
-    if len(PARAMETERS[effect]) == 1:
-        return float(special.chdtri(1, FALSE_EFFECT))
-    return float(special.chdtri(3, FALSE_EFFECT / max(HIGHEST_MODULATION * turns, 1)))
+def cost(effect: Effect, line: Line, turns: int) -> float:
+    """The χ² that an effect must gain. A modulation is looked for at many tunes, each a chance for noise."""
+    if len(PARAMETERS[effect]) == 3:
+        return float(special.chdtri(3, FALSE_EFFECT / max(HIGHEST_MODULATION * turns, 1)))
+    return float(special.chdtri(1, FALSE_EFFECT)) + KNOT_COST * len(line.profile) * (effect == "profile")
 
 
-def choose_effects(solution: Solution, number: int, allowed: Collection[Effect]) -> Solution:
-    """Add to one line the effect that gains most, while any does. Then drop those that became needless."""
-    length = solution.signals.length
-    while True:
-        trials = [
-            (trial.gain_over(solution) - least_gain(effect, length), trial)
-            for effect in allowed
-            if effect not in solution.lines[number].effects
-            for line in _starts(solution, number, effect)
-            for trial in [_with(solution, number, line)]
-        ]
-        margin, best = max(trials, key=lambda trial: trial[0], default=(0, solution))
-        if margin <= 0:
-            break
-        solution = best
-    for effect in solution.lines[number].effects:
-        if _needlessness(solution, number, effect) < 4 * least_gain(effect, length):
-            simpler = _with(solution, number, solution.lines[number].minus(effect))
-            if solution.gain_over(simpler) < least_gain(effect, length):
-                solution = simpler
-    return solution
-
-
-def _with(solution: Solution, number: int, line: Line) -> Solution:
-    return refine(Solution(solution.signals, _replaced(solution, number, line)))
-
-
-def _replaced(solution: Solution, number: int, line: Line) -> list[Line]:
-    return [*solution.lines[:number], line, *solution.lines[number + 1 :]]
-
-
-def _needlessness(solution: Solution, number: int, effect: Effect) -> float:
-    """The χ² that dropping an effect would cost, were the likelihood Gaussian (Wald's test)."""
-    line, first = solution.lines[number], solution.places()[number].start
-    names = PARAMETERS[effect][-2:]
-    rows = [first + line.parameters.index(name) for name in names]
-    sizes = np.array([getattr(line, name) for name in names])
-    return float(sizes @ inverse(inverse(solution.curvature)[np.ix_(rows, rows)]) @ sizes / solution.variance)
-
-
-def _starts(solution: Solution, number: int, effect: Effect) -> Iterator[Line]:
-    """The line with one more effect, near enough to its best size for a fit. None if it promises nothing."""
+def starts(solution: Solution, number: int, effect: Effect) -> Iterator[Start]:
+    """The line with one more effect, near enough to its best size for a fit."""
     line = solution.lines[number]
-    if effect == "recoherence":
+    if effect == "profile":
+        yield from _profiles(solution, number)
+    elif effect == "recoherence" and effect in line.effects:
+        yield from _sidebands(solution, number)
+    elif effect in line.effects or (effect == "detuning" and not line.decoherence > 0):
+        return
+    elif effect == "recoherence":
         yield from _recoherences(solution, number)
     elif effect == "ripple":
         yield from _ripples(solution, number)
     else:
-        wider = Solution(solution.signals, _replaced(solution, number, line.plus(effect)))
-        gradient = (wider.jacobian.reshape(len(wider.jacobian), -1) @ wider.residual.conj().ravel()).real
-        promised = gradient @ inverse(wider.curvature) @ gradient / wider.variance
-        if promised > least_gain(effect, solution.signals.length) / 2:
-            yield line.plus(effect)
+        wider = line.plus(effect)
+        logs = wider.log_derivatives(solution.signals.turns)[[wider.parameters.index(effect)]]
+        change = solution.beyond_parameters(solution.changes(number, logs))
+        yield float(solution.pull(change)[0] ** 2 / (power(change)[0] + 1e-300)), wider
 
 
-def _strongest_modulation(series: np.ndarray, lowest: float) -> tuple[float, complex]:
+def _profiles(solution: Solution, number: int) -> Iterator[Start]:
+    """The amplitude that each knot shows, by linear least squares, for the best number of knots."""
+    signals, line = solution.signals, solution.lines[number].minus("profile")
+    envelope = line.envelope(signals.turns)
+    lasts = signals.turns[np.flatnonzero(envelope >= FADED * envelope.max())[-1]]
+    bare, values = (
+        signals.as_seen(solution.phasors[:, [number]] * line.wave(signals.turns)),
+        solution.without(number),
+    )
+    weights, products = power(bare.T), np.vecdot(bare.T, values.T).real
+    now, found = power(values).sum() - power(solution.residual).sum(), []
+    for knots in (count for count in KNOTS if lasts / (count - 1) >= FEWEST_KNOT_TURNS):
+        places = np.minimum(signals.turns / lasts, 1 - 1e-12) * (knots - 1)
+        left, right_share = places.astype(int), places % 1
+        left_share = 1 - right_share
+
+        def sums(at_left: np.ndarray, at_right: np.ndarray) -> np.ndarray:
+            return np.bincount(left, at_left, knots) + np.bincount(left + 1, at_right, knots)  # noqa: B023
+
+        # Where the line is lost in the noise, a knot stays near 1.
+        prior = power(solution.residual).sum() / signals.count
+        diagonal = sums(weights * left_share**2, weights * right_share**2) + prior
+        above = np.bincount(left + 1, weights * left_share * right_share, knots)
+        targets = sums(products * left_share, products * right_share) + prior
+        profile = linalg.solveh_banded([above, diagonal], targets, check_finite=False)
+        shaped = replace(
+            line.plus("profile"), profile=tuple(profile.tolist()), knot_turns=lasts / (knots - 1)
+        )
+        promise = profile @ targets - knots * prior - now
+        left_over = max(power(solution.residual).sum() - promise, 1e-300)
+        found.append((signals.count * np.log(left_over) + KNOT_COST * knots, promise, shaped))
+    if found:
+        yield min(found, key=lambda one: one[0])[1:]
+
+
+def _strongest_modulation(series: np.ndarray) -> tuple[float, complex]:
     """The tune of a real series' highest peak, and Σ series·exp(−2πi·tune·n) there."""
-    tunes, heights = spectrum(series[None], 1024)
+    tunes, heights = spectrum(series[None], min(8 * len(series), 8192))
     peaks = np.flatnonzero((heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:])) + 1
-    peaks = peaks[(tunes[peaks] >= lowest) & (tunes[peaks] <= HIGHEST_MODULATION)]
+    peaks = peaks[(tunes[peaks] >= FEWEST_PERIODS / len(series)) & (tunes[peaks] <= HIGHEST_MODULATION)]
     if not len(peaks):
         return 0.0, 0j
     top = peaks[heights[peaks].argmax()]
-    before, at, after = heights[top - 1 : top + 2]
+    before, at, after = np.sqrt(heights[top - 1 : top + 2])
     tune = float(tunes[top] + tunes[1] * (before - after) / (2 * (before - 2 * at + after)))
-    return tune, complex(series @ np.exp(-2j * np.pi * tune * np.arange(len(series))))
+    return tune, complex(series @ Line(-tune).wave(np.arange(len(series), dtype=float)))
 
 
-def _ripples(solution: Solution, number: int) -> Iterator[Line]:
-    """From the part of the residual that is in quadrature with the line, and so is a change of its phase."""
+def _modulation(solution: Solution, number: int, part_of: complex) -> tuple[float, complex, float, bool]:
+    """The strongest modulation of a line's amplitude (`part_of` = 1) or phase (1j) that the residual shows.
+
+    Gives its tune, its size as cos − i·sin, its promise, and whether it is one of that alone. A second line
+    modulates both alike.
+    """
     signals, part = solution.signals, solution.part(number)
-    quadrature = signals.spread_out((solution.residual * part.conj()).imag.sum(axis=0))
-    tune, height = _strongest_modulation(quadrature, FEWEST_PERIODS / signals.length)
-    norm = power(part).sum() / (2 if signals.is_complex else 4)
-    if abs(height) ** 2 / norm > solution.variance * least_gain("ripple", signals.length) / 2:
-        yield solution.lines[number].plus("ripple", tune, height.real / norm, -height.imag / norm)
+    products = signals.spread_out((solution.residual * part.conj()).sum(axis=0)) / part_of
+    tune, height = _strongest_modulation(products.real)
+    size = height / (power(part).sum() / (2 if signals.is_complex else 4) + 1e-300)
+    other = products.imag @ Line(-tune).wave(np.arange(len(products), dtype=float))
+    return tune, size, abs(height * size), abs(other) < LOPSIDED * abs(height)
 
 
-def _recoherences(solution: Solution, number: int) -> Iterator[Line]:
-    """From the beat of the signal's power, which is the same whichever sideband the line has settled on."""
-    signals, line = solution.signals, solution.lines[number]
-    values = solution.without(number)
-    amplitudes = fft.fft(signals.spread_out(values), 2 * fft.next_fast_len(signals.length))
-    tunes = fft.fftfreq(amplitudes.shape[1])
-    near = (np.abs((tunes - line.tune + 0.5) % 1 - 0.5) < HIGHEST_MODULATION) & (
-        signals.is_complex | (tunes > 0)
-    )
-    beat = (np.abs(fft.ifft(amplitudes * near)[:, : signals.length]) ** 2).sum(axis=0)
-    beat -= 2 * len(values) * solution.variance * near.mean() / (1 if signals.is_complex else 2)
-    # The mean power would leak into the lowest tunes.
-    excess = beat - beat.mean()
-    tune, height = _strongest_modulation(excess, FEWEST_PERIODS / signals.length)
+def _ripples(solution: Solution, number: int) -> Iterator[Start]:
+    tune, size, promise, is_pure = _modulation(solution, number, 1j)
+    if is_pure:
+        yield promise, solution.lines[number].plus("ripple", tune, size.real, -size.imag)
+
+
+def _sidebands(solution: Solution, number: int) -> Iterator[Start]:
+    """A deep recoherence has sidebands nearly as high as its line, and a fit may have settled on one."""
+    line = solution.lines[number].minus("ripple", "drift", "detuning")
+    if np.hypot(line.recoherence_cos, line.recoherence_sin) > 1:
+        for side in (-1, 1):
+            moved = replace(line, tune=line.tune + side * line.synchrotron_tune)
+            yield solution.squares - solution.swapped(number, moved).squares, moved
+
+
+def _recoherences(solution: Solution, number: int) -> Iterator[Start]:
+    """From the modulation of the line's amplitude.
+
+    If that is deep, the line may be a sideband. So it is also started afresh from the beat of the signal's
+    power, which doesn't depend on the tune.
+    """
+    signals, line, values = solution.signals, solution.lines[number], solution.without(number)
+    tune, size, promise, is_pure = _modulation(solution, number, 1)
+    if (
+        promise
+        < power(solution.residual).sum() / signals.count * cost("recoherence", line, signals.length) / 2
+    ):
+        return
+    if is_pure:
+        yield promise, line.plus("recoherence", tune, size.real, -size.imag)
+    if abs(size) < SHALLOW:
+        return
+
+    amplitudes = fft.fft(signals.spread_out(values), fft.next_fast_len(signals.length + 64))
+    near = _is_near(fft.fftfreq(amplitudes.shape[1]), line.tune)
+    near[len(near) // 2 :] &= signals.is_complex
+    beat = power(fft.ifft(amplitudes * near)[:, : signals.length].T)
+    beat -= np.percentile(beat, 10)
+    tune, height = _strongest_modulation(beat - beat.mean())
     if not tune:
         return
-    steady = line.minus("damping").minus("decoherence")
-    decay = _decay_of(beat)
-    window = (line.tune - HIGHEST_MODULATION, line.tune + HIGHEST_MODULATION)
-    turn = height.conjugate() / abs(height)
-    shapes = [
-        steady.plus("damping", decay).plus("recoherence", tune, depth * turn.real, depth * turn.imag)
-        for depth in RECOHERENCE_DEPTHS
-    ]
-    taken, best = max((matched(signals, values, shape, window) for shape in shapes), key=lambda pair: pair[0])
-    now = power(values).sum() - solution.squares
-    if taken > now / 2:
-        yield best
-
-
-def _decay_of(beat: np.ndarray) -> float:
-    """A rough rate of damping, per turn, from the mean time of a signal's power."""
     turns = np.arange(len(beat))
-    centre = max(float(beat @ turns / max(beat.sum(), 1e-300)), 1.0)
-    return max(1 / (2 * centre) - 1 / len(beat), 0.0)
+    mean_turn = max(float(beat @ turns / beat.sum()), 1.0)
+    steady = Line(line.tune).plus("damping", max(1 / (2 * mean_turn) - 1 / len(beat), 0.0))
+    # A record usually starts with its kick, where the power is at its top.
+    shapes = [
+        steady.plus("recoherence", tune, depth * top.real, depth * top.imag)
+        for depth in RECOHERENCE_DEPTHS
+        for top in ([1 + 0j] if abs(np.angle(height)) < 1 else [height.conjugate() / abs(height)])
+    ]
+    filters = [Filtered.of(signals, values, shape) for shape in shapes]
+    taken, best = max((one.top(_is_near(one.tunes, line.tune)) for one in filters), key=lambda pair: pair[0])
+    now = power(values).sum() - power(solution.residual).sum()
+    if taken > now / 2:
+        yield max(taken - now, promise), best
+
+
+def _is_near(tunes: np.ndarray, tune: float) -> np.ndarray:
+    return np.abs((tunes - tune + 0.5) % 1 - 0.5) < HIGHEST_MODULATION

@@ -5,41 +5,58 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
 
 from betatron.harmonics.combinations import matched_signals, principal_signals
-from betatron.harmonics.effects import choose_effects, least_gain
-from betatron.harmonics.errors import NOISE_BINS, covariances_of, noise_beside
-from betatron.harmonics.least_squares import Signals, Solution, refine
+from betatron.harmonics.errors import errors_of
+from betatron.harmonics.least_squares import Solution, refine
 from betatron.harmonics.line import ENVELOPES, Effect, Line
 from betatron.harmonics.projection import LineFit, as_matrix, project
-from betatron.harmonics.search import Window, strongest
+from betatron.harmonics.search import Allowed
+from betatron.harmonics.selection import by_strength, select
 
-FALSE_LINE = 1e-3  # The chance that a search finds a line in noise.
 FEWEST_SAMPLES = 8
 
 
 def find_lines(
     record: ArrayLike,
-    window: Window | None = None,
+    window: tuple[float, float] | None = None,
     most: int = 1,
     effects: Collection[Effect] = ENVELOPES,
+    *,
+    others: int = 0,
+    avoid: Allowed | None = None,
 ) -> LineFit:
-    """Up to `most` lines whose tunes lie in the window, the strongest first. Noise gives none.
+    """Up to `most` lines from the peaks in the window, the strongest first. Noise gives none.
 
-    Tunes run from 0 to 0.5 in a real record, and to 1 in a complex one. Each line gets those of `effects`
-    that the data call for.
+    Tunes run from 0 to 0.5 in a real record, and to 1 in a complex one.
+
+    Args:
+        effects: each line gets those of them that the data call for.
+        others: so many lines outside the window may be fitted too, and are listed with the rest.
+        avoid: given some tunes and a line's envelope, says at which of them not to look.
     """
-    values = as_matrix(record)
-    signals = principal_signals(values, most)
-    if signals.values.size < FEWEST_SAMPLES:
+    values, (low, high) = as_matrix(record), window or (0, 1)
+    signals = principal_signals(values, most + others)
+    if not signals.values.size or len(signals.turns) < FEWEST_SAMPLES:
         return project(values, ())
-    solution = Solution(signals, ())
-    for _ in range(most):
-        if (longer := add_line(solution, window or (0, 1), effects)) is None:
-            break
-        solution = longer
-    return _for_every_channel(values, solution)
+
+    def room(lines: tuple[Line, ...]) -> Allowed | None:
+        found = sum(low <= line.tune <= high for line in lines)
+        has_room = np.array([len(lines) - found < others, found < most])
+
+        def allowed(tunes: np.ndarray, shape: Line) -> np.ndarray:
+            # A short decay's spectrum is coarse, and its top may lie just outside.
+            slack = max(shape.damping, 1 / signals.length) / 4 * (not others)
+            is_inside = (tunes >= low - slack) & (tunes <= high + slack)
+            return has_room[is_inside.astype(int)] & ~(avoid(tunes, shape) if avoid else np.False_)
+
+        return allowed if len(lines) < most + others else None
+
+    solution = select(Solution(signals, ()), room, effects)
+    lines = [solution.lines[number] for number in by_strength(solution)]
+    if signals.is_complex:
+        lines = [replace(line, tune=line.tune % 1) for line in lines]
+    return _for_every_channel(values, Solution(solution.signals, lines))
 
 
 def fit_lines(
@@ -48,41 +65,19 @@ def fit_lines(
     """Fit these lines together, from tunes that are right to about half of 1 / turns. Their order is kept.
 
     A number stands for a steady line with that tune. Each line gets those of `effects` that the data call
-    for, beside the ones that it has.
+    for.
     """
     values = as_matrix(record)
     start = project(values, lines)
     if not start.lines or np.isnan(start.noise).all():
         return start
-    solution = refine(Solution(matched_signals(values, start), start.lines))
-    for number in range(len(lines) if effects else 0):
-        solution = choose_effects(solution, number, effects)
+    solution = select(Solution(matched_signals(values, start), start.lines), lambda _: None, effects)
     return _for_every_channel(values, solution)
-
-
-def add_line(solution: Solution, window: Window, effects: Collection[Effect]) -> Solution | None:
-    """With the strongest line of the residual too, unless noise could have made that."""
-    signals, number = solution.signals, len(solution.lines)
-    _, line = strongest(signals, solution.residual, window, "damping" in effects or "decoherence" in effects)
-    longer = choose_effects(refine(Solution(signals, [*solution.lines, line])), number, effects)
-    chosen = sum(
-        least_gain(effect, signals.length)
-        for effect in longer.lines[number].effects
-        if effect not in line.effects
-    )
-    gain = -chosen + (solution.squares - longer.squares) / max(noise_beside(longer, number), 1e-300)
-    return longer if gain > _least_gain(signals, window) else None
-
-
-def _least_gain(signals: Signals, window: Window) -> float:
-    """In χ². Each bin of the window is a chance for noise, a few times over as tune and envelope vary."""
-    width = min(window[1], 1 if signals.is_complex else 0.5) - window[0]
-    chances = 8 * max(width * signals.length, 1)
-    fitted, noise = 2 * len(signals.values), min(signals.count, 4 * NOISE_BINS * len(signals.values))
-    return float(fitted * special.fdtri(fitted, noise, 1 - FALSE_LINE / chances))
 
 
 def _for_every_channel(values: np.ndarray, solution: Solution) -> LineFit:
     if solution.lines and len(values) > 1:
-        solution = refine(Solution(matched_signals(values, project(values, solution.lines)), solution.lines))
-    return replace(project(values, solution.lines), covariances=covariances_of(solution))
+        signals = matched_signals(values, project(values, solution.lines))
+        solution = refine(Solution(replace(signals, whitener=solution.signals.whitener), solution.lines))
+    covariances, wanders = errors_of(solution)
+    return replace(project(values, solution.lines), covariances=covariances, wanders=wanders)

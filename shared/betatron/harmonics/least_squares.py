@@ -6,14 +6,16 @@ The amplitudes are linear, and are solved for at each step. Levenberg–Marquard
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from betatron.harmonics.line import Line
+from betatron.harmonics.noise import Whitener
 from betatron.harmonics.projection import RESOLUTION, basis_of, inverse, phasors_of, power, waves_of
 
-MOST_STEPS = 30
-CONVERGED = 0.01  # The gain in χ² that a step must promise: it moves the parameters by 0.1 sigma.
+MOST_STEPS = 20
+CONVERGED = 0.003  # The least gain in χ² that is worth a step. It moves the parameters by 0.05 sigma.
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Signals:
     values: np.ndarray
     turns: np.ndarray
     length: int
+    whitener: Whitener | None = None
 
     @property
     def is_complex(self) -> bool:
@@ -33,6 +36,9 @@ class Signals:
         """Of real numbers."""
         return self.values.size * (1 + self.is_complex)
 
+    def as_seen(self, waves: np.ndarray) -> np.ndarray:
+        return waves if self.is_complex else waves.real
+
     def spread_out(self, values: np.ndarray) -> np.ndarray:
         """With a column for every turn, and zeros at the missing ones."""
         if len(self.turns) == self.length:
@@ -41,19 +47,32 @@ class Signals:
         whole[..., self.turns.astype(int)] = values
         return whole
 
+    def whitened(self, values: np.ndarray) -> np.ndarray:
+        if self.whitener is None:
+            return values
+        white = self.whitener(self.spread_out(values))
+        return white if len(self.turns) == self.length else white[..., self.turns.astype(int)]
+
 
 class Solution:
-    """The best amplitudes for these lines, and what they leave of the signals."""
+    """The best amplitudes for these lines, and what they leave of the signals.
+
+    Attributes:
+        residual, innovations: what is left, before and after whitening.
+        squares: the sum that the fit minimises.
+    """
 
     def __init__(self, signals: Signals, lines: Sequence[Line]) -> None:
         self.signals, self.lines = signals, tuple(lines)
         self.waves = waves_of(lines, signals.turns)
-        self._basis = basis_of(self.waves, signals.is_complex)
+        basis, values = basis_of(self.waves, signals.is_complex), signals.whitened(signals.values)
+        self._basis = signals.whitened(basis)
         self._inverse = inverse(self._basis @ self._basis.conj().T)
-        coefficients = self._coefficients(signals.values)
+        coefficients = self._coefficients(values)
         self.phasors = phasors_of(coefficients[:, 1:])
-        self.residual = signals.values - coefficients @ self._basis
-        self.squares = float(power(self.residual).sum() + RESOLUTION**2 * power(signals.values).sum())
+        self.residual = signals.values - coefficients @ basis
+        self.innovations = values - coefficients @ self._basis if signals.whitener else self.residual
+        self.squares = float(power(self.innovations).sum() + RESOLUTION**2 * power(values).sum())
 
     def _coefficients(self, values: np.ndarray) -> np.ndarray:
         return values @ self._basis.conj().T @ self._inverse
@@ -62,8 +81,7 @@ class Solution:
     def variance(self) -> float:
         """Of the noise in one real number."""
         linear = len(self.signals.values) * len(self._basis) * (1 + self.signals.is_complex)
-        unknowns = linear + sum(len(line.parameters) for line in self.lines)
-        return self.squares / max(self.signals.count - unknowns, 1)
+        return self.squares / max(self.signals.count - linear - sum(line.unknowns for line in self.lines), 1)
 
     def gain_over(self, other: "Solution") -> float:
         """Twice the log of the likelihood ratio, which is χ²-distributed if the other is enough."""
@@ -75,49 +93,57 @@ class Solution:
 
     def without(self, number: int) -> np.ndarray:
         """The residual, were that line left out."""
-        part = self.part(number)
-        return self.residual + (part if self.signals.is_complex else part.real)
+        return self.residual + self.signals.as_seen(self.part(number))
+
+    def swapped(self, number: int, *lines: Line) -> "Solution":
+        """With these lines in the place of one, or after the last."""
+        return Solution(self.signals, [*self.lines[:number], *lines, *self.lines[number + 1 :]])
+
+    def changes(self, number: int, logs: np.ndarray) -> np.ndarray:
+        """How the innovations answer to each row of `logs` being added to the log of a line's wave.
+
+        Each row of the result has all channels' turns, less what the amplitudes can mimic.
+        """
+        rows = self.signals.as_seen(logs[:, None] * self.part(number))
+        flat = self.signals.whitened(np.ascontiguousarray(rows).reshape(-1, rows.shape[-1]))
+        return (flat - self._coefficients(flat) @ self._basis).reshape(len(logs), -1)
+
+    def beyond_parameters(self, changes: np.ndarray) -> np.ndarray:
+        """`changes`, less what the lines' parameters can mimic too."""
+        overlaps = (changes @ self.jacobian.conj().T).real
+        return changes - overlaps @ inverse(self.curvature) @ self.jacobian
+
+    def pull(self, changes: np.ndarray) -> np.ndarray:
+        """The scalar product of each change with the innovations."""
+        return (changes @ self.innovations.conj().ravel()).real
 
     @cached_property
     def jacobian(self) -> np.ndarray:
-        """Of shape (parameters, channels, turns), less what the amplitudes can mimic."""
-        rows = np.concatenate(
-            [
-                line.log_derivatives(self.signals.turns)[:, None] * self.part(number)
-                for number, line in enumerate(self.lines)
-            ]
-        )
-        flat = (rows if self.signals.is_complex else rows.real).reshape(-1, rows.shape[-1])
-        return (flat - self._coefficients(flat) @ self._basis).reshape(rows.shape)
+        turns = self.signals.turns
+        return np.vstack([self.changes(k, line.log_derivatives(turns)) for k, line in enumerate(self.lines)])
 
     @cached_property
     def curvature(self) -> np.ndarray:
-        rows = self.jacobian.reshape(len(self.jacobian), -1)
-        return (rows @ rows.conj().T).real
+        return (self.jacobian @ self.jacobian.conj().T).real
 
     def places(self) -> list[slice]:
         """Of each line's parameters, among all."""
         ends = np.cumsum([0, *(len(line.parameters) for line in self.lines)]).tolist()
-        return [slice(*pair) for pair in zip(ends, ends[1:], strict=False)]  # noqa: RUF007
+        return [slice(*pair) for pair in pairwise(ends)]
 
 
-def refine(solution: Solution, most_steps: int = MOST_STEPS) -> Solution:
-    """The nearest maximum of the likelihood."""
+def refine(solution: Solution, enough: float = CONVERGED) -> Solution:
+    """The nearest maximum of the likelihood, to within `enough` in χ²."""
     caution = 0.0
-    for _ in range(most_steps if solution.lines else 0):
-        curvature = solution.curvature
-        gradient = (solution.jacobian.reshape(len(curvature), -1) @ solution.residual.conj().ravel()).real
+    for _ in range(MOST_STEPS if solution.lines else 0):
+        curvature, gradient = solution.curvature, solution.pull(solution.jacobian)
         step = inverse(curvature + caution * np.diag(np.diag(curvature))) @ gradient
-        if not step @ gradient > CONVERGED * solution.variance * (caution > 0) + 1e-4 * solution.variance:
+        if not step @ gradient > enough * solution.variance:
             break
-        moved = [
-            line.moved(step[place]) for line, place in zip(solution.lines, solution.places(), strict=True)
-        ]
-        trial = Solution(solution.signals, moved)
+        places = zip(solution.lines, solution.places(), strict=True)
+        trial = Solution(solution.signals, [line.moved(step[place]) for line, place in places])
         if trial.squares < solution.squares:
-            solution, caution = trial, caution / 10 * (caution > 1e-4)
-            if not caution and step @ gradient < CONVERGED * solution.variance:
-                break
+            solution, caution = trial, caution / 10 * (caution > 1e-5)
         else:
-            caution = max(10 * caution, 0.01)
+            caution = max(10 * caution, 1e-3)
     return solution

@@ -19,6 +19,8 @@ class LineFit:
     Attributes:
         lines: with their fitted tunes and envelopes.
         covariances: of each line's `parameters`.
+        wanders: how many times each line's covariance was raised because its phase strays from the fitted
+            one. 1 for a line that keeps its phase.
         phasors: amplitude · exp(2πi·phase) at turn 0, of shape (channels, lines).
         phasor_covariances: of each phasor's real and imaginary part, of shape (channels, lines, 2, 2). They
             leave out the errors of the tune and the envelope, which are common to all channels, and so
@@ -29,6 +31,7 @@ class LineFit:
 
     lines: tuple[Line, ...]
     covariances: tuple[np.ndarray, ...]
+    wanders: np.ndarray
     phasors: np.ndarray
     phasor_covariances: np.ndarray
     offsets: np.ndarray
@@ -147,6 +150,7 @@ def project(record: ArrayLike, lines: Sequence[Line | float]) -> LineFit:
     return LineFit(
         lines=known,
         covariances=tuple(np.zeros((len(line.parameters),) * 2) for line in known),
+        wanders=np.ones(len(known)),
         phasors=phasors_of(coefficients[:, 1:]),
         phasor_covariances=blocks * variances[:, None, None, None],
         offsets=coefficients[:, 0] + means,

@@ -5,9 +5,11 @@ from numpy.typing import ArrayLike
 from scipy import fft, ndimage
 
 from betatron.harmonics.combinations import principal_signals
-from betatron.harmonics.fitting import add_line
 from betatron.harmonics.least_squares import Signals, Solution
+from betatron.harmonics.line import Line
 from betatron.harmonics.projection import as_matrix, power
+from betatron.harmonics.search import Allowed
+from betatron.harmonics.selection import grow
 
 FEWEST_TURNS = 16  # That a span keeps.
 BLOCK = 16  # Turns over which a level is taken.
@@ -15,15 +17,20 @@ BLOCK = 16  # Turns over which a level is taken.
 EDGE_EVIDENCE = 12.0
 # A lost beam leaves a position that is a ratio of two noises. Its variance is at least this much higher.
 LOSS_NOISE = 10.0
+LINE_HEIGHT = 40.0  # Over the median of a short spectrum. Noise reaches it in 1 spectrum of 10⁵.
 KICK_POWER = 2.0  # The least by which a kick raises a record's power.
+FOOT = 0.05  # Of a line's fitted amplitude. A ramp is kept down to half of this.
+RAMP_ENERGY = 200.0  # The χ² that a fitted line needs beyond an edge, for a quarter of it to be 3.5 sigma.
+SLOWEST = 0.004  # In tune. Anything slower is the orbit's own motion.
 MOST_PASSES = 3
 
 
-def usable_turns(record: ArrayLike) -> slice:
+def usable_turns(record: ArrayLike, allowed: Allowed | None = None) -> slice:
     """From the first turn of the strongest oscillation to its last before the beam is lost.
 
     A loss may leave zeros, a constant, missing samples, the usual noise or much more of it. An oscillation
-    that fades into the noise is kept to the record's end, and a record without one is kept whole.
+    that fades into the noise is kept to the record's end, and a record without one is kept whole. `allowed`
+    says which tunes the oscillation may have.
     """
     values = as_matrix(record)
     start, stop = _changing_turns(values)
@@ -36,7 +43,7 @@ def usable_turns(record: ArrayLike) -> slice:
     end = _loss_by_noise(whole)
     first, last = _kick_by_power(whole[:, :end]), end
     for _ in range(MOST_PASSES):
-        edges = _edges_by_fit(signals, first, last, end)
+        edges = _edges_by_fit(signals, first, last, end, allowed or _is_no_orbit)
         if edges == (first, last):
             break
         first, last = edges
@@ -81,15 +88,14 @@ def _loss_by_noise(values: np.ndarray) -> int:
     noise = np.median(heights, axis=1)
     quiet = np.flatnonzero(noise * LOSS_NOISE <= np.median(noise[-3:]))
     quiet = quiet[noise[quiet] > 0]
-    if not len(quiet):
+    has_line = heights.max(axis=1) > LINE_HEIGHT * noise
+    if not has_line[quiet].any() or has_line[-3:].sum() > 1:
         return values.shape[1]
     first, last = quiet[-1] * size, min((quiet[-1] + 3) * size, values.shape[1])
     # A notch at the line leaves the noise alone, and so shows the very turn.
     line = np.exp(2j * np.pi * heights[quiet[-1]].argmax() / size)
     near = np.diff(values[:, first:last])
     notched = near[:, 2:] - 2 * line.real * near[:, 1:-1] + near[:, :-2]
-    if (heights[quiet].max(axis=1) < 100 * noise[quiet]).all():
-        return values.shape[1]
     return first + 3 + (_rise(power(notched.T), 0.5, 1) or size - 3)
 
 
@@ -102,27 +108,50 @@ def _kick_by_power(values: np.ndarray) -> int:
     return first if len(squares) - first >= FEWEST_TURNS else 0
 
 
-def _edges_by_fit(signals: Signals, first: int, last: int, end: int) -> tuple[int, int]:
+def _is_no_orbit(tunes: np.ndarray, _: Line) -> np.ndarray:
+    return np.abs(tunes - np.rint(tunes)) > SLOWEST
+
+
+def _edges_by_fit(signals: Signals, first: int, last: int, end: int, allowed: Allowed) -> tuple[int, int]:
     """Fit a line from `first` to `last`, and give the turns before `end` in which it beats no line at all."""
     inside, before_end = (signals.turns >= first) & (signals.turns < last), signals.turns < end
     if inside.sum() < FEWEST_TURNS:
         return first, last
     offsets = signals.values[:, inside].mean(axis=1, keepdims=True)
     part = Signals(signals.values[:, inside] - offsets, signals.turns[inside] - first, last - first)
-    solution = add_line(Solution(part, ()), (0, 1), ("damping", "decoherence"))
-    if solution is None:
+    solution = grow(Solution(part, ()), lambda lines: None if lines else allowed, ("damping", "decoherence"))
+    if not solution.lines:
         return 0, end
     turns = signals.turns[before_end]
     wave = solution.phasors * solution.lines[0].wave(turns - first)
     model = wave if signals.is_complex else wave.real
     seen = signals.values[:, before_end] - offsets
-    gains = (power(seen.T) - power((seen - model).T)) / (2 * solution.variance)
+    overlaps, energies = np.vecdot(model.T, seen.T).real, power(model.T)
     # Far from where it was fitted, an envelope may grow without bound.
-    sums = np.concatenate([[0], np.cumsum(np.maximum(gains, -np.abs(gains[inside[before_end]]).max() - 1))])
-    stop = int((sums - np.minimum.accumulate(sums)).argmax())
-    start = int(sums[: stop + 1].argmin())
-    start = start if -sums[start] > EDGE_EVIDENCE or first else 0
-    stop = stop if sums[stop] - sums[-1] > EDGE_EVIDENCE else len(turns)
+    scale = np.minimum(energies[inside[before_end]].max() / (energies + 1e-300), 1)
+    overlaps, energies = overlaps * scale / solution.variance, energies * scale / solution.variance
+    start, stop = _best_run(overlaps - energies / 2, bool(first))
+    foot, toe = _best_run(FOOT * overlaps - FOOT**2 * energies / 2, bool(first), FOOT)
+    if _goes_on(overlaps[:start][::-1], energies[:start][::-1]):
+        start = min(foot, start)
+    if _goes_on(overlaps[stop:], energies[stop:]):
+        stop = max(toe, stop)
     if stop - start < FEWEST_TURNS:
         return first, last
     return int(turns[start]) if start else 0, int(turns[stop - 1]) + 1 if stop < len(turns) else end
+
+
+def _best_run(gains: np.ndarray, has_kick: bool, size: float = 1.0) -> tuple[int, int]:
+    """The turns with the highest sum of log-likelihood gains. An edge needs evidence, unless it is known."""
+    sums = np.append(0, np.cumsum(gains))
+    stop = int((sums - np.minimum.accumulate(sums)).argmax())
+    start, least = int(sums[: stop + 1].argmin()), EDGE_EVIDENCE * size**2
+    return start if -sums[start] > least or has_kick else 0, stop if sums[stop] - sums[-1] > least else len(
+        gains
+    )
+
+
+def _goes_on(overlaps: np.ndarray, energies: np.ndarray) -> bool:
+    """Whether the line is still there in the first turns beyond an edge, as on the ramp of a drive."""
+    turns = max(int(np.searchsorted(np.cumsum(energies), RAMP_ENERGY)), BLOCK)
+    return bool(turns <= len(overlaps) and overlaps[:turns].sum() > energies[:turns].sum() / 4)

@@ -88,6 +88,7 @@ class Kind:
         plan: the stages for given parameters. It can't open the inputs.
         example: arguments for the command's help.
         positional: the parameter that the command takes without a flag.
+        more_positional: the list that takes any further arguments without a flag.
     """
 
     name: str
@@ -97,11 +98,12 @@ class Kind:
     example: str
     product: Product = "result"
     positional: str | None = None
+    more_positional: str | None = None
 
     @property
     def measured(self) -> list[str]:
         """The parameters that hold what was measured. The other inputs say how to read it."""
-        data = ("file", "measurement", "recording", self.positional)
+        data = ("file", "measurement", "recording", self.positional, self.more_positional)
         return [name for name in input_markers(self.params) if name in data]
 
     def stages(self, params: BaseModel) -> list[Stage]:

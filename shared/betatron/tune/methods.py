@@ -13,7 +13,7 @@ from betatron.tune.baselines import baseline_tunes
 from betatron.tune.frames.analyser import Block
 from betatron.tune.frames.recording import Recording
 from betatron.tune.frames.spectra import Spectra, bins_within, power_of
-from betatron.tune.options import METHODS, TuneOptions
+from betatron.tune.options import METHODS, OWN_METHODS, TuneOptions
 from betatron.tune.tracking.smoother import smooth
 from betatron.tune.tracking.tracker import Tracker, tunes_of
 
@@ -37,7 +37,7 @@ def choose_method(name: str | Estimator) -> tuple[str, Callable[[Recording, Tune
     """What to call a method, and how to set it up for a recording. `name` may be a model's folder."""
     if callable(name):
         return getattr(name, "__name__", "custom"), partial(_Framewise, name)
-    if name == "tracker":
+    if name in OWN_METHODS:
         return name, _Tracked
     if name in METHODS:
         return name, partial(_Framewise, lambda spectra, window: baseline_tunes(name, spectra.within(window)))

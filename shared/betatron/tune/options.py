@@ -19,15 +19,24 @@ FRAME_TURNS, STEP_TURNS = 2048, 1800  # The LHC's frames, at 6.25 Hz.
 # 100 bins of such a frame, around the horizontal tune at injection.
 LHC_WINDOW = (0.2595, 0.3083)
 BASELINES = ("bq", "wma15", "wma30", "gp70")
-METHODS = ("tracker", *BASELINES)
+# "auto" lets the record choose between the other two.
+OWN_METHODS = ("auto", "tracker", "harmonics")
+METHODS = (*OWN_METHODS, *BASELINES)
 # Nearer to 0 or 0.5, the orbit's drift, vibrations and the pickup's own filter make peaks.
 WHOLE_RANGE = (0.08, 0.49)
+
+LOWEST_LINE = 0.008  # Below it lie the orbit's own motion and the first harmonics of the mains.
 
 MAX_TURNS = 1 << 20
 
 Content = Literal["turns", "spectra"]
 Scale = Literal["amplitude", "power", "db"]  # Of the spectra in a file.
 LevelScale = Literal["db", "linear"]  # Of those that a baseline or a network is given.
+
+
+def line_range(is_complex: bool) -> tuple[float, float]:
+    """Where a kick or a drive is looked for without a window. Such a line can be told from a vibration."""
+    return LOWEST_LINE, 1 - LOWEST_LINE if is_complex else 0.5
 
 
 def _is_a_tune_range(window: tuple[float, float]) -> tuple[float, float]:
@@ -121,7 +130,7 @@ class TuneOptions(TrackingOptions):
         description="The channel's name, a unique part of it, or H or V. Give it twice for both planes.",
     )
     second_window: AnyWindow | None = Field(None, description="The second channel's window, if it differs.")
-    method: str = Field("tracker", description=f"One of {', '.join(METHODS)}, or a trained model.")
+    method: str = Field("auto", description=f"One of {', '.join(METHODS)}, or a trained model.")
     smooth: bool = Field(False, description="Let each frame's tune use the later frames too.")
     frame_turns: int = Field(FRAME_TURNS, ge=MIN_TURNS, le=MAX_TURNS, description="Turns in a frame.")
     turns: tuple[Annotated[int, Field(ge=0)], Annotated[int, Field(ge=0)]] | None = Field(
@@ -151,6 +160,6 @@ class TuneOptions(TrackingOptions):
     def _options_agree(self) -> Self:
         if self.second_window and len(self.channel or ()) < 2:
             raise ValueError("a second window needs a second channel")
-        if self.smooth and self.method != "tracker":
+        if self.smooth and self.method not in OWN_METHODS:
             raise ValueError("only the tracker can smooth")
         return self

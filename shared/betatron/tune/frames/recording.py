@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -111,6 +112,10 @@ class Recording:
     def cut(self) -> tuple[int, int] | None:
         """For a column that is cut into frames, its length and the step between them, in turns."""
         return (self._samples.shape[0], self._step) if self._is_cut else None
+
+    @cached_property
+    def is_complex(self) -> bool:
+        return np.iscomplexobj(self.read(slice(0, 1)))
 
     def read(self, part: slice) -> np.ndarray:
         """These turns of a column that is cut into frames, or else these rows. They may be complex."""

@@ -13,6 +13,8 @@ from betatron.tune.output.report import tune_report
 from betatron.tune.output.spectrogram import Spectrogram
 from betatron.tune.output.summary import TuneSummary
 
+DIGITS = 14  # A long, clean line's sigma is about 1e-12.
+
 
 @dataclass(frozen=True)
 class TuneResult:
@@ -32,7 +34,7 @@ class TuneResult:
         return tune_report(self.summary, self.tables, self.spectrograms)
 
     def write(self, folder: str | Path) -> None:
-        """Write `tune.csv`, `tune2.csv` for a second channel, `summary.json` and the report."""
+        """Write `tune.csv`, `tune2.csv` for a second channel, `files.csv` for several files, and the rest."""
         with filling(Path(folder), "tune", self.inputs) as empty:
             self.write_into(empty)
 
@@ -40,8 +42,12 @@ class TuneResult:
         """The same, into an empty folder."""
         plain = csv.WriteOptions(quoting_style="none", quoting_header="none")
         for channel, table in zip(self.summary.channels, self.tables, strict=True):
-            rounded = table.round({"time": 6, "tune": 10, "sigma": 10})
+            rounded = table.round(dict.fromkeys(table.columns, DIGITS) | {"time": 6})
             csv.write_csv(pa.Table.from_pandas(rounded), folder / channel.table, plain)
+        if self.summary.files:
+            files = pd.DataFrame([file.model_dump() for file in self.summary.files])
+            # A spreadsheet would run a name that begins like a formula.
+            files.replace(r"^([=+\-@\t\r])", r"'\1", regex=True).to_csv(folder / "files.csv", index=False)
         (folder / "summary.json").write_text(self.summary.model_dump_json(indent=2))
         self.report().write(folder)
 

@@ -53,6 +53,11 @@ class Spectrogram:
         frames = int(self.sizes[rows].sum())
         return self.sums[rows].sum(axis=0) / max(frames, 1), frames
 
+    def height_at(self, tune: float) -> float:
+        """Of the last frames' spectrum, in dB above its median."""
+        power = self.last_spectrum()[0] + 1e-300
+        return float(10 * np.log10(np.interp(tune, self.tunes, power) / np.median(power)))
+
     def candidates(self) -> list[Candidate]:
         """What a user may want to put the window around: resonances, and lines off the mains grid."""
         power, frames = self.last_spectrum()

@@ -1,0 +1,209 @@
+"""Letting the evidence choose, frame by frame, between the tracker's answers and those of fitted lines."""
+
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from betatron.arrays import robust_rms
+from betatron.errors import InputError
+from betatron.harmonics.projection import power
+from betatron.tune.coherent.cleaning import centred, cleaned, kick_turns
+from betatron.tune.coherent.evidence import are_summits, has_peak
+from betatron.tune.coherent.oscillation import Oscillation, find_oscillation
+from betatron.tune.coherent.rows import Row, rows_of
+from betatron.tune.frames.recording import Recording
+from betatron.tune.options import TuneOptions
+
+LONGEST_FIT = 1 << 16  # Turns. A longer record is fitted in stretches.
+MANY_FRAMES = 16  # From so many answers, the tracker's own show whether the beam can be keeping its phase.
+RESTLESS = 0.25  # Bins. Answers that scatter by more follow a resonance, or a tune that moves.
+LEAST_STRENGTH = 25.0  # In χ². In a frame where a line has less, it has faded.
+STRAYING = 30.0  # A line's wander, above which it has no one tune for many frames.
+BESIDE = 4  # Bins, beyond which a peak is not the line's own.
+LEAD = 16  # Turns before a kick that go with it, for the fit to place it exactly.
+COLUMNS = ["tune", "sigma", "raw_tune", "raw_sigma"]
+
+
+class Answers(NamedTuple):
+    """`methods` names those of "tracker" and "harmonics" that gave an answer in the table."""
+
+    table: pd.DataFrame
+    oscillations: list[Oscillation]
+    methods: set[str]
+
+
+def with_oscillations(
+    recording: Recording, table: pd.DataFrame, options: TuneOptions, shunned: float = np.nan
+) -> Answers:
+    """A method's table, with the answers of the oscillations that the turns hold.
+
+    The tunes come as a spectrum shows them, and leave on the side of 0.5 where they belong. A line at the
+    tune `shunned` is the other plane's.
+    """
+    merger = _Merger(recording, table, options)
+    if options.method == "harmonics" and recording.form != "turns":
+        raise InputError(
+            f"--method harmonics needs turns, and channel {recording.channel.name} holds spectra"
+        )
+    is_open = options.method == "auto" and recording.form == "turns" and not _is_settled(recording, table)
+    if not (is_open or options.method == "harmonics"):
+        return merger.finish()
+    # A stretch costs far more than it does the tracker, so a search stops once it is mostly in vain.
+    successes = failures = 0
+    for first, stop in _stretches(recording):
+        is_found = merger.take(first, stop, shunned)
+        successes, failures = successes + is_found, failures + (not is_found)
+        if failures > successes + (recording.cut is None) and options.method == "auto":
+            break
+    return merger.finish()
+
+
+def _is_settled(recording: Recording, table: pd.DataFrame) -> bool:
+    """Whether the tracker has followed a resonance, or a tune that moves, through many frames."""
+    tunes = table["tune"].dropna()
+    if len(tunes) < max(MANY_FRAMES, len(table) / 2):
+        return False
+    if recording.cut and robust_rms(tunes.to_numpy() - tunes.median()) * recording.turns > RESTLESS:
+        return True
+    some = tunes.iloc[:: len(tunes) // MANY_FRAMES]
+    return not are_summits(_frames(recording, some.index).real, some.to_numpy())
+
+
+def _frames(recording: Recording, numbers: Iterable[int]) -> np.ndarray:
+    step, size = (recording.cut[1], recording.turns) if recording.cut else (1, 1)
+    return np.array([centred(recording.read(slice(n * step, n * step + size)).ravel()) for n in numbers])
+
+
+def _stretches(recording: Recording) -> Iterator[tuple[int, int]]:
+    """Rows, or the turns of a column, to be fitted together. The likeliest to hold a kick comes first."""
+    if recording.cut is None:
+        yield from pairwise(range(len(recording.times) + 1))
+        return
+    length = recording.cut[0]
+    stretches = list(pairwise(np.linspace(0, length, -(-length // LONGEST_FIT) + 1).astype(int).tolist()))
+    if len(stretches) > 1:
+        stretches.sort(key=lambda stretch: -_loudest(recording.read(slice(*stretch))))
+    yield from stretches
+
+
+def _loudest(turns: np.ndarray) -> float:
+    """The greatest power of 256 successive turns."""
+    with np.errstate(all="ignore"):
+        steps = np.diff(turns[: (len(turns) - 1) // 256 * 256 + 1].real.astype(np.float32, copy=False))
+        return float(np.nan_to_num(power(steps.reshape(-1, 256))).max())
+
+
+def _is_above_half(recording: Recording, tunes: np.ndarray) -> bool:
+    """Whether complex turns have more power at 1 − q than at q, where the tracker saw their real part."""
+    answered = np.flatnonzero(np.isfinite(tunes))
+    if not len(some := answered[:: len(answered) // MANY_FRAMES + 1]):
+        return False
+    heights = np.abs(np.fft.fft(_frames(recording, some) * np.hanning(recording.turns))) ** 2
+    near = np.rint(tunes[some, None] * recording.turns).astype(int) + np.arange(-BESIDE, BESIDE + 1)
+    above, below = (np.take_along_axis(heights, side * near, axis=1).sum() for side in (-1, 1))
+    return bool(above > below)
+
+
+class _Merger:
+    """Turns are numbered through the recording. Rows that are separate records count as if end to end."""
+
+    def __init__(self, recording: Recording, table: pd.DataFrame, options: TuneOptions) -> None:
+        self.recording, self.table, self.options = recording, table, options
+        self.turns, self.tracked = recording.turns, table["tune"].to_numpy()
+        length, step = recording.cut or (len(table) * self.turns, self.turns)
+        # One more frame ends with the record. It is listed only for a kick that no other frame holds.
+        self.starts = np.append(np.arange(len(table)) * step, length - self.turns)
+        self.rows: dict[int, Row] = {}
+        self.overruled = np.zeros(len(table), bool)
+        self.oscillations: list[Oscillation] = []
+
+    def take(self, first: int, stop: int, shunned: float) -> bool:
+        """Fit one stretch, and say whether that gave an answer."""
+        values = cleaned(self.recording.read(slice(first, stop)).ravel())
+        first *= 1 if self.recording.cut else self.turns
+        kicks = [turn - LEAD for turn in kick_turns(values)]
+        if len(kicks) > 1 + len(values) / self.turns / 2 and len(self.table) > 1:
+            return False  # The frames hold several each, which the tracker follows.
+        found = [
+            oscillation
+            for begin, end in pairwise([0, *kicks, len(values)])
+            if (oscillation := find_oscillation(values[begin:end], self.options, first + begin, shunned))
+        ]
+        residual = centred(values)
+        for one in found:
+            residual[one.start - first : one.stop - first] = one.residual
+        inside = np.flatnonzero((self.starts >= first) & (self.starts + self.turns <= first + len(values)))
+        inside = inside[inside < len(self.table)]
+
+        def is_backed(frames: np.ndarray) -> bool:
+            """Whether the lines leave a peak where the tracker has its answers for these frames."""
+            frames = frames[np.isin(frames, inside) & np.isfinite(self.tracked[frames])]
+            turns = residual.real[self.starts[frames, None] - first + np.arange(self.turns)]
+            return self.options.method == "auto" and has_peak(turns, self.tracked[frames])
+
+        is_answered = False
+        kicked = np.array([one.line.tune for one in found if one.is_kick])
+        for one in found:
+            if len(kicked) and not one.is_kick and np.abs(kicked - one.line.tune).min() * self.turns > BESIDE:
+                continue  # A line that stays, between kicks.
+            rows = self._rows(one)
+            frames = np.array([frame for frame in rows if frame < len(self.table)], int)
+            tunes = np.array([abs(rows[frame].tune - round(rows[frame].tune)) for frame in frames])
+            elsewhere = frames[np.abs(self.tracked[frames] - tunes) * self.turns > BESIDE]
+            if not one.is_kick and len(elsewhere) > len(frames) / 2 and is_backed(elsewhere):
+                continue  # A line that stays, with a beam beside it.
+            if not one.is_kick and one.wander > STRAYING and len(self.table) > 1:
+                if self.options.method == "auto" and np.isfinite(self.tracked[frames]).mean() > 0.5:
+                    continue
+                rows = {
+                    frame: row._replace(tune=row.raw_tune, sigma=row.raw_sigma) for frame, row in rows.items()
+                }
+            for frame, row in rows.items():
+                self.rows[frame] = max(row, self.rows.get(frame, row), key=lambda row: row.strength)
+            self.oscillations.append(one)
+            is_answered = True
+        if is_answered:
+            others = inside[~np.isin(inside, list(self.rows))]
+            self.overruled[others] = not is_backed(others)
+        return is_answered
+
+    def _rows(self, oscillation: Oscillation) -> dict[int, Row]:
+        """Of the frames in which the line hasn't faded."""
+        rows = rows_of(oscillation, self.starts, self.turns)
+        extra = rows.pop(len(self.table), None)
+        best = max((row.strength for row in rows.values()), default=0)
+        if extra and extra.strength > 2 * best:
+            return {len(self.table): extra}
+        return {frame: row for frame, row in rows.items() if row.strength >= min(LEAST_STRENGTH, best)}
+
+    def finish(self) -> Answers:
+        table, extra = self.table.copy(), len(self.table)
+        columns = [name for name in COLUMNS if name in table]
+        overruled = (self.overruled | (self.options.method == "harmonics")) & (table["status"] != "gap")
+        if overruled.any():
+            table.loc[overruled, columns], table.loc[overruled, "status"] = np.nan, "no_peak"
+        tunes = [name for name in columns if name.endswith("tune")]
+        if (
+            self.recording.is_complex
+            and not self.options.window
+            and _is_above_half(self.recording, self.tracked)
+        ):
+            table[tunes] = 1 - table[tunes]
+        elif self.recording.is_complex:
+            table[tunes] = self.options.on_window_side(table[tunes])
+        if extra in self.rows:
+            time = table["time"].iloc[-1] + (self.starts[-1] - self.starts[-2]) / self.recording.frev
+            table = pd.concat([table, pd.DataFrame({"frame": [extra], "time": time})], ignore_index=True)
+        if frames := list(self.rows):
+            table.loc[frames, columns] = [
+                [getattr(row, name) for name in columns] for row in self.rows.values()
+            ]
+            table.loc[frames, "status"] = "ok"
+        if not self.recording.is_complex:
+            table[tunes] = self.options.on_window_side(table[tunes])
+        counts = {"harmonics": len(self.rows), "tracker": table["tune"].count() - len(self.rows)}
+        methods = {name for name, count in counts.items() if count}
+        return Answers(table, sorted(self.oscillations, key=lambda one: one.start), methods)

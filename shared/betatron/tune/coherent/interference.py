@@ -1,0 +1,109 @@
+"""The lines of a record that are interference. Being where one could be isn't enough: others must be too."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import fft, ndimage, special
+
+from betatron.harmonics import Line
+from betatron.harmonics.search import floor_under
+from betatron.tune.coherent.cleaning import centred
+from betatron.tune.options import FRAME_TURNS, TuneOptions
+
+MAINS_TOLERANCE = 0.002  # Of its frequency. Grids keep closer than this.
+PERIODS = 24  # Of the mains, in one spectrum. More would resolve the mains' own wander.
+CLOSEST_HARMONICS = 3.0  # Bins. Closer ones make a floor, not lines.
+FALSE_PEAK = 1e-4  # The chance that noise makes a peak in one bin.
+FALSE_COMB = 1e-4  # The chance that noise, or peaks at random places, make a comb.
+ON_THE_GRID = 0.25  # Bins.
+REACH = 1.5  # Bins, within which a peak is taken for a line of interference.
+# A line with this many times the power of every harmonic is no part of their comb, wherever it lies.
+TOWERING = 30.0
+
+
+def folded(tunes: Any) -> Any:
+    """Where a pickup sees them: from 0 to 0.5."""
+    return np.abs(tunes - np.rint(tunes))
+
+
+@dataclass(frozen=True)
+class Interference:
+    """The tunes of the lines that aren't the beam's, each known to within `reach`.
+
+    Attributes:
+        listed: those of them that the user named.
+        spacing: of the mains' harmonics. A line broader than that isn't one of them.
+    """
+
+    tunes: np.ndarray
+    listed: np.ndarray
+    reach: float
+    spacing: float
+
+    @classmethod
+    def of(cls, values: np.ndarray, options: TuneOptions) -> Self:
+        """A comb, if there is one. A known line counts if the user named it, or beside a comb or another."""
+        known = folded(np.array([hertz for hertz in options.ignored_lines if hertz]) / options.frev)
+        spacing = options.mains / options.frev
+        size = min(len(values), round(PERIODS / spacing) if 0 < spacing < 0.1 else FRAME_TURNS)
+        heights, spectra = _heights(centred(values).real, size)
+        peaks = _peaks(heights, spectra)
+        comb = _comb(heights, spectra, peaks, spacing * size) / size
+        seen = (np.abs(peaks - known[:, None] * size) < REACH).any(axis=1).sum()
+        listed = known if options.ignore else known[:0]
+        return cls(
+            np.append(comb, known if len(comb) or seen > 1 else listed), listed, REACH / size, spacing or 1
+        )
+
+    def holds(self, tunes: np.ndarray, shape: Line) -> np.ndarray:
+        """Whether a peak at each of these tunes, in a search for lines of that envelope, may be one."""
+        is_near = np.abs(folded(tunes)[:, None] - self.tunes) < self.reach + shape.damping / 2
+        return is_near.any(axis=1) & (shape.damping < self.spacing / 2)
+
+    def notched(self, values: np.ndarray) -> np.ndarray:
+        """Without the bins of these lines, so that a search for broad ones isn't misled by them."""
+        if not len(self.tunes):
+            return values
+        ends = np.sort(self.tunes)[:, None] + [-self.reach, self.reach]
+        tunes = np.abs(fft.fftfreq(len(values)))
+        is_kept = np.searchsorted(ends[:, 0], tunes) == np.searchsorted(ends[:, 1], tunes)
+        rest = fft.ifft(fft.fft(centred(values)) * is_kept)
+        return rest if np.iscomplexobj(values) else rest.real
+
+    def lists(self, tune: float) -> bool:
+        return bool((np.abs(folded(tune) - self.listed) < self.reach / 3).any())
+
+
+def _heights(values: np.ndarray, size: int) -> tuple[np.ndarray, float]:
+    """The mean spectrum over its floor, at each quarter of a bin, and the number of spectra in that mean."""
+    pieces = sliding_window_view(values, size)[:: max(size, len(values) // 4)]
+    power = (np.abs(fft.rfft(pieces * np.hanning(size), 4 * size)) ** 2).mean(axis=0)
+    middle = special.gammaincinv(len(pieces), 0.5) / len(pieces)
+    return power / (floor_under(power + 1e-12 * power.max(), 4 * 48) / middle), len(pieces)
+
+
+def _peaks(heights: np.ndarray, spectra: float) -> np.ndarray:
+    """In bins. The side lobes of a strong line are left out."""
+    least = special.gammainccinv(spectra, FALSE_PEAK) / spectra
+    return np.flatnonzero((heights > least) & (heights == ndimage.maximum_filter1d(heights, 21))) / 4
+
+
+def _comb(heights: np.ndarray, spectra: float, peaks: np.ndarray, spacing: float) -> np.ndarray:
+    """The harmonics in bins, if many stand a little above the gaps between them, or a few stand far above."""
+    numbers = np.arange(1, int((len(heights) - 1) / 4 / spacing / (1 + MAINS_TOLERANCE)) if spacing else 0)
+    if spacing < CLOSEST_HARMONICS or len(numbers) < 3:
+        return np.empty(0)
+    trials = 1 + 2 * int(MAINS_TOLERANCE * spacing * numbers[-1] / ON_THE_GRID + 1)
+    spacings = spacing * (1 + np.linspace(-1, 1, trials)[:, None] * MAINS_TOLERANCE)
+    on, between = (heights[np.rint(4 * spacings * (numbers + shift)).astype(int)] for shift in (0, 0.5))
+    contrasts = np.clip(np.log((on + 1e-300) / (between + 1e-300)), -3, 3)
+    # Of a sum of terms that are as likely to be negative as positive.
+    many = special.ndtr(-contrasts.sum(axis=1) / np.sqrt((contrasts**2).sum(axis=1) + 1e-300))
+    hits = (np.abs((peaks / spacings + 0.5) % 1 - 0.5) * spacings <= ON_THE_GRID).sum(axis=1)
+    few = np.where(hits >= 3, special.bdtrc(hits - 1, max(len(peaks), 1), 2 * ON_THE_GRID / spacing), 1)
+    if min(many.min() * trials, few.min()) > FALSE_COMB:
+        return np.empty(0)
+    best = int(np.log1p(on).sum(axis=1).argmax())
+    return (spacings[best] * numbers)[on[best] < TOWERING * np.sort(on[best])[-2]]

@@ -1,0 +1,67 @@
+"""Each frame's tune from a fitted oscillation: the slope of its phase across the frame."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from betatron.harmonics.projection import power
+from betatron.harmonics.search import spectrum
+from betatron.tune.coherent.oscillation import Oscillation
+
+NOISE_BINS = 24  # Of a frame, on each side of the line, in which the noise of `raw_tune` is measured.
+FEWEST_TURNS = 8
+
+
+class Row(NamedTuple):
+    """`tune` comes from the whole fit, and `raw_tune` from the frame's turns, under the fitted envelope.
+
+    `strength` is the χ² that the line has in the frame.
+    """
+
+    tune: float
+    sigma: float
+    raw_tune: float
+    raw_sigma: float
+    strength: float
+
+
+def rows_of(oscillation: Oscillation, starts: np.ndarray, frame_turns: int) -> dict[int, Row]:
+    """For those of the frames that begin at `starts` which hold some of the oscillation."""
+    line, wave, residual = oscillation.line, oscillation.wave, oscillation.residual
+    covariance = oscillation.fit.covariances[oscillation.number]
+    # Only the drift and the ripple move the tune. What amplitude detuning does to the phase is decoherence.
+    shifting = replace(line, detuning=0.0, decoherence=0.0)
+    moves = np.array([name != "detuning" for name in line.parameters])
+    variance = _noise_beside(oscillation, frame_turns) * (1 if np.iscomplexobj(residual) else 2)
+    rows = {}
+    for frame in np.flatnonzero((starts + frame_turns > oscillation.start) & (starts < oscillation.stop)):
+        first = starts[frame] - oscillation.start
+        part = slice(max(first, 0), min(first + frame_turns, len(wave)))
+        turns, weights = np.arange(part.start, part.stop, dtype=float), np.abs(wave[part]) ** 2
+        if len(turns) < FEWEST_TURNS or not weights.sum() > 1e-20 * oscillation.amplitude**2:
+            continue
+        lever = turns - np.average(turns, weights=weights)
+        moment = 2 * np.pi * (weights @ lever**2)
+        tune = line.tune + line.angle_of_shifts(turns) @ (weights * lever) / moment
+        gradient = shifting.log_derivatives(turns).imag @ (weights * lever) / moment * moves
+        quadrature = (residual[part] * wave[part].conj()).imag * (1 if np.iscomplexobj(residual) else 2)
+        rows[int(frame)] = Row(
+            tune=tune,
+            sigma=np.sqrt(gradient @ covariance @ gradient),
+            raw_tune=tune + quadrature @ lever / moment,
+            raw_sigma=np.sqrt(variance / moment / (2 * np.pi)),
+            strength=weights.sum() / variance,
+        )
+    return rows
+
+
+def _noise_beside(oscillation: Oscillation, frame_turns: int) -> float:
+    """The variance, in one real number, of white noise as dense as the residual is around the line."""
+    residual = oscillation.residual
+    tunes, heights = spectrum(residual[None])
+    near = np.abs((tunes - oscillation.line.tune + 0.5) % 1 - 0.5) < NOISE_BINS / min(
+        frame_turns, len(residual)
+    )
+    least = 1e-14 * power(oscillation.wave)
+    return float((heights[near].mean() + least) / len(residual) / (1 + np.iscomplexobj(residual)))

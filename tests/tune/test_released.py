@@ -30,7 +30,7 @@ RELEASED = Path(__file__).with_name("released") / "0.1.0"
 )
 def test_a_summary_keeps_every_field(folder, schema):
     stored = json.loads((RELEASED / folder / "summary.json").read_text())
-    assert schema.model_validate(stored).model_dump(mode="json") == stored
+    assert schema.model_validate(stored).model_dump(mode="json", exclude_unset=True) == stored
 
 
 def test_a_model_gives_the_same_answers_on_a_dataset():

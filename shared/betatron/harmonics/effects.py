@@ -12,6 +12,7 @@ from betatron.harmonics.projection import power
 from betatron.harmonics.search import FADED, Filtered, spectrum
 
 FALSE_EFFECT = 1e-3  # The chance that noise alone adds a given effect to a line.
+FALSE_SHIFT = 1e-4  # The same for a drift or a ripple, which multiply the error of a frame's tune.
 FEWEST_PERIODS = 0.7  # Of a modulation, in the record. A slower one is a decay or a drift.
 HIGHEST_MODULATION = 0.05  # In tune. Synchrotron tunes and the ripple of power supplies lie below it.
 RECOHERENCE_DEPTHS = (0.4, 1.5, 6.0)  # (Q′σδ/Qs)², from which a fit reaches any depth up to about 30.
@@ -26,9 +27,10 @@ Start = tuple[float, Line]  # What a line promises to take from the squares, and
 
 def cost(effect: Effect, line: Line, turns: int) -> float:
     """The χ² that an effect must gain. A modulation is looked for at many tunes, each a chance for noise."""
+    chance = FALSE_SHIFT if effect in ("drift", "ripple") else FALSE_EFFECT
     if len(PARAMETERS[effect]) == 3:
-        return float(special.chdtri(3, FALSE_EFFECT / max(HIGHEST_MODULATION * turns, 1)))
-    return float(special.chdtri(1, FALSE_EFFECT)) + KNOT_COST * len(line.profile) * (effect == "profile")
+        return float(special.chdtri(3, chance / max(HIGHEST_MODULATION * turns, 1)))
+    return float(special.chdtri(1, chance)) + KNOT_COST * len(line.profile) * (effect == "profile")
 
 
 def starts(solution: Solution, number: int, effect: Effect) -> Iterator[Start]:
@@ -61,8 +63,10 @@ def _profiles(solution: Solution, number: int) -> Iterator[Start]:
         solution.without(number),
     )
     weights, products = power(bare.T), np.vecdot(bare.T, values.T).real
+    # A few at a time, or they would take in the beat of a line that is yet to be found.
+    most = min(max(2 * len(solution.lines[number].profile), KNOTS[2]), lasts / FEWEST_KNOT_TURNS + 1)
     now, found = power(values).sum() - power(solution.residual).sum(), []
-    for knots in (count for count in KNOTS if lasts / (count - 1) >= FEWEST_KNOT_TURNS):
+    for knots in (count for count in KNOTS if count <= most):
         places = np.minimum(signals.turns / lasts, 1 - 1e-12) * (knots - 1)
         left, right_share = places.astype(int), places % 1
         left_share = 1 - right_share

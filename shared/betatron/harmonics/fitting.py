@@ -15,6 +15,7 @@ from betatron.harmonics.search import Allowed
 from betatron.harmonics.selection import by_strength, select
 
 FEWEST_SAMPLES = 8
+BESIDE = 0.003  # In tune. A line this near another is too close for a filter to remove, and must be fitted.
 
 
 def find_lines(
@@ -33,7 +34,8 @@ def find_lines(
     Args:
         effects: each line gets those of them that the data call for.
         others: so many lines outside the window may be fitted too, and are listed with the rest.
-        avoid: given some tunes and a line's envelope, says at which of them not to look.
+        avoid: given some tunes and a line's envelope, says at which of them not to look, unless
+            beside a line that was found.
     """
     values, (low, high) = as_matrix(record), window or (0, 1)
     signals = principal_signals(values, most + others)
@@ -48,7 +50,10 @@ def find_lines(
             # A short decay's spectrum is coarse, and its top may lie just outside.
             slack = max(shape.damping, 1 / signals.length) / 4 * (not others)
             is_inside = (tunes >= low - slack) & (tunes <= high + slack)
-            return has_room[is_inside.astype(int)] & ~(avoid(tunes, shape) if avoid else np.False_)
+            is_beside = (np.abs(tunes[:, None] - [line.tune for line in lines]) < BESIDE).any(axis=1)
+            return has_room[is_inside.astype(int)] & (
+                is_beside | ~(avoid(tunes, shape) if avoid else np.False_)
+            )
 
         return allowed if len(lines) < most + others else None
 

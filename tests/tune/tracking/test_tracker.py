@@ -164,7 +164,7 @@ def test_keeps_the_feedback_on_in_hard_fills(case, seed):
 
 @pytest.mark.parametrize("amplitude", [0.3, 30, 1e6])
 def test_measures_a_driven_line_to_a_fraction_of_a_bin(amplitude):
-    table = estimate_tune(amplitude * tone(0.2731, 40) + noise(40)).table
+    table = estimate_tune(amplitude * tone(0.2731, 40) + noise(40), method="tracker").table
     assert answered(table) > 0.9
     assert rms_bins(table, 0.2731) < max(0.03 / amplitude, 0.002)
     assert within_two_sigma(table, 0.2731) > 0.8

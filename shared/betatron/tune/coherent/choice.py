@@ -12,6 +12,7 @@ from betatron.errors import InputError
 from betatron.harmonics.projection import power
 from betatron.tune.coherent.cleaning import centred, cleaned, kick_turns
 from betatron.tune.coherent.evidence import are_summits, has_peak
+from betatron.tune.coherent.interference import Interference
 from betatron.tune.coherent.oscillation import Oscillation, find_oscillation
 from betatron.tune.coherent.rows import Row, rows_of
 from betatron.tune.frames.recording import Recording
@@ -48,7 +49,9 @@ def with_oscillations(
         raise InputError(
             f"--method harmonics needs turns, and channel {recording.channel.name} holds spectra"
         )
-    is_open = options.method == "auto" and recording.form == "turns" and not _is_settled(recording, table)
+    is_open = (
+        options.method == "auto" and recording.form == "turns" and not _is_settled(recording, table, options)
+    )
     if not (is_open or options.method == "harmonics"):
         return merger.finish()
     # A stretch costs far more than it does the tracker, so a search stops once it is mostly in vain.
@@ -61,7 +64,7 @@ def with_oscillations(
     return merger.finish()
 
 
-def _is_settled(recording: Recording, table: pd.DataFrame) -> bool:
+def _is_settled(recording: Recording, table: pd.DataFrame, options: TuneOptions) -> bool:
     """Whether the tracker has followed a resonance, or a tune that moves, through many frames."""
     tunes = table["tune"].dropna()
     if len(tunes) < max(MANY_FRAMES, len(table) / 2):
@@ -69,7 +72,11 @@ def _is_settled(recording: Recording, table: pd.DataFrame) -> bool:
     if recording.cut and robust_rms(tunes.to_numpy() - tunes.median()) * recording.turns > RESTLESS:
         return True
     some = tunes.iloc[:: len(tunes) // MANY_FRAMES]
-    return not are_summits(_frames(recording, some.index).real, some.to_numpy())
+    if not are_summits(_frames(recording, some.index).real, some.to_numpy()):
+        return True
+    # Under a comb, a summit may be a harmonic that the resonance has raised.
+    turns = recording.read(slice(0, min(recording.cut[0], LONGEST_FIT) if recording.cut else 1)).ravel()
+    return bool(len(Interference.of(turns, options).tunes) > len(options.ignored_lines))
 
 
 def _frames(recording: Recording, numbers: Iterable[int]) -> np.ndarray:

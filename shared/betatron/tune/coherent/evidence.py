@@ -5,19 +5,21 @@ about a shape S: ln L = −Σ (ln S + P/S).
 """
 
 import numpy as np
-from scipy import fft, special
+from scipy import fft, ndimage, special
 
-from betatron.harmonics.combinations import principal_signals
-from betatron.harmonics.least_squares import Solution
+from betatron.harmonics.least_squares import Signals, Solution
 from betatron.harmonics.projection import power
 from betatron.harmonics.search import Allowed, strongest
-from betatron.tune.coherent.interference import folded
+from betatron.tune.coherent.cleaning import centred
+from betatron.tune.coherent.interference import Interference, folded
 from betatron.tune.options import WHOLE_RANGE
 
 LEAST_SHARE = 0.1  # Of a record's power. A beam's main line keeps this much through a deep recoherence.
 LEAST_SLOW_SHARE = 0.4  # At the low tunes where vibrations lie.
 FLOOR_BANDS = 6  # In which a floor is compared.
 FLAT = 1.5  # The ratio between them, beside their scatter, up to which it is flat.
+PEAK = 20.0  # Times the floor's median, which noise reaches in one bin of a million.
+MOST_PEAKS = 4  # Of a beam that shows only faintly.
 NEAR_BINS = 96  # On each side of a line, in which it is compared with a resonance.
 HALF_WIDTHS = (1.0, 2.5, 6.0, 16.0, 40.0)  # Of the resonances that are tried, in bins.
 FALSE_PEAK = 1e-3  # The chance that noise seems to back the tracker's answers.
@@ -25,31 +27,29 @@ PEAK_BINS, FLOOR_BINS = 2, 100  # On each side of such an answer.
 SUMMIT_BINS = 8  # On each side of an answer, in which a frame's highest bin is looked for.
 
 
-def has_a_clear_line(turns: np.ndarray, allowed: Allowed) -> bool:
-    """Whether a fit is worthwhile: a peak holds much of the power while it lasts, or stands on a flat floor.
+def has_a_clear_line(turns: np.ndarray, interference: Interference, allowed: Allowed) -> bool:
+    """Whether a fit is worthwhile: a peak holds much of the power while it lasts, or is alone on a flat floor.
 
     A real pickup's floor slopes and has humps, and any record of it has faint lines that are not the beam's.
     """
-    signals = principal_signals(turns[None], 1)
-    if not signals.values.size:
-        return False
-    taken, line = strongest(Solution(signals, ()), allowed, ("damping",))
+    values, rest = centred(turns), centred(interference.notched(turns))
+    numbers = np.arange(len(values), dtype=float)
+    taken, line = strongest(Solution(Signals(rest[None], numbers, len(rest)), ()), allowed, ("damping",))
     if not taken:
         return False
-    values = signals.spread_out(signals.values)[0]
-    tunes = np.abs(fft.fftfreq(len(values)))
-    weights = line.envelope(np.arange(len(values), dtype=float))
+    tunes, weights = np.abs(fft.fftfreq(len(values))), line.envelope(numbers)
     # The orbit's slow motion is no rival.
     fast = tunes >= min(WHOLE_RANGE[0], folded(line.tune) / 2)
     seen = power(fft.fft(values * weights)[fast]) / len(values)
     least_share = LEAST_SHARE if folded(line.tune) >= WHOLE_RANGE[0] else LEAST_SLOW_SHARE
     if taken * power(weights**2) / power(weights) > least_share * seen:
         return True
-    heights = np.abs(fft.fft(values * np.hanning(len(values)))) ** 2
-    heights = heights[fast][np.argsort(tunes[fast])]
-    floors = [np.median(band) for band in np.array_split(heights, FLOOR_BANDS)]
+    heights = np.abs(fft.fft(values * np.hanning(len(values)))[fast]) ** 2
+    floors = [np.median(band) for band in np.array_split(heights[np.argsort(tunes[fast])], FLOOR_BANDS)]
     # The log of a median of n bins of real turns under a Hann window scatters by about 2.5/√n.
-    return bool(max(floors) < FLAT * np.exp(10 / np.sqrt(len(heights) / FLOOR_BANDS)) * min(floors))
+    is_flat = max(floors) < FLAT * np.exp(10 / np.sqrt(len(heights) / FLOOR_BANDS)) * min(floors)
+    is_peak = (heights > PEAK * max(floors)) & (heights == ndimage.maximum_filter1d(heights, 5))
+    return bool(is_flat and is_peak.sum() <= MOST_PEAKS * (1 if np.iscomplexobj(values) else 2))
 
 
 def line_over_resonance(seen: np.ndarray, residual: np.ndarray, tune: float, half_width: float) -> float:

@@ -105,13 +105,11 @@ def find_oscillation(
         return interference.holds(tunes, shape) | (folded(tunes) < min(low, 1 - high, LOWEST_LINE) / 2)
 
     # A short oscillation shows only once its turns are found, which takes a fit. That must be earned.
-    if len(values) > QUICK_TURNS and not has_a_clear_line(interference.notched(values), may_be_tune):
+    if len(values) > QUICK_TURNS and not has_a_clear_line(values, interference, may_be_tune):
         return None
     span = usable_turns(values, may_be_tune)
     turns = values[span]
-    if np.isfinite(turns).sum() < FEWEST_TURNS or not has_a_clear_line(
-        interference.notched(turns), may_be_tune
-    ):
+    if np.isfinite(turns).sum() < FEWEST_TURNS or not has_a_clear_line(turns, interference, may_be_tune):
         return None
     fit = find_lines(turns, (low, high), MOST_LINES, get_args(Effect), others=OTHER_LINES, avoid=is_no_line)
     residual = np.nan_to_num(turns - fit.model()[0])

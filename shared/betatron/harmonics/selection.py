@@ -22,7 +22,7 @@ FALSE_LINE = 1e-3  # The chance that a search finds a line in noise.
 CHANCES_A_BIN = 8  # That noise has to make a line, as its tune and its envelope vary.
 RIVAL = 0.2  # A start is fitted if it promises this much of what the best one does.
 ROUGHLY = 0.5  # In χ². Rivals are fitted this closely.
-MOST_ROUNDS = 24
+MOST_ROUNDS = 18
 SHAPED_LINES = 2  # The strongest lines may have any effect, and the others only damping.
 
 # Where one more line may lie, given those that there are. None if there are enough.

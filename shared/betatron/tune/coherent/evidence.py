@@ -7,6 +7,7 @@ about a shape S: ln L = −Σ (ln S + P/S).
 import numpy as np
 from scipy import fft, ndimage, special
 
+from betatron.harmonics import ENVELOPES
 from betatron.harmonics.least_squares import Signals, Solution
 from betatron.harmonics.projection import power
 from betatron.harmonics.search import Allowed, strongest
@@ -28,13 +29,13 @@ SUMMIT_BINS = 8  # On each side of an answer, in which a frame's highest bin is 
 
 
 def has_a_clear_line(turns: np.ndarray, interference: Interference, allowed: Allowed) -> bool:
-    """Whether a fit is worthwhile: a peak holds much of the power while it lasts, or is alone on a flat floor.
+    """Whether to fit: a peak holds much of the power while it lasts, or is alone on a flat floor.
 
     A real pickup's floor slopes and has humps, and any record of it has faint lines that are not the beam's.
     """
     values, rest = centred(turns), centred(interference.notched(turns))
     numbers = np.arange(len(values), dtype=float)
-    taken, line = strongest(Solution(Signals(rest[None], numbers, len(rest)), ()), allowed, ("damping",))
+    taken, line = strongest(Solution(Signals(rest[None], numbers, len(rest)), ()), allowed, ENVELOPES)
     if not taken:
         return False
     tunes, weights = np.abs(fft.fftfreq(len(values))), line.envelope(numbers)
@@ -60,7 +61,7 @@ def line_over_resonance(seen: np.ndarray, residual: np.ndarray, tune: float, hal
     """
     turns = len(seen)
     group = max(int(half_width * turns / 3), 1)
-    bins = round(tune * turns) + np.arange(-NEAR_BINS * group, NEAR_BINS * group)
+    bins: np.ndarray = round(tune * turns) + np.arange(-NEAR_BINS * group, NEAR_BINS * group)
     bins = bins[(bins > 0) & (bins < (turns if np.iscomplexobj(seen) else turns / 2))]
     bins = bins[: len(bins) // group * group].reshape(-1, group)
     offsets = (bins.mean(axis=1) - tune * turns) / group

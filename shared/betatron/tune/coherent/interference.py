@@ -10,7 +10,7 @@ from scipy import fft, ndimage, special
 from betatron.harmonics import Line
 from betatron.harmonics.search import floor_under
 from betatron.tune.coherent.cleaning import centred
-from betatron.tune.options import FRAME_TURNS, TuneOptions
+from betatron.tune.options import FRAME_TURNS, LHC_REVOLUTION_FREQUENCY, TuneOptions
 
 MAINS_TOLERANCE = 0.002  # Of its frequency. Grids keep closer than this.
 PERIODS = 24  # Of the mains, in one spectrum. More would resolve the mains' own wander.
@@ -45,8 +45,9 @@ class Interference:
     @classmethod
     def of(cls, values: np.ndarray, options: TuneOptions) -> Self:
         """A comb, if there is one. A known line counts if the user named it, or beside a comb or another."""
-        known = folded(np.array([hertz for hertz in options.ignored_lines if hertz]) / options.frev)
-        spacing = options.mains / options.frev
+        frev = options.frev or LHC_REVOLUTION_FREQUENCY
+        known = folded(np.array([hertz for hertz in options.ignored_lines if hertz]) / frev)
+        spacing = options.mains / frev
         size = min(len(values), round(PERIODS / spacing) if 0 < spacing < 0.1 else FRAME_TURNS)
         heights, spectra = _heights(centred(values).real, size)
         peaks = _peaks(heights, spectra)

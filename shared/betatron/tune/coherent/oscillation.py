@@ -1,18 +1,19 @@
 """The beam's line in a stretch of turns, among those that a fit finds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import get_args
 
 import numpy as np
 from scipy import fft
 
-from betatron.harmonics import Effect, Line, LineFit, find_lines, usable_turns
-from betatron.harmonics.effects import KNOT_COST
+from betatron.harmonics import Effect, Line, LineFit, find_lines, project, usable_turns
+from betatron.harmonics.effects import KNOT_COST, cost
 from betatron.harmonics.projection import power
 from betatron.tune.coherent.cleaning import centred
 from betatron.tune.coherent.evidence import has_a_clear_line, line_over_resonance
 from betatron.tune.coherent.interference import Interference, folded
+from betatron.tune.coherent.resonance import best_resonance, block_turns, in_blocks, white_log_likelihood
 from betatron.tune.options import LOWEST_LINE, WHOLE_RANGE, TuneOptions, line_range
 
 MOST_LINES, OTHER_LINES = 4, 2  # In the window, and outside it. Any more count as coloured noise.
@@ -23,6 +24,8 @@ FAINT = 0.5  # In amplitude. A kicked line that is weaker than this, beside a st
 LINE_EVIDENCE = (
     3.0  # The log of the likelihood ratio by which a line must beat a resonance, besides its cost.
 )
+RESONANCE_EVIDENCE = 3.0  # The log of the odds that a narrow resonance needs. 1 line in 100 gives them.
+CONTEXT = 4.0  # Durations of a line, on each side of it, in which that resonance is tried.
 DRIVE_REACH = 0.03  # In tune. An AC dipole drives within this of the natural tune.
 HIGHEST_HARMONIC = 7  # Of a low tune, that a nonlinear ring or pickup makes.
 
@@ -53,6 +56,12 @@ class Oscillation:
     def amplitude(self) -> float:
         """At its highest."""
         return float(np.abs(self.wave).max())
+
+    @property
+    def duration(self) -> float:
+        """In turns: all of them for a steady line, and the damping time for one that decays."""
+        levels = np.abs(self.wave) ** 2
+        return float(levels.sum() ** 2 / power(levels))
 
     @cached_property
     def is_kick(self) -> bool:
@@ -127,7 +136,12 @@ def find_oscillation(
     if kicked and steady and kicked[0].amplitude < FAINT * steady[0].amplitude:
         kicked = []
     chosen = next(iter(kicked + steady), None)
-    return chosen if chosen and _beats_a_resonance(chosen, values, span) else None
+    if chosen is None:
+        return None
+    rest = _rest(chosen, values, span)
+    return (
+        _unless_narrow_resonance(chosen, rest, span) if _beats_a_broad_resonance(chosen, rest, span) else None
+    )
 
 
 def _is_vibration(one: Oscillation, values: np.ndarray) -> bool:
@@ -154,25 +168,68 @@ def _as_seen(one: Oscillation) -> np.ndarray:
     return one.wave if np.iscomplexobj(one.residual) else one.wave.real
 
 
-def _beats_a_resonance(one: Oscillation, values: np.ndarray, span: slice) -> bool:
-    """Over all of `values`: a swell of a resonance is much like a kick, but has its like before and after."""
-    # Lines within a resonance's reach may all be parts of it.
-    near = [one, *(other for other in one.fellows() if abs(other.line.tune - one.line.tune) < DRIVE_REACH)]
-    lines = sum(map(_as_seen, near)) * np.isfinite(values[span])
-    residual = centred(values)
+def _rest(one: Oscillation, values: np.ndarray, span: slice) -> np.ndarray:
+    """What the fit leaves of all the turns: a resonance's swell is like a kick, but has its like nearby."""
+    rest = centred(values)
     # What a lost beam leaves may be far louder than the noise was, and is no part of a resonance.
-    residual[span.stop :] *= (
-        np.var(residual[span.stop :]) < one.amplitude**2 if span.stop < len(values) else 1
-    )
-    residual[span] = one.residual
-    seen = residual.copy()
+    if span.stop < len(values) and np.var(rest[span.stop :]) > np.var(rest[span]) * 2:
+        rest[span.stop :] = 0
+    rest[span] = one.residual
+    return rest
+
+
+def _near(one: Oscillation, reach: float) -> list[Oscillation]:
+    return [one, *(other for other in one.fellows() if abs(other.line.tune - one.line.tune) < reach)]
+
+
+def _beats_a_broad_resonance(one: Oscillation, rest: np.ndarray, span: slice) -> bool:
+    near = _near(one, DRIVE_REACH)
+    lines, seen = sum(map(_as_seen, near)) * (one.residual != 0), rest.copy()
     seen[span] += lines
-    levels = np.abs(one.wave) ** 2
-    evidence = line_over_resonance(
-        seen, residual, one.line.tune, power(levels) / levels.sum() ** 2 / (2 * np.pi)
-    )
+    evidence = line_over_resonance(seen, rest, one.line.tune, 1 / (2 * np.pi * one.duration))
     # Occam's factor: each unknown costs the log of how many of its errors would fit into its range.
     unknowns = sum(len(other.line.parameters) + 2 for other in near)
     knots = sum(len(other.line.profile) for other in near)
     strength = power(lines) / one.fit.noise[0] ** 2
     return evidence > LINE_EVIDENCE + KNOT_COST / 2 * knots + unknowns / 2 * np.log1p(strength / unknowns)
+
+
+def _unless_narrow_resonance(one: Oscillation, rest: np.ndarray, span: slice) -> Oscillation | None:
+    """The oscillation if its lines are likelier than a narrow resonance, or else that resonance as a line.
+
+    None if the resonance is too broad to pass for one.
+    """
+    context = int(CONTEXT * one.duration)
+    top = span.start + int(np.average(np.arange(one.fit.turns), weights=np.abs(one.wave) ** 2))
+    part = slice(max(top - context, 0), min(top + context, len(rest)))
+    size = part.stop - part.start
+    near = _near(one, 0.5 / block_turns(size))
+    lines = np.zeros(len(rest), complex)
+    lines[span] = sum(other.wave for other in near) * (one.residual != 0)
+    tune = one.line.tune + one.line.drift * (top - span.start)
+    down = Line(-tune).wave(np.arange(size, dtype=float))
+    left = rest[part] * down * (1 if np.iscomplexobj(rest) else 2)
+    resonance, noise = best_resonance(left + lines[part] * down), in_blocks(left)
+    variance = np.mean(np.abs(noise) ** 2) * block_turns(size)
+    occam = sum(_occam(other, power(other.wave) / variance, other is one) for other in near)
+    if white_log_likelihood(noise) - occam > resonance.log_likelihood - RESONANCE_EVIDENCE:
+        return one
+    # A beam that is kicked may be driven by noise too.
+    if one.is_kick and best_resonance(left).log_likelihood - 2 * occam > resonance.log_likelihood:
+        return one
+    if resonance.half_width * size > 1 or size < len(rest) / 2:
+        return None
+    turns = rest + (lines if np.iscomplexobj(rest) else lines.real)
+    fit = project(turns, [tune + resonance.shift])
+    wanders = np.array([max((resonance.sigma / one.fit.tune_sigmas[one.number]) ** 2, 1)])
+    fit = replace(fit, covariances=(np.array([[resonance.sigma**2]]),), wanders=wanders)
+    return Oscillation(fit, 0, one.start - span.start, turns - fit.model()[0])
+
+
+def _occam(one: Oscillation, strength: float, is_main: bool) -> float:
+    """The log of the prior odds against a line's fitted values. A plain decay is what a kick should give."""
+    line = one.line
+    decays = [effect for effect in ("damping", "decoherence") if getattr(line, effect) > 0]
+    effects = [effect for effect in line.effects if effect not in decays[:1]]
+    costs = sum(cost(effect, line, one.fit.turns) for effect in effects) / 2
+    return costs + (1 if is_main else 2) * (np.log1p(strength) + 1)

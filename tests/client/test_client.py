@@ -44,7 +44,7 @@ def test_jobs_and_history_come_as_tables(client, example):
     assert second.params["file"] == first.params["file"]
 
     jobs = client.jobs(label={"fill": fill})
-    assert jobs[["name", "method", "beam"]].to_numpy().tolist() == [["b", "bq", "1"], ["a", "auto", "1"]]
+    assert jobs[["name", "method", "beam"]].to_numpy().tolist() == [["b", "bq", "1"], ["a", "tracker", "1"]]
     assert client.jobs(label={"fill": "none"}).empty
 
     history = client.tune_history(source=first.id, since=pd.Timestamp("2026-05-01T08:00:10"))

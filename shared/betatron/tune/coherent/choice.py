@@ -139,6 +139,8 @@ class _Merger:
             for begin, end in pairwise([0, *kicks, len(values)])
             if (oscillation := find_oscillation(values[begin:end], self.options, first + begin, shunned))
         ]
+        if kicks and any(one.is_resonance for one in found):
+            return False  # They were only its swells.
         residual = centred(values)
         for one in found:
             residual[one.start - first : one.stop - first] = one.residual

@@ -56,4 +56,12 @@ def kick_turns(values: np.ndarray) -> list[int]:
         (rises > KICK_RISE) & (rises == ndimage.maximum_filter1d(rises, 2 * CLOSEST_KICKS + 1))
     )
     has_echoes = any(falls[top : top + ECHO_TURNS].max() > np.sqrt(rises[top]) for top in tops)
-    return [] if has_echoes else turns[tops].tolist()
+    if has_echoes:
+        return []
+    # A resonance's power has short dips, from which it seems to leap.
+    return [
+        turn
+        for turn in turns[tops].tolist()
+        if np.nanmean(steps[turn : turn + size])
+        > KICK_RISE * np.nanmean(steps[max(turn - CLOSEST_KICKS, 0) : turn])
+    ]

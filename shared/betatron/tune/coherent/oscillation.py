@@ -32,12 +32,16 @@ HIGHEST_HARMONIC = 7  # Of a low tune, that a nonlinear ring or pickup makes.
 
 @dataclass(frozen=True)
 class Oscillation:
-    """Line `number` of a fit to the turns from `start` on. `residual` is what the fit leaves of them."""
+    """Line `number` of a fit to the turns from `start` on. `residual` is what the fit leaves of them.
+
+    With `is_resonance`, the line stands for a resonance that is narrower than the record can resolve.
+    """
 
     fit: LineFit
     number: int
     start: int
     residual: np.ndarray
+    is_resonance: bool = False
 
     @property
     def line(self) -> Line:
@@ -223,7 +227,7 @@ def _unless_narrow_resonance(one: Oscillation, rest: np.ndarray, span: slice) ->
     fit = project(turns, [tune + resonance.shift])
     wanders = np.array([max((resonance.sigma / one.fit.tune_sigmas[one.number]) ** 2, 1)])
     fit = replace(fit, covariances=(np.array([[resonance.sigma**2]]),), wanders=wanders)
-    return Oscillation(fit, 0, one.start - span.start, turns - fit.model()[0])
+    return Oscillation(fit, 0, one.start - span.start, turns - fit.model()[0], is_resonance=True)
 
 
 def _occam(one: Oscillation, strength: float, is_main: bool) -> float:

@@ -1,6 +1,6 @@
 """The coupled fit and its correction: on the 2016 LHC at 40 cm in MAD-X, and on real measurements.
 
-BETATRON_REFERENCE_DATA names the real data. The kicks are tracked by xtrack, as `benchmarks.kicks.machines` says.
+BETATRON_REFERENCE_DATA names the real data. xtrack tracks the kicks: see `benchmarks.kicks.machines`.
 """
 
 import json
@@ -39,10 +39,8 @@ def beta_misses(result, true):
 
 
 def from_kicks(ring, madx, given):
-    """The truth is the tracked machine in MAD-X, whose beta is Edwards and Teng's and whose `dqmin` is |C⁻|."""
-    print(
-        "Three driven kicks: |C⁻| true, found, after coupling's correction, after both; beating missed; rms |f1001|"
-    )
+    """The truth is the tracked machine in MAD-X, whose `dqmin` is |C⁻|."""
+    print("Three kicks: |C⁻| true, found, after one correction, after both; beating missed; rms |f1001|")
     for machine in tracked_machines(given.work, "lhc_coupled", given.kicked, given.seed):
         k1l = pd.Series(json.loads((machine.folder / "strengths.json").read_text())["k1l"]).rename(str.upper)
         rolls = (
@@ -71,10 +69,11 @@ def from_kicks(ring, madx, given):
         madx.run("".join(f"{name} = {value!r};" for name, value in saved.items()))
         found, skew = result.summary.coupling[0], result.correction.coupling
         best = correct_coupling([result.problem.rings[0]], [result.correction.optics], skew.circuits, 1)
+        limit = f1001_rms(result.problem.rings[0], best.optics[0])
         print(
             f"  {before:.5f} {found.c_minus:.5f} ± {found.c_minus_sigma:.5f} {after[0]:.5f} {after[1]:.5f}; "
             f"{rms(beta_misses(result, true)[0]):.2%}; {rms(np.hypot(table['F1001R'], table['F1001I'])):.4f} "
-            f"of {found.f1001:.4f} (these circuits' limit on the fitted machine: {f1001_rms(result.problem.rings[0], best.optics[0]):.4f})",
+            f"of {found.f1001:.4f}, where these circuits' limit is {limit:.4f}",
             flush=True,
         )
 
@@ -97,15 +96,17 @@ def strong_coupling(ring, madx, given):
         roll_pulls.append((result.table["ROLL"] - rolls[ring.magnets]) / result.table["ROLL_SIGMA"])
         suspects += bool(result.summary.suspects or result.summary.roll_suspects)
     print(
-        f"|C⁻| of 0.02 to 0.03, {given.machines} machines: beating missed {np.mean(misses):.2%} (worst {max(misses):.2%}), "
-        f"{np.mean(np.abs(pulls) < 1):.0%} of betas and {np.mean(np.abs(roll_pulls) < 1):.0%} of rolls within their bars, "
+        f"|C⁻| of 0.02 to 0.03, {given.machines} machines: "
+        f"beating missed {np.mean(misses):.2%} (worst {max(misses):.2%}), "
+        f"{np.mean(np.abs(pulls) < 1):.0%} of betas "
+        f"and {np.mean(np.abs(roll_pulls) < 1):.0%} of rolls within their bars, "
         f"{suspects} with a suspect",
         flush=True,
     )
 
 
 def resolvable_rolls(ring):
-    """Those whose fault shows at 5 sigmas, and leaves 3 unexplained by any other magnet's of up to thrice its size."""
+    """Those whose fault shows at 5 sigmas, and leaves 3 unexplained by another's of up to thrice its size."""
     kinds = [*DifferenceCoupling.each_plane(), *SumCoupling.each_plane()]
     response = Readings.join([Readings.of(kind, ring.bpms) for kind in kinds]).response(
         ring, nominal_optics(ring, True)
@@ -142,7 +143,7 @@ def rolled_magnet(ring, madx, given):
 
     first = np.equal(list(islice(ranks(), given.faults)), 1)
     print(
-        f"One of {len(resolvable)} resolvable magnets rolled by ten times the rms: first in {first.sum()} of {len(first)}"
+        f"One of {len(resolvable)} resolvable rolls, ten times the rms: first in {first.sum()} of {len(first)}"
     )
 
 
@@ -164,9 +165,8 @@ def speed(ring, data):
     rings = [betatron.Ring.load(case / f"model_b{beam}") for beam in (1, 2)]
     measured = [betatron.Measurement.load(case / f"b{beam}") for beam in (1, 2)]
     seconds = best_seconds(lambda: betatron.find_magnet_errors(rings, measured, correct=False), repeats=2)
-    print(
-        f"Two real coupled beams: {seconds:.2f} s, {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB"
-    )
+    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    print(f"Two real coupled beams: {seconds:.2f} s, {memory:.2f} GB")
     strengths = Strengths(ring.k1l).rolled(np.random.default_rng(0).normal(0, 1e-5, len(ring.s)))
     seconds = best_seconds(lambda: [twiss(ring, strengths) for _ in range(100)]) / 100
     print(f"One coupled twiss: {1e6 * seconds:.0f} µs; benchmarks.optics_kernel times xtrack's")

@@ -142,9 +142,7 @@ def rolled_magnet(ring, madx, given):
                 yield betatron.find_magnet_errors(ring, measured, correct=False).table["ROLL_RANK"][faulty]
 
     first = np.equal(list(islice(ranks(), given.faults)), 1)
-    print(
-        f"One of {len(resolvable)} resolvable rolls, ten times the rms: first in {first.sum()} of {len(first)}"
-    )
+    print(f"One of {len(resolvable)} resolvable rolls at 10 rms: first in {first.sum()} of {len(first)}")
 
 
 def real_cases(data):

@@ -68,8 +68,8 @@ def run_case(madx, seed):
         errors, fault, about = _spoil_machine(madx, design, rng)
 
         def seen():
-            table = twiss(madx)
-            return None if table is None else optics_in_form(madx, form, table)
+            table = twiss(madx, centre=form == "centre")
+            return optics_in_form(madx, form, table) if form == "entry" and table is not None else table
 
         machine = seen()
         outcome = Outcome(seed, design.traits | model.traits | about, len(bpms), model.causes)
@@ -112,11 +112,14 @@ def run_case(madx, seed):
 
 def _is_unseen(error, row):
     """The readings' information on a magnet is RESOLVED / PRIOR². A fault that the fit took up is seen."""
-    return row["RESOLVED"] > 0 and abs(error) * row["RESOLVED"] ** 0.5 / row["PRIOR"] < 3
+    return abs(row["ERROR"]) < row["PRIOR"] and abs(error) * row["RESOLVED"] ** 0.5 / row["PRIOR"] < 3
 
 
 def _spoil_machine(madx, design, rng):
-    """Give MAD-X errors of 3e-4 to 1e-2 rms, in every fifth machine with one faulty magnet among them."""
+    """Give MAD-X errors of 3e-4 to 1e-2 rms, in every fifth machine with one faulty magnet among them.
+
+    Returns the errors by magnet, the faulty one or None, and a description.
+    """
     table, size = design.table, np.exp(rng.uniform(np.log(3e-4), np.log(1e-2)))
     rows = table.index[table[["K1L", "K1SL"]].any(axis=1)]
     magnets, faulty = rows.str.replace(r"\.\.\d", "", regex=True), rng.random() < 0.2
@@ -130,15 +133,8 @@ def _spoil_machine(madx, design, rng):
         if clear_of_resonances(machine, design.traits & COUPLING, 0.03):
             beating = (machine[BETA] / table[BETA] - 1).to_numpy()
             if rms(beating) < 0.3:
-                return (
-                    errors,
-                    chosen if faulty else None,
-                    {
-                        f"errors of {size:.2%}",
-                        f"beating of {rms(beating):.1%}",
-                        *["a fault"] * faulty,
-                    },
-                )
+                about = {f"errors of {size:.2%}", f"beating of {rms(beating):.1%}", *["a fault"] * faulty}
+                return errors, chosen if faulty else None, about
         size *= 0.7
 
 
@@ -146,7 +142,8 @@ def _measure(machine, bpms, rng):
     """Phases with 1e-4 to 2e-3 of noise on each BPM, and in every fourth machine the dispersion."""
     noise, tables = np.exp(rng.uniform(np.log(1e-4), np.log(2e-3))), {}
     for letter, other in (("X", "VMONITOR"), ("Y", "HMONITOR")):
-        at = machine.loc[bpms].query("KEYWORD != @other", local_dict={"other": other})
+        at = machine.loc[bpms]
+        at = at[at["KEYWORD"] != other]
         advances = np.diff(rng.normal(at[f"MU{letter}"], noise)) % 1
         columns = {"NAME": at.index[:-1], "NAME2": at.index[1:], f"PHASE{letter}": advances}
         tables[f"phase_{letter.lower()}"] = pd.DataFrame(columns | {f"ERRPHASE{letter}": noise * 2**0.5})

@@ -1,5 +1,6 @@
 """Random rings as MAD-X text, and the machines that errors make of them."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -41,15 +42,14 @@ def twiss(madx, centre=False):
         found = madx.twiss(centre=centre)
     except TwissFailed:
         return None
-    table = pd.DataFrame({column.upper(): found[column] for column in COLUMNS})
-    table["NAME"], table["KEYWORD"] = (
-        table["NAME"].str.split(":").str[0].str.upper(),
-        table["KEYWORD"].str.upper(),
-    )
-    use = table.groupby("NAME").cumcount() + 1
-    return table.set_axis(
-        table["NAME"].where(use == 1, table["NAME"] + "[" + use.astype(str) + "]").to_numpy()
-    )
+    columns = {column.upper(): found[column] for column in COLUMNS}
+    for column in ("NAME", "KEYWORD"):
+        columns[column] = [text.partition(":")[0].upper() for text in columns[column]]
+    uses, index = Counter(), []
+    for name in columns["NAME"]:
+        uses[name] += 1
+        index.append(name if uses[name] == 1 else f"{name}[{uses[name]}]")
+    return pd.DataFrame(columns, index)
 
 
 def gradient_errors(table, relative, direction):
@@ -63,9 +63,9 @@ def gradient_errors(table, relative, direction):
 
 
 def clear_of_resonances(table, coupled, margin):
-    if table is None or not (table[["BETX", "BETY"]] > 0).all(axis=None):
+    if table is None or not min(table["BETX"].min(), table["BETY"].min()) > 0:
         return False
-    qx, qy = table[["MUX", "MUY"]].iloc[-1]
+    qx, qy = table["MUX"].iloc[-1], table["MUY"].iloc[-1]
     lines = np.array([2 * qx, 2 * qy, *([2 * (qx - qy), qx + qy] if coupled else [])])
     return np.abs(lines - lines.round()).min() > 2 * margin
 
@@ -74,7 +74,8 @@ def draw_design(madx, rng, label, traits=None, cells=None):
     """A stable ring of 8 to 1,000 BPMs, most often a small one. MAD-X is left using it."""
     if traits is None:
         traits = {name for name, share in TRAITS.items() if rng.random() < share}
-    cells = cells or int(np.exp(rng.uniform(np.log(4), np.log(501 if rng.random() < 0.06 else 33))))
+    # MAD-X takes a time that grows as the square of the ring to assign errors, so few rings are large.
+    cells = cells or int(np.exp(rng.uniform(*np.log((33, 501) if rng.random() < 0.02 else (4, 33)))))
     if "one-plane BPMs" in traits:
         cells = max(cells, 8)
     for attempt in range(200):

@@ -13,6 +13,7 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", NUMBA_NUM_THREA
 import betatron
 from benchmarks.service_support import cpu_seconds, family, verdict
 from betatron.cli.stack import BETATRON
+from tests.support.servers import wait_for
 
 REPEATS, IDLE_SECONDS = 15, 15
 
@@ -55,6 +56,7 @@ def main():
             try:
                 shown = next(line for line in up.stdout if "export" in line)
                 client = betatron.Client(*re.search(r"SERVER=(\S+) BETATRON_API_KEY=(\S+)", shown).groups())
+                wait_for(lambda: "warmed up" in Path(folder, "data/logs/inference.log").read_text(), 900)
                 print("Upload, submit, wait and download (target: at most 100 ms more than the library):")
                 overhead(client, folder, "tune", file=f"{example}/planes.h5", channel="horizontal")
                 overhead(

@@ -98,12 +98,12 @@ def test_plotly_is_stored_once_and_each_report_downloads_whole(here, tmp_path):
     np.save(tmp_path / "turns.npy", np.cos(2 * np.pi * 0.28 * np.arange(5000)))
     params, script = {"file": here.upload(tmp_path / "turns.npy"), "method": "bq"}, PLOTLY_SCRIPT.read_bytes()
     first = here.run("tune", params)["id"]
-    with_one = here.stored_bytes()
+    with_one = sum(here.stored_sizes())
     second = here.run("tune", params)["id"]
-    assert here.stored_bytes() - with_one < len(script) / 10
+    assert sum(here.stored_sizes()) - with_one < len(script) / 10
     here.call("DELETE", f"jobs/{first}")
     free_files(here.backend)
-    assert here.stored_bytes() == with_one
+    assert sum(here.stored_sizes()) == with_one
     page = here.call("GET", f"results/{second}/files/report.html").data
     listed = {file["path"]: file for file in here.call("GET", f"results/{second}").json["files"]}
     assert script in page and hashlib.sha256(page).hexdigest() == listed["report.html"]["sha256"]

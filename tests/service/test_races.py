@@ -10,9 +10,9 @@ from sqlalchemy import select, update
 
 from betatron.jobs import lifecycle, steps, sweep
 from betatron.jobs.outcome import Outcome
+from betatron.store.contents.trash import empty_trash
 from betatron.store.resources import files_of
 from betatron.store.tables import JobRow, StepRow
-from betatron.store.trash import empty_trash
 from tests.support.in_process import in_process
 
 pytestmark = pytest.mark.usefixtures("with_drills")
@@ -67,7 +67,7 @@ def test_in_any_order_each_step_is_committed_once_and_its_file_is_kept(here, mov
     assert (job.state, job.steps_done) == ("succeeded", 3)
     contents = [b"".join(backend.artifacts.read(file)).decode() for file in files]
     assert contents == [steps.Claim(*winner).key for winner in winners]
-    assert sum(path.is_file() for path in (backend.artifacts.root / job_id).rglob("*")) == 3
+    assert len(here.stored_sizes(job_id)) == 3
 
 
 def test_a_claim_that_a_database_crash_undid_can_not_touch_the_next_ones_result(here):

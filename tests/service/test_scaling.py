@@ -9,9 +9,9 @@ import pytest
 
 from betatron.cli.stack import BETATRON
 from betatron.errors import NotFoundError
-from betatron.store import s3
-from betatron.store.artifact_url import open_artifacts
-from betatron.store.artifacts import Stored, StoreError
+from betatron.store.contents import s3
+from betatron.store.contents.artifacts import Stored, StoreError
+from betatron.store.contents.url import open_artifacts
 from tests.support.servers import wait_for
 from tests.support.service import journal, running_service, started, undisturbed
 

@@ -107,7 +107,7 @@ def test_what_fits_a_parameter_is_offered_down_to_the_files_inside_results(here,
     (measured,) = offered("magnets", "measurement", limit=1).items()
     fit = here.run("magnets", {"model": ["collider"], "measurement": [measured[1]]}, labels={"year": 2018})
     assert (measured[0], fit["title"]) == ("May/b1", "Magnets May/b1 with collider")
-    assert "result/correction/changeparameters_iter_correct.madx" in offered(
+    assert "magnets/correction/changeparameters_iter_correct.madx" in offered(
         "magnets", "applied", q="year=2018"
     )
     assert list(offered("tune", "file", q="fills")) == ["fills/fill0.npy", "fills/fill1.npy"]

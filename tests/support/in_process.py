@@ -46,11 +46,12 @@ class InProcess:
         more = page["next_cursor"] and self.items(address, **query | {"cursor": page["next_cursor"]})
         return page["items"] + (more or [])
 
-    def stored_bytes(self):
+    def stored_sizes(self, owner_id=""):
+        """Of the files in the artifact store."""
         artifacts = self.backend.artifacts
         if hasattr(artifacts, "root"):
-            return sum(path.stat().st_size for path in files_in(artifacts.root))
-        return sum(entry["size"] for entry in artifacts._store.list().collect())
+            return [path.stat().st_size for path in files_in(artifacts.root / owner_id)]
+        return [entry["size"] for entry in artifacts._store.list(owner_id or None).collect()]
 
     def submit(self, kind, params, **about):
         return self.call("POST", "jobs", json={"kind": kind, "params": params, **about}).json["id"]

@@ -3,19 +3,8 @@
 from apiflask import APIFlask
 
 from betatron import __version__
-from betatron.api import (
-    console,
-    history,
-    inputs,
-    jobs,
-    keys,
-    kinds,
-    openapi,
-    operations,
-    problems,
-    resources,
-    streams,
-)
+from betatron.api import console, openapi, problems
+from betatron.api.routes import history, inputs, jobs, keys, kinds, operations, resources, streams
 from betatron.jobs.backend import Backend
 
 MAX_BODY_BYTES = 1 << 20  # A route that takes more raises its own limit.

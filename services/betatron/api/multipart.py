@@ -10,7 +10,7 @@ from flask import request
 from multipart import MultipartError, PushMultipartParser
 
 from betatron.errors import InputError
-from betatron.store.artifacts import CHUNK_BYTES
+from betatron.store.contents.artifacts import CHUNK_BYTES
 
 _HOW = "send the files as multipart/form-data parts named 'file', each with a filename"
 

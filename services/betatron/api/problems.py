@@ -14,7 +14,7 @@ from werkzeug.exceptions import HTTPException
 from betatron.errors import BetatronError, ConflictError, NotFoundError, describe
 from betatron.jobs.lifecycle import QueueFullError
 from betatron.jobs.views import Problem
-from betatron.store.artifacts import StoreError, StoreFullError
+from betatron.store.contents.artifacts import StoreError, StoreFullError
 from betatron.store.database import is_outage
 from betatron.store.space import is_full
 

@@ -15,7 +15,7 @@ from betatron.options import matching
 from betatron.store.database import Sql
 from betatron.store.filters import COMPARE, Searched, holds, job_shows, metric_name
 from betatron.store.labels import labels_of, owners_with
-from betatron.store.resources import TITLE, inputs_of
+from betatron.store.resources import RESOURCE_TITLE, RESOURCES, TITLE, inputs_of
 from betatron.store.tables import FileRow, InputRow, JobRow, MetricRow, ResourceRow, StepRow, first_id_at
 
 _NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
@@ -31,14 +31,10 @@ _JOB_ORDERS: dict[str, Any] = {
     "state": JobRow.state,
     "duration": func.coalesce(JobRow.finished_at - JobRow.started_at, 0.0),
 }
-_RESOURCE_TITLE = func.coalesce(ResourceRow.name, JobRow.title, ResourceRow.type)
 KIND_OR_UPLOAD = func.coalesce(JobRow.kind, "upload")
-RESOURCES = select(ResourceRow.__table__, _RESOURCE_TITLE.label("title"), JobRow.kind).outerjoin_from(
-    ResourceRow, JobRow, JobRow.id == ResourceRow.id
-)
 _RESOURCE_ORDERS: dict[str, Any] = {
     "created": None,
-    "title": func.lower(_RESOURCE_TITLE, type_=Text),
+    "title": func.lower(RESOURCE_TITLE, type_=Text),
     "kind": KIND_OR_UPLOAD,
     "size": cast(ResourceRow.size, Double),
 }

@@ -10,7 +10,7 @@ from gunicorn.app.base import BaseApplication
 from gunicorn.glogging import Logger
 
 from betatron.api.app import create_app
-from betatron.api.jobs import MAX_WAITING
+from betatron.api.routes.jobs import MAX_WAITING
 from betatron.errors import BetatronError
 from betatron.jobs.backend import Backend
 from betatron.jobs.kinds import all_kinds

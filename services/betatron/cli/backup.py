@@ -30,8 +30,8 @@ def backup(folder: Path, /, *, data: Path = Path("betatron-data")) -> None:
         data: The data folder of `betatron up`.
     """
     from betatron.cli.stack import KEY_FILE, storage_urls, stored_key, write_secret
-    from betatron.store.artifact_url import open_artifacts
     from betatron.store.backup import back_up
+    from betatron.store.contents.url import open_artifacts
     from betatron.store.database import briefly_connected
     from betatron.store.space import database_file
 
@@ -61,7 +61,7 @@ def restore(folder: Path, /, *, data: Path = Path("betatron-data")) -> None:
     """
     from betatron.cli.stack import KEY_FILE, storage_urls, stored_key, write_secret
     from betatron.store import backup as backups
-    from betatron.store.artifact_url import open_artifacts
+    from betatron.store.contents.url import open_artifacts
     from betatron.store.database import briefly_connected
     from betatron.store.space import database_file
 

@@ -121,7 +121,7 @@ def migrate() -> None:
 def _prepared(on_database: Callable[[Any], None]) -> "Settings":
     from betatron.jobs.logs import log_as_json
     from betatron.settings import read_settings
-    from betatron.store.artifact_url import open_artifacts
+    from betatron.store.contents.url import open_artifacts
     from betatron.store.database import briefly_connected
 
     settings = read_settings()

@@ -18,10 +18,10 @@ from betatron.cli.supervisor import Supervisor
 from betatron.errors import BetatronError
 from betatron.jobs.kind import SERVICE_QUEUES
 from betatron.jobs.local import usable_cores
+from betatron.store.contents.trash import give_up_uploads
 from betatron.store.database import briefly_connected, sqlite_url
 from betatron.store.schema import migrate
 from betatron.store.space import release_reserve
-from betatron.store.trash import give_up_uploads
 
 START_SECONDS = 90
 MAX_SIMULATIONS = 32  # At once. Each takes about 300 MB.

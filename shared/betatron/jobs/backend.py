@@ -6,8 +6,8 @@ from sqlalchemy.orm import sessionmaker
 
 from betatron.jobs.broker import Broker
 from betatron.settings import Settings
-from betatron.store.artifact_url import open_artifacts
-from betatron.store.artifacts import Artifacts
+from betatron.store.contents.artifacts import Artifacts
+from betatron.store.contents.url import open_artifacts
 from betatron.store.database import connect
 
 

@@ -20,16 +20,17 @@ from betatron.files.out_folder import files_in
 from betatron.jobs import lifecycle, steps
 from betatron.jobs.backend import Backend
 from betatron.jobs.cores import take_share
-from betatron.jobs.inputs import root_of
+from betatron.jobs.inputs import name_of, root_of
 from betatron.jobs.kind import Stage, Step, input_markers, map_inputs
 from betatron.jobs.kinds import get_kind
 from betatron.jobs.logs import copied_to_job
 from betatron.jobs.outcome import Outcome
 from betatron.jobs.workspace import Activity, Workspace
-from betatron.store.artifacts import Stored, StoreError, chunks_of, concurrently
+from betatron.store.contents.artifacts import Stored, StoreError, chunks_of, concurrently
+from betatron.store.contents.shared_script import put_page
 from betatron.store.database import is_outage
 from betatron.store.resources import files_of, find_resource
-from betatron.store.shared_script import put_page
+from betatron.store.space import is_full
 from betatron.store.tables import JobRow
 
 log = logging.getLogger(__name__)
@@ -147,6 +148,7 @@ class Runner:
                 if not (isinstance(error, StoreError) or is_outage(error)) or waited > PATIENCE_SECONDS:
                     raise
                 cause = str(error) if isinstance(error, StoreError) else "the database is unavailable"
+                cause = "the database's disk is full" if is_full(error) else cause
             self._report(math.nan, f"waiting: {cause}")
             time.sleep(min(2.0, 0.05 + waited))
 
@@ -181,7 +183,7 @@ class Runner:
         with self.backend.autocommit.connect() as sql:
             resource, files = find_resource(sql, resource_id), files_of(sql, resource_id)
         root = root_of(resource.type, [file.path for file in files])
-        name = root or re.sub(r"^[.~-]|[/\\]", "_", resource.name or resource.type)[:60]
+        name = root or re.sub(r"^[.~-]|[/\\]", "_", name_of(resource))[:60]
         places = (Path(str(number), name) if number > 1 else Path(name) for number in count(1))
         path = next(place for place in places if place.parts[0] not in taken)
         self._fetch(files, self.inputs / (path.parent if root else path))

@@ -8,7 +8,7 @@ from typing import Any
 from betatron.errors import InputError, NotFoundError
 from betatron.jobs.kind import Kind, given_inputs, input_markers
 from betatron.jobs.views import JobInput
-from betatron.store.artifacts import Stored
+from betatron.store.contents.artifacts import Stored
 from betatron.store.database import Sql
 from betatron.store.resources import files_of, find_resource
 
@@ -33,8 +33,8 @@ def root_of(type: str, paths: Sequence[str]) -> str:
 
 
 def name_of(resource: Any, inside: str = "") -> str:
-    """As "b1", or "fills/fill0.npy"."""
-    return f"{resource.name or resource.type}/{inside}".rstrip("/")
+    """As "b1", or "fills/fill0.npy". A product without a name goes by its job's kind."""
+    return f"{resource.name or resource.kind}/{inside}".rstrip("/")
 
 
 def fingerprint_of(files: Sequence[Stored], path: str) -> str:

@@ -19,7 +19,7 @@ from betatron.jobs.backend import Backend
 from betatron.jobs.processes import kill_tree, memory_kills
 from betatron.jobs.views import Worker
 from betatron.jobs.workspace import Activity, ProcessFolder, Workspace
-from betatron.store.trash import discard
+from betatron.store.contents.trash import discard
 
 log = logging.getLogger(__name__)
 

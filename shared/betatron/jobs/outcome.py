@@ -12,7 +12,7 @@ from typing import Any, Self
 from betatron import __version__
 from betatron.jobs.history import Entries, read_entries
 from betatron.jobs.kind import SUMMARY
-from betatron.store.artifacts import Stored
+from betatron.store.contents.artifacts import Stored
 from betatron.store.tables import JobRow
 
 MAX_METRICS = 50

@@ -20,10 +20,10 @@ from betatron.jobs.broker import RESUMED, Message
 from betatron.jobs.kind import WORK
 from betatron.jobs.logs import note, storable
 from betatron.jobs.outcome import Outcome, metrics_of, versions
+from betatron.store.contents.trash import discard
 from betatron.store.database import Now, SkipSync, Sql, insert_rows
 from betatron.store.resources import add_files, add_resource, drop_files, under
 from betatron.store.tables import FileRow, JobRow, MetricRow, StepRow
-from betatron.store.trash import discard
 
 log = logging.getLogger(__name__)
 

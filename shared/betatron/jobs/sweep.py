@@ -13,11 +13,11 @@ from sqlalchemy import func, select
 
 from betatron.jobs import steps
 from betatron.jobs.backend import Backend
+from betatron.store.contents.trash import empty_trash
 from betatron.store.database import Now
 from betatron.store.pruning import prune, trim_to_retention
 from betatron.store.space import keep_reserve
 from betatron.store.tables import StepRow
-from betatron.store.trash import empty_trash
 
 log = logging.getLogger(__name__)
 RETENTION_SECONDS = 600

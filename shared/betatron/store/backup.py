@@ -18,7 +18,7 @@ from typing import Any
 from sqlalchemy import Connection, Engine, MetaData, Table, func, insert, inspect, select, text
 
 from betatron.errors import BetatronError, ConflictError, InputError, NotFoundError
-from betatron.store.artifacts import Artifacts, FolderArtifacts, Stored, concurrently
+from betatron.store.contents.artifacts import Artifacts, FolderArtifacts, Stored, concurrently
 from betatron.store.database import briefly_connected, sqlite_url
 from betatron.store.schema import migrate, revision_of
 

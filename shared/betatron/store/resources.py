@@ -10,16 +10,21 @@ from sqlalchemy import ColumnElement, Engine, Row, Text, bindparam, delete, func
 from sqlalchemy.exc import IntegrityError, OperationalError
 
 from betatron.errors import ConflictError, InputError, NotFoundError
-from betatron.store.artifacts import Artifacts, Stored, StoreError
+from betatron.store.contents.artifacts import Artifacts, Stored, StoreError
+from betatron.store.contents.trash import discard, undo_discard
 from betatron.store.database import Now, Sql, insert_rows
 from betatron.store.space import is_full
 from betatron.store.tables import FileRow, InputRow, JobRow, ResourceRow, is_id, new_id
-from betatron.store.trash import discard, undo_discard
 
 MAX_UPLOAD_FILES = 10_000
 MAX_UPLOAD_SECONDS = 24 * 3600
 # What a job is shown as.
 TITLE = func.coalesce(JobRow.name, JobRow.title)
+RESOURCE_TITLE = func.coalesce(ResourceRow.name, JobRow.title, ResourceRow.type)
+# Each with the kind of the job that made it.
+RESOURCES = select(ResourceRow.__table__, RESOURCE_TITLE.label("title"), JobRow.kind).outerjoin_from(
+    ResourceRow, JobRow, JobRow.id == ResourceRow.id
+)
 
 
 def under(prefix: Any) -> ColumnElement[bool]:
@@ -28,8 +33,7 @@ def under(prefix: Any) -> ColumnElement[bool]:
 
 
 # Most requests run some of these, and building a statement takes longer than running it.
-_RESOURCES = select(ResourceRow.__table__)
-_BY_ID = _RESOURCES.where(ResourceRow.id == bindparam("id"))
+_BY_ID = RESOURCES.where(ResourceRow.id == bindparam("id"))
 _FILES = select(FileRow.path, FileRow.key, FileRow.size, FileRow.sha256, FileRow.parts).where(
     FileRow.owner_id == bindparam("id"), under(bindparam("prefix", type_=Text))
 )
@@ -118,7 +122,7 @@ def find_resource(sql: Sql, reference: str, type: str | None = None) -> Row[*tup
     """By id, or else the newest dataset, model, lattice or result of that name."""
     found = sql.execute(_BY_ID, {"id": reference}).first()
     if found is None:
-        named = _RESOURCES.where(ResourceRow.name == reference, ResourceRow.type != "upload")
+        named = RESOURCES.where(ResourceRow.name == reference, ResourceRow.type != "upload")
         if type:
             named = named.where(ResourceRow.type == type)
         found = sql.execute(named.order_by(ResourceRow.id.desc()).limit(1)).first()

@@ -14,7 +14,7 @@ from obstore import open_writer
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
-from betatron.store.artifacts import Artifacts, Stored, StoreError, concurrently, missing
+from betatron.store.contents.artifacts import Artifacts, Stored, StoreError, concurrently, missing
 
 # S3 takes at most 10,000 parts of at least 5 MiB, so this allows files of 78 GiB.
 PART_BYTES = 8 << 20

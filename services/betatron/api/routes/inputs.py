@@ -10,14 +10,14 @@ from sqlalchemy import Connection
 
 from betatron.api.context import auth, backend
 from betatron.api.queries import PageQuery, SearchQuery, page
-from betatron.api.search import KIND_OR_UPLOAD, RESOURCES, resource_filters
+from betatron.api.search import KIND_OR_UPLOAD, resource_filters
 from betatron.errors import InputError
 from betatron.jobs.inputs import fingerprint_of, name_of, root_of
 from betatron.jobs.kind import input_markers
 from betatron.jobs.kinds import get_kind
 from betatron.jobs.views import Name, StoredInput, StoredInputPage
 from betatron.store.labels import labels_of
-from betatron.store.resources import files_of
+from betatron.store.resources import RESOURCES, files_of
 from betatron.store.tables import ResourceRow
 
 routes = APIBlueprint("inputs", __name__, url_prefix="/api/v1/inputs")

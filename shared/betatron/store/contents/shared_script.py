@@ -9,7 +9,7 @@ from sqlalchemy import Engine
 from sqlalchemy.exc import IntegrityError
 
 from betatron.reports.assets import PLOTLY_SCRIPT
-from betatron.store.artifacts import Artifacts, Stored
+from betatron.store.contents.artifacts import Artifacts, Stored
 from betatron.store.resources import add_files, files_of
 from betatron.store.tables import new_id
 

@@ -16,14 +16,13 @@ from sqlalchemy.exc import OperationalError
 from betatron.api.context import auth, backend
 from betatron.api.exports import Outbox
 from betatron.api.multipart import uploaded_files
-from betatron.api.search import RESOURCES, ResourceQuery, described_resources, find_resources
+from betatron.api.search import ResourceQuery, described_resources, find_resources
 from betatron.errors import InputError, NotFoundError
 from betatron.jobs import lifecycle
 from betatron.jobs.views import Parent, Resource, ResourcePage, ResourceType, StoredFile
 from betatron.store import resources
-from betatron.store.artifacts import Artifacts, Stored, StoreError, StoreFullError, chunks_of
+from betatron.store.contents.artifacts import Artifacts, Stored, StoreError, StoreFullError, chunks_of
 from betatron.store.space import even_if_full
-from betatron.store.tables import ResourceRow
 
 routes = APIBlueprint("resources", __name__, url_prefix="/api/v1")
 _BYTES: Any = {"type": "string", "format": "binary"}
@@ -107,10 +106,7 @@ for _type in get_args(ResourceType):
 
 def _described(type: str, reference: str) -> Resource:
     with backend().autocommit.connect() as sql:
-        chosen = RESOURCES.where(ResourceRow.id == resources.find_resource(sql, reference, type).id)
-        if not (rows := sql.execute(chosen).all()):
-            raise resources.unknown(type, reference)
-        (found,) = described_resources(sql, rows)
+        (found,) = described_resources(sql, [resources.find_resource(sql, reference, type)])
         found.files = [StoredFile.model_validate(file) for file in resources.files_of(sql, found.id)]
         found.parents = [Parent.model_validate(row) for row in resources.inputs_of(sql, [found.id])[found.id]]
         found.used_by = list(resources.users_of(sql, found.id))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Engine, delete, insert, select, update
 
-from betatron.store.artifacts import Artifacts
+from betatron.store.contents.artifacts import Artifacts
 from betatron.store.database import Now, Sql
 from betatron.store.tables import TrashRow
 

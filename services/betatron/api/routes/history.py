@@ -14,7 +14,7 @@ from sqlalchemy import Engine
 from betatron.api import exports
 from betatron.api.context import auth, backend
 from betatron.api.queries import LabelQuery
-from betatron.api.resources import attachment, streamed
+from betatron.api.routes.resources import attachment, streamed
 from betatron.errors import InputError
 from betatron.jobs.views import MagnetHistory, MagnetPoint, Name, TuneHistory, TunePoint, View
 from betatron.store import history

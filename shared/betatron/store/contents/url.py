@@ -4,13 +4,13 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from betatron.errors import BetatronError
-from betatron.store.artifacts import Artifacts, FolderArtifacts
+from betatron.store.contents.artifacts import Artifacts, FolderArtifacts
 
 
 def open_artifacts(url: str) -> Artifacts:
     if url.startswith("s3:"):
         # Imported here, so that a store in a folder doesn't load the S3 library.
-        from betatron.store.s3 import S3Artifacts
+        from betatron.store.contents.s3 import S3Artifacts
 
         return S3Artifacts(url)
     parts = urlsplit(url)

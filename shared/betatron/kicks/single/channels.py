@@ -45,9 +45,9 @@ def fit_channels(record: Record, waves: Waves, modes: list[int]) -> ChannelFits:
     for first in range(0, len(values), _BLOCK):
         residuals.note(slice(first, first + _BLOCK), values, coefficients)
     spikes = {}
-    suspects = (residuals.highest > _SPIKE * residuals.rms) | np.isin(
-        range(len(values)), list(record.missing)
-    )
+    # Many spikes hide in their own rms.
+    suspects = residuals.highest > _SPIKE * residuals.rms.clip(max=2 * np.median(residuals.rms[record.live]))
+    suspects[list(record.missing)] = True
     for channel in np.flatnonzero(suspects & record.live).tolist():
         if count := _repair(record, channel, basis, coefficients, residuals.rms):
             spikes[channel] = count
@@ -146,9 +146,9 @@ def _unlike_the_others(
         usual_change = np.median(change[rows] / (size[rows] + 1e-300))
         is_clear = np.median(size[rows] / error[rows]) > 3 * SIGNIFICANT
         tests: dict[str, Mask] = {
-            "unsteady": change > 5 * np.sqrt(_PARTS) * error + max(_UNSTEADY, 5 * usual_change) * size,
             "no oscillation": is_clear & (size < SIGNIFICANT * error + 0.01 * np.median(size[rows])),
             "noisy": noise > _NOISY * np.median(noise[rows]) + 0.02 * size,
+            "unsteady": change > 5 * np.sqrt(_PARTS) * error + max(_UNSTEADY, 5 * usual_change) * size,
         }
         for reason, failed in tests.items():
             found |= dict.fromkeys(np.flatnonzero(rows & failed).tolist(), reason)

@@ -79,7 +79,8 @@ def _is_flat(amplitude: Floats, noise: float) -> bool:
 def free_motion(seen: Complexes, tune: float, amplitude: float) -> Motion:
     """From the wave that all BPMs have `seen` from the kick on, and its mean `tune`."""
     fit = fit_lines(seen, [tune], ENVELOPES)
-    damping = fit.lines[0].damping_turns
+    faded = np.flatnonzero(fit.lines[0].envelope(np.arange(len(seen), dtype=float)) < 1 / np.e)
+    damping = float(faded[0]) if len(faded) else fit.lines[0].damping_turns
     return Motion(
         tune=fit.tunes[0],
         sigma=fit.tune_sigmas[0],

@@ -68,9 +68,18 @@ class Spectra:
                 break
             left[np.abs(self.tunes - self.tunes[top]) < max(0.002, 2 / self.turns)] = 0
             squares = self.amplitudes[rows, top] ** 2 * self._scales[rows]
-            if count < ENOUGH_BPMS or abs(squares.sum()) < _STANDING * np.abs(squares).sum():
+            travels = count < ENOUGH_BPMS or abs(squares.sum()) < _STANDING * np.abs(squares).sum()
+            if travels and self._stands_clear(heights, top):
                 peaks.append(top)
         return peaks
+
+    def _stands_clear(self, heights: Floats, top: int) -> bool:
+        """Whether the spectrum falls on both sides, as it doesn't from a ripple on another line's skirt."""
+        half = round(self.tunes[1] ** -1 / self.turns / 2 + 0.01)
+        smooth = np.convolve(heights, np.ones(2 * half + 1) / (2 * half + 1), "same")
+        reach = round(max(0.02, 3 / self.turns) / self.tunes[1])
+        sides = smooth[max(top - reach, 2 * half) : top], smooth[top + 1 : top + reach]
+        return all(smooth[top] > 1.5 * side.min(initial=np.inf) for side in sides if len(side) > 2 * half)
 
     def _sizes(self, top: int) -> Floats:
         """The median amplitude in each plane."""

@@ -62,7 +62,19 @@ def _by_package(name: str, path: Path, label: str, **options: object) -> Iterato
         raise ValueError(f"it has no {error}, which turn-by-turn data of the kind {name} have") from error
     except (ValueError, IndexError) as error:
         raise ValueError(f"it is cut off, or is no file of the kind {name} ({error})") from error
+    if not _is_whole(name, path, data.nturns, len(data.matrices[0].X)):
+        raise ValueError("it ends before its data do, so it was cut off")
     return BpmTurns.each_of(data, label)
+
+
+def _is_whole(name: str, path: Path, turns: int, bpms: int) -> bool:
+    """Three of the package's readers make up what is missing, or drop it."""
+    if name in ("ptc", "trackone"):
+        with path.open("rb") as file:
+            file.seek(max(path.stat().st_size - 1024, 0))
+            last = file.read().strip().splitlines()[-1].split()
+        return len(last) >= 10 and float(last[1]) >= turns
+    return name != "superkekb" or len(re.findall(_TEXT_MARKS[name], path.read_bytes())) <= bpms
 
 
 def _hdf5_reader(path: Path) -> Reader | None:

@@ -78,28 +78,39 @@ def _holds_words(cells: list[str]) -> bool:
 
 
 def _arrays(path: Path) -> Iterator[tuple[str, np.ndarray]]:
-    """A plane's 2-D array has a row for each BPM. A NumPy archive may have their `names` beside it."""
+    """A plane's 2-D array has a row for each BPM."""
     with open_channels(path) as (channels, _):
-        chosen = [channel for channel in channels if _bpm_and_plane(channel.name)]
-        _require_small(sum(int(np.prod(channel.shape)) for channel in chosen))
-        for channel in chosen:
-            samples = channel.load().read(slice(None))
-            if samples.ndim == 1:
-                yield channel.name, samples
-                continue
-            names = _stored_names(path) or [f"BPM{row + 1}" for row in range(min(samples.shape))]
-            if len(names) not in samples.shape:
-                raise ValueError(f"it has {len(names)} names for an array of shape {samples.shape}")
-            plane = "xy"[(_bpm_and_plane(channel.name) or (None, 0))[1]]
-            rows = samples if len(samples) == len(names) else samples.T
-            yield from ((f"{name}/{plane}", turns) for name, turns in zip(names, rows, strict=True))
+        _require_small(sum(int(np.prod(channel.shape)) for channel in channels))
+        if path.suffix.lower() == ".npz" and (named := _named_rows(path)):
+            yield from named
+            return
+        for channel in channels:
+            if found := _bpm_and_plane(channel.name):
+                samples = channel.load().read(slice(None))
+                rows = (
+                    [(f"BPM{row}/{'xy'[found[1]]}", turns) for row, turns in enumerate(samples, start=1)]
+                    if samples.ndim == 2
+                    else [(channel.name, samples)]
+                )
+                yield from rows
 
 
-def _stored_names(path: Path) -> list[str]:
-    if path.suffix.lower() != ".npz":
-        return []
+def _named_rows(path: Path) -> list[tuple[str, np.ndarray]]:
+    """From a NumPy archive of `names`, and an array for each plane that has them along either axis."""
     with np.load(path, allow_pickle=False) as arrays:
-        return arrays["names"].astype(str).tolist() if "names" in arrays else []
+        if "names" not in arrays:
+            return []
+        names, planes = (
+            arrays["names"].astype(str).tolist(),
+            {key: arrays[key] for key in arrays if _bpm_and_plane(key)},
+        )
+    if odd := [one.shape for one in planes.values() if one.ndim != 2 or len(names) not in one.shape]:
+        raise ValueError(f"it has {len(names)} names for an array of shape {odd[0]}")
+    return [
+        (f"{name}/{plane}", turns)
+        for plane, samples in planes.items()
+        for name, turns in zip(names, samples if len(samples) == len(names) else samples.T, strict=True)
+    ]
 
 
 def _require_small(samples: int) -> None:

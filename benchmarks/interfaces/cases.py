@@ -73,7 +73,7 @@ def cases(folder):
     for frames in FRAMES:
         fills[f"{frames:,} frames"] = path = folder / f"fill{frames}.npy"
         np.save(path, Beam(tune=((0.1, 0.305), (0.9, 0.318))).simulate(1800 * frames + 248, SEED))
-    write_collider_measurements(folder, SEED)
+    write_collider_measurements(folder, SEED, kicks=True)
     beams = [folder / "b1", folder / "b2"]
     rings = {
         "collider, one beam": {"model": ["collider"], "measurement": beams[:1]},
@@ -98,6 +98,7 @@ def cases(folder):
         Case("example", {"fixed": {}}),
         Case("channels", {size: {"file": path} for size, path in fills.items()}),
         Case("tune", {size: {"file": path, "window": WINDOW} for size, path in fills.items()}, transform),
+        Case("kicks", {"collider, three kicks": {"file": [folder / "kicks_b1"], "model": "collider"}}),
         Case("magnets", rings),
         Case("register.lattice", {size: {"model": ring["model"]} for size, ring in list(rings.items())[1:]}),
         Case("simulate.optics", counted("samples", MACHINES, model=["collider"], seed=SEED)),

@@ -105,9 +105,7 @@ def accuracy(omc3, case, machine, kicks):
         misses, pulls = beta_misses(
             betatron.find_magnet_errors(omc3.model, measurement, correct=False), machine.truth
         )
-        print(
-            f"{case}, from {label}: {rms([misses]):.3%} left, {np.mean(np.abs(pulls) < 1):.0%} within their bars"
-        )
+        print(f"{case}, from {label}: {rms([misses]):.3%} left, {np.mean(np.abs(pulls) < 1):.0%} within bars")
 
 
 def speed(omc3, kicks, work):
@@ -120,7 +118,7 @@ def speed(omc3, kicks, work):
     ours, floor = best_seconds(lambda: betatron.analyse_kicks(first)), best_seconds(read_and_transform)
     harpy = (seconds["harpy lhc"] - seconds["imports"]) / 3
     print(
-        f"One kick: {ours:.3f} s, {ours / floor:.2f} of reading and transforming it, 1/{harpy / ours:.0f} of harpy"
+        f"One kick: {ours:.3f} s, {ours / floor:.2f} of reading it and its FFT, 1/{harpy / ours:.0f} of harpy"
     )
     command = ["magnets", "--model", omc3.model, "--measurement", kicks, "--out", work / "magnets"]
     whole = min(on_one_core("betatron.cli.main", *command) for _ in range(2))
@@ -128,9 +126,7 @@ def speed(omc3, kicks, work):
         step: round(seconds[step], 1)
         for step in ("model", "harpy lhc", "optics lhc", "response", "correction lhc")
     }
-    print(
-        f"Three kicks to a correction: {whole:.2f} s, {sum(steps.values()) / whole:.0f} times faster than {steps}"
-    )
+    print(f"Kicks to correction: {whole:.2f} s, {sum(steps.values()) / whole:.0f} times faster than {steps}")
 
 
 def memory(omc3, machine, work, count):

@@ -36,7 +36,7 @@ def test_free_advances_are_right_within_their_bars_whatever_the_side_start_and_d
         records = [toy.record(size * positions, rng, 0.1) for size in (1, -0.7)]
         result = toy.analyse(*records, exciter=[EXCITER] * driven)
         assert not faults(result)
-        assert [plane.natural_tune for plane in result.summary.planes] == pytest.approx(tunes, abs=2e-4)
+        assert result.optics.naturals == pytest.approx(tunes, abs=2e-4)
         found += [pulls(toy, result, plane) for plane in (0, 1)]
     assert 0.85 < np.std(found) < 1.1
 

@@ -74,7 +74,7 @@ def test_workers_give_the_librarys_result_and_the_tunes_join_the_history(example
     )
     assert table["FILE"].tolist() == local["FILE"].tolist()
     np.testing.assert_allclose(table["Q2"], local["Q2"], atol=1e-9)
-    history = client.tune_history(tags=["kicked"], labels={"plane": "V"})
+    history = client.tune_history(tag="kicked", label="plane=V")
     np.testing.assert_allclose(history["tune"], local["NATQ2"], atol=1e-9)
 
 

@@ -10,6 +10,7 @@ from betatron import BetatronError, InputError, Ring, find_magnet_errors
 from betatron.files.tfs import read_table
 from betatron.optics.lattice.loading import load_rings
 from betatron.optics.lattice.madx.sequences import open_beam, set_errors
+from betatron.optics.lattice.madx.tables import COLUMNS
 from betatron.optics.lattice.recipe import BUILT_IN, BeamRecipe, Recipe, read_recipe
 from tests.support.coupling import coupled_twiss, measure_coupled, rolled_machine, set_machine
 from tests.support.optics import lhc_beam
@@ -131,6 +132,19 @@ def test_the_lhcs_skew_circuits_come_from_omc3s_list(reference_data, tmp_path, r
     assert max(left, np.abs(f1001(alone)).mean()) < 0.15 * np.abs(f1001(true)).mean()
     with pytest.raises(InputError, match="no coupling was measured"):
         find_magnet_errors(ring, measure_coupled(corrected, rng, term_noise=0), circuits=lists)
+
+
+def test_feed_down_from_crossing_bumps_makes_no_suspect(reference_data, rng):
+    files = ["main.seq", "opticsfile.24_ctpps2"]
+    with open_beam(reference_data / "lattices/lhc2018", *lhc_beam(1, files)) as madx:
+        flat = Ring.load(madx.twiss(COLUMNS))
+        madx.run("on_x1=160; on_x5=160; on_x2=200; on_x8=-250; on_disp=1;")
+        k1l, rolls = rolled_machine(flat, rng, 0.002)
+        set_machine(madx, flat, flat.k1l + 0.3 * (k1l - flat.k1l), rolls)
+        measured = measure_coupled(coupled_twiss(madx, flat), rng)
+    summary = find_magnet_errors(flat, measured, correct=False).summary
+    assert not summary.suspects and not summary.roll_suspects
+    assert any("orbit bumps" in warning for warning in summary.warnings)
 
 
 def _backwards(table):

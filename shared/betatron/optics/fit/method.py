@@ -13,6 +13,7 @@ from betatron.optics.fit.checks import check_fit
 from betatron.optics.fit.coupling import found_coupling
 from betatron.optics.fit.doubts import doubts, unexplained_beating
 from betatron.optics.fit.exciter_lenses import lens_beating, lens_warnings, without_lenses
+from betatron.optics.fit.feed_down import feed_down_warnings, with_feed_down_if_likelier
 from betatron.optics.fit.found_errors import Estimate
 from betatron.optics.fit.hidden_coupling import refuse_hidden_coupling
 from betatron.optics.fit.solve import Fit, FitError, solve
@@ -28,7 +29,7 @@ from betatron.optics.observations.readings import cross_validate
 # NumPy and SciPy each have a BLAS, whose idle threads spin while the other works.
 @threadpool_limits.wrap(1, "blas")
 def estimate_by_fit(problem: MeasuredMachine) -> Estimate:
-    fit = solve(problem)
+    fit = with_feed_down_if_likelier(solve(problem))
     blind = diagnosis.blind_residuals(fit)
     held_out = cross_validate([beam.readings for beam in problem.beams], blind.__getitem__)
     check_fit(fit, held_out)
@@ -56,7 +57,11 @@ def estimate_by_fit(problem: MeasuredMachine) -> Estimate:
         combinations=diagnosis.combinations(fit),
         suspects=suspects,
         rejected=diagnosis.rejections(fit),
-        warnings=[*doubts(fit, unexplained), *lens_warnings(fit, optics, to_correct or optics)],
+        warnings=[
+            *doubts(fit, unexplained),
+            *feed_down_warnings(fit),
+            *lens_warnings(fit, optics, to_correct or optics),
+        ],
         coupling=found_coupling(fit, blind),
         to_correct=to_correct,
         iterations=fit.iterations,

@@ -7,7 +7,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from betatron.arrays import Floats, Indices
+from betatron.optics.lattice.gradients import column
 from betatron.optics.lattice.lhc import ARC_TRIMS, tune_trims
+from betatron.optics.lattice.magnets import nearest_magnets
+from betatron.optics.lattice.ring import Ring
 from betatron.optics.lattice.skew_circuits import skew_circuits
 from betatron.optics.linear.response import tune_response
 from betatron.optics.observations.exciters import magnets_beside
@@ -17,7 +20,7 @@ from betatron.optics.observations.observable import Observable
 
 # Groups of unknowns, beside the families. The first two keep their prior size; the others learn it.
 FIXED, SCALE = "(fixed)", "(common factors)"
-DIPOLES, ARC, CIRCUIT = "(dipoles)", "(arc trims)", "(circuits)"
+DIPOLES, ARC, CIRCUIT, ORBIT = "(dipoles)", "(arc trims)", "(circuits)", "(orbit in sextupoles)"
 SKEW_GROUPS = ROLLS, SKEW_DIPOLES, SKEW_CIRCUITS = "(rolls)", "(dipoles' a2)", "(skew circuits)"
 EXCITER = "(exciter)"
 # These keep their prior size too.
@@ -34,6 +37,8 @@ _CIRCUIT_SHARE = 0.3
 _DIPOLE_B2_RMS = 1.3e-3
 # As tune shifts: whatever the operators did to set the tunes, and what single arcs' trims add to that.
 _TRIM_RMS, _ARC_RMS = 0.1, 2e-3
+# In m: the size of orbit bumps.
+_ORBIT_RMS = 1e-3
 # As good as zero, until the readings show that the beam was off momentum.
 _OFFSET_RMS = 1e-6
 
@@ -110,6 +115,13 @@ def list_unknowns(problem: MeasuredMachine) -> Unknowns:
     systematic = np.array([one.systematic for one in magnets.families])
     for name in np.unique(family[systematic > 0]):
         relative.add_dense(new(FIXED), ((family == name) * systematic)[:, None])
+    sextupoles = [
+        _sextupoles_beside(ring) if problem.orbit_is_unknown else np.zeros(len(ring.magnets))
+        for ring in problem.rings
+    ]
+    for ring, places, k2l in zip(problem.rings, magnets.columns, sextupoles, strict=True):
+        at = np.flatnonzero(k2l * ring.k1l[ring.magnets])
+        relative.add(places[at], new(ORBIT, _ORBIT_RMS, len(at)), k2l[at] / ring.k1l[ring.magnets[at]])
 
     # Those that only change each beam's strengths.
     hidden, scales = [_Entries() for _ in problem.beams], []
@@ -151,6 +163,8 @@ def list_unknowns(problem: MeasuredMachine) -> Unknowns:
         )
         a2 = new(SKEW_DIPOLES, _DIPOLE_A2_RMS, len(ring.b2_nodes))
         entries.add(first + ring.b2_nodes, a2, ring.typical_strength)
+        at = np.flatnonzero(sextupoles[place])
+        entries.add(first + ring.magnets[at], new(ORBIT, _ORBIT_RMS, len(at)), sextupoles[place][at])
         if skew:
             wires = skew.effects[place].tocoo()
             entries.add(first + wires.row, settings[wires.col], np.sign(wires.data) * ring.typical_strength)
@@ -167,6 +181,13 @@ def list_unknowns(problem: MeasuredMachine) -> Unknowns:
         effects.append(entries.matrix(len(beam.stacked_setting), len(sizes)).tocsc())
     names = [*magnets.names, *circuits]
     return Unknowns(names, circuits, effects, in_magnets, np.array(sizes), np.array(groups), scales, rolls)
+
+
+def _sextupoles_beside(ring: Ring) -> Floats:
+    """For each magnet, the k2l of the sextupoles that are nearest to it, in 1/m²."""
+    k2l = column(ring.elements, "K2L")
+    rows = np.flatnonzero(k2l)
+    return np.bincount(nearest_magnets(ring, rows), k2l[rows], len(ring.magnets)).astype(float)
 
 
 def _beside_exciters(beam: MeasuredBeam) -> Floats:

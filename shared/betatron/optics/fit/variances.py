@@ -22,6 +22,7 @@ from betatron.optics.fit.unknowns import (
     EXCITER,
     FIXED,
     OFFSET,
+    ORBIT,
     SCALE,
     SKEW_GROUPS,
     TRIM,
@@ -91,10 +92,10 @@ class Variances:
         self.excess, self.always_kept = np.zeros(count), np.zeros(count, bool)
         self._offsets = unknowns.offsets
 
-        families = sorted(set(unknowns.group) - {*_KEPT, DIPOLES, ARC, CIRCUIT, *SKEW_GROUPS})
+        families = sorted(set(unknowns.group) - {*_KEPT, DIPOLES, ARC, CIRCUIT, ORBIT, *SKEW_GROUPS})
         self._families = len(families)
         components = []
-        for group in (*families, DIPOLES, ARC, CIRCUIT, *SKEW_GROUPS):
+        for group in (*families, DIPOLES, ARC, CIRCUIT, ORBIT, *SKEW_GROUPS):
             terms = np.flatnonzero(unknowns.group == group)
             components.append(_Component(terms, unknowns.rms[terms] ** 2, _SCALE_WEIGHT))
         for beam, layout in zip(beams, layouts, strict=True):

@@ -62,3 +62,13 @@ def _own_family(name: str) -> Family:
     words = re.findall("[A-Z]+", name) or ["OTHER"]
     word = next((word for word in words if "Q" in word), words[0])
     return Family(word, "", DEFAULT_RMS)
+
+
+def nearest_magnets(ring: Ring, rows: Indices) -> Indices:
+    """For each of these rows, the place in `ring.magnets` of the quadrupole whose body is nearest."""
+    s, length = ring.elements["S"].to_numpy()[rows], ring.elements["L"].to_numpy()[rows]
+    half = ring.length[ring.magnets] / 2
+    gaps = np.abs((s - length / 2)[:, None] - (ring.s[ring.magnets] - half)) - half
+    # A weak trim beside the sextupole couldn't stand in for it.
+    strength = np.abs(ring.k1l[ring.magnets])
+    return np.argmin(np.where(strength > strength.max() / 10, gaps, np.inf), axis=1)

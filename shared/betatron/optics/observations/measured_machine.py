@@ -60,12 +60,16 @@ class MeasuredBeam:
 
 @dataclass(frozen=True)
 class MeasuredMachine:
-    """`circuits` are all that are known, whether or not they correct. `inputs` names what else was given."""
+    """`circuits` are all that are known, whether or not they correct. `inputs` names what else was given.
+
+    With `orbit_is_unknown`, the fit allows for an orbit in the sextupoles.
+    """
 
     beams: list[MeasuredBeam]
     magnets: Magnets
     circuits: Circuits
     inputs: Mapping[str, list[str]] = field(default_factory=dict)
+    orbit_is_unknown: bool = False
 
     @property
     def rings(self) -> list[Ring]:

@@ -10,7 +10,7 @@ import pandas as pd
 from betatron.arrays import Floats, Indices, Singles
 from betatron.errors import InputError
 from betatron.optics.lattice.lhc import tune_trims
-from betatron.optics.lattice.magnets import Magnets
+from betatron.optics.lattice.magnets import Magnets, nearest_magnets
 from betatron.optics.lattice.presets import Family
 from betatron.optics.lattice.ring import Ring, whole_magnet
 from betatron.optics.simulation.dataset import TRIM_FAMILY
@@ -162,16 +162,6 @@ def default_error_model(rings: Sequence[Ring]) -> ErrorModel:
     model = read_error_model("paper")
     model.effects = [one for one in model.effects if all(len(_affected(r.elements, one)) for r in rings)]
     return model
-
-
-def nearest_magnets(ring: Ring, rows: Indices) -> Indices:
-    """For each of these rows, the place in `ring.magnets` of the quadrupole whose body is nearest."""
-    s, length = ring.elements["S"].to_numpy()[rows], ring.elements["L"].to_numpy()[rows]
-    half = ring.length[ring.magnets] / 2
-    gaps = np.abs((s - length / 2)[:, None] - (ring.s[ring.magnets] - half)) - half
-    # A weak trim beside the sextupole couldn't stand in for it.
-    strength = np.abs(ring.k1l[ring.magnets])
-    return np.argmin(np.where(strength > strength.max() / 10, gaps, np.inf), axis=1)
 
 
 def _magnets(rings: Sequence[Ring], model: ErrorModel) -> Magnets:

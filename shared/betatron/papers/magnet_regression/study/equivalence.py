@@ -9,9 +9,10 @@ import numpy as np
 
 from betatron.arrays import Floats
 from betatron.optics.lattice.madx.sequences import beam_sources
+from betatron.optics.lattice.magnets import nearest_magnets
 from betatron.optics.lattice.ring import Ring
 from betatron.optics.simulation.engines import FastEngine
-from betatron.optics.simulation.ensemble import Ensemble, nearest_magnets
+from betatron.optics.simulation.ensemble import Ensemble
 from betatron.optics.simulation.error_model import Effect, ErrorModel
 from betatron.optics.simulation.lanes import LANES
 from betatron.optics.simulation.madx_engine import open_madx_beam

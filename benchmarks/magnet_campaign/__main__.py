@@ -40,7 +40,10 @@ def main():
     parser.add_argument("--cases", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=100_000)
     options = parser.parse_args()
-    outcomes = list(run(range(options.seed, options.seed + options.cases)))
+    print_tables(list(run(range(options.seed, options.seed + options.cases))))
+
+
+def print_tables(outcomes):
     print("\n| Files | Cases | Fitted | Refused with the true cause | Refused otherwise | Beyond 5σ |")
     print("|---|---|---|---|---|---|")
     for title, sound in (("Sound", True), ("Spoiled, or lacking what the ring needs", False)):

@@ -16,6 +16,7 @@ from betatron.optics.fit.unknowns import TRIM
 from betatron.optics.fit.variances import IGNORED
 from betatron.optics.fit.verdicts import Rejection, Suspect
 from betatron.optics.fit.walk import Walk, lay_out
+from betatron.optics.linear.twiss import twiss_of_all
 from betatron.optics.observations.kinds.beta import Beta
 from betatron.optics.observations.kinds.dispersion import Dispersion
 from betatron.optics.observations.readings import FOLDS, Readings
@@ -25,6 +26,8 @@ _FAULT_SIZE, _FAULTS_EXPECTED = 10.0, 0.5
 _MAX_FAULTS, _WORTH_NAMING = 10, 0.05
 # A chance, and a log B.
 _THREE_SIGMAS, _SOME_EVIDENCE = 0.0027, 2.0
+# Each costs a solution of the linear problem.
+_DOUBTS_FOLLOWED = 3
 
 
 def estimates(
@@ -109,6 +112,24 @@ def likely_faults(
         variance[own[order[0]]] += extra[order[0]]
     rank = 1 + np.argsort(pd.unique(np.r_[ranked, order[order < count]]))
     return rank, list(named.values()), doubt @ members
+
+
+def widen_by_doubt(fit: Fit, doubt: Floats, sigmas: list[Floats]) -> None:
+    """Add to each beam's `optics_sigma` what the greatest of the magnets' doubts mean for beta.
+
+    If a magnet's error is other than fitted, the other unknowns make up for it at the readings, and what they
+    can't make up for elsewhere is a change of beta. Widening that magnet's prior moves the fit just that way.
+    """
+    equations, posterior = fit.equations, fit.posterior
+    likeliest = np.argsort(-doubt / fit.usual_variance[: len(doubt)])[:_DOUBTS_FOLLOWED]
+    for magnet in likeliest[doubt[likeliest] > 0]:
+        variance = posterior.variance.copy()
+        variance[magnet] += doubt[magnet]
+        step = (Posterior(posterior.walks, variance).mean - posterior.mean)[: len(fit.values)]
+        step *= np.sqrt(doubt[magnet]) / (step[magnet] or np.inf)
+        moved = twiss_of_all(equations.problem.rings, equations.strengths(fit.values + step))
+        for sigma, before, after in zip(sigmas, fit.optics, moved or [], strict=False):
+            sigma[:2] = np.hypot(sigma[:2], after.beta / before.beta - 1)
 
 
 def _doubt(probability: Floats, if_faulty: Floats, fitted: Floats) -> Floats:

@@ -37,6 +37,7 @@ def estimate_by_fit(problem: MeasuredMachine) -> Estimate:
     rank, suspects, doubt = diagnosis.suspects(fit)
     errors = pd.DataFrame(diagnosis.estimates(fit, sparse.eye_array(len(rank), format="csr"), doubt))
     optics, optics_sigma = [_on_momentum(fit, beam) for beam in problem.beams], diagnosis.optics_sigma(fit)
+    diagnosis.widen_by_doubt(fit, doubt, optics_sigma)
     stars = [
         star for beam, at in zip(problem.beams, optics, strict=True) for star in beta_stars(beam, at, fit)
     ]

@@ -6,7 +6,9 @@ fitted by `betatron.harmonics`, explain the turns better than a resonance does:
     cleaning       mark spikes and dead stretches as missing, and cut the record at its kicks
     interference   find the harmonics of the mains and the known lines, if they are there
     oscillation    fit the lines, and say which is the beam's
-    evidence       weigh that line against a resonance that noise drives
+    evidence       say whether a fit is worth making, and weigh its line against a broad resonance
+    resonance      the same against a narrow one
     rows           give each frame its tune and sigma
+    planes         tell a plane's own line from the other plane's
     choice         run those over a recording, and merge the result with the tracker's
 """

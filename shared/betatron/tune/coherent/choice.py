@@ -25,7 +25,6 @@ LEAST_STRENGTH = 25.0  # In χ². In a frame where a line has less, it has faded
 STRAYING = 30.0  # A line's wander, above which it has no one tune for many frames.
 BESIDE = 4  # Bins, beyond which a peak is not the line's own.
 LEAD = 16  # Turns before a kick that go with it, for the fit to place it exactly.
-COLUMNS = ["tune", "sigma", "raw_tune", "raw_sigma"]
 
 
 class Answers(NamedTuple):
@@ -189,30 +188,30 @@ class _Merger:
         return {frame: row for frame, row in rows.items() if row.strength >= min(LEAST_STRENGTH, best)}
 
     def finish(self) -> Answers:
-        table, extra = self.table.copy(), len(self.table)
-        columns = [name for name in COLUMNS if name in table]
-        overruled = (self.overruled | (self.options.method == "harmonics")) & (table["status"] != "gap")
-        if overruled.any():
-            table.loc[overruled, columns], table.loc[overruled, "status"] = np.nan, "no_peak"
-        tunes = [name for name in columns if name.endswith("tune")]
-        if (
-            self.recording.is_complex
-            and not self.options.window
-            and _is_above_half(self.recording, self.tracked)
-        ):
-            table[tunes] = 1 - table[tunes]
-        elif self.recording.is_complex:
-            table[tunes] = self.options.on_window_side(table[tunes])
+        recording, options, extra = self.recording, self.options, len(self.table)
+        columns = {name: column.to_numpy(copy=True) for name, column in self.table.items()}
+        numbers = [name for name in Row._fields if name in columns]
+        overruled = (self.overruled | (options.method == "harmonics")) & (columns["status"] != "gap")
+        for name in numbers:
+            columns[name][overruled] = np.nan
+        columns["status"][overruled] = "no_peak"
         if extra in self.rows:
-            time = table["time"].iloc[-1] + (self.starts[-1] - self.starts[-2]) / self.recording.frev
-            table = pd.concat([table, pd.DataFrame({"frame": [extra], "time": time})], ignore_index=True)
-        if frames := list(self.rows):
-            table.loc[frames, columns] = [
-                [getattr(row, name) for name in columns] for row in self.rows.values()
-            ]
-            table.loc[frames, "status"] = "ok"
-        if not self.recording.is_complex:
-            table[tunes] = self.options.on_window_side(table[tunes])
-        counts = {"harmonics": len(self.rows), "tracker": table["tune"].count() - len(self.rows)}
+            columns = {name: np.append(column, column[-1]) for name, column in columns.items()}
+            columns["frame"][-1] = extra
+            columns["time"][-1] += (self.starts[-1] - self.starts[-2]) / recording.frev
+
+        # The tracker sees only a real part, but a line that was fitted to complex turns is on its own side.
+        is_mirrored = options.on_window_side(0) or (
+            recording.is_complex and not options.window and _is_above_half(recording, self.tracked)
+        )
+        frames = np.array(list(self.rows), int)
+        mirrored = np.full(len(columns["tune"]), bool(is_mirrored))
+        mirrored[frames] &= not recording.is_complex
+        for name in numbers:
+            columns[name][frames] = [getattr(row, name) for row in self.rows.values()]
+            if name.endswith("tune"):
+                columns[name][mirrored] = 1 - columns[name][mirrored]
+        columns["status"][frames] = "ok"
+        counts = {"harmonics": len(frames), "tracker": np.isfinite(columns["tune"]).sum() - len(frames)}
         methods = {name for name, count in counts.items() if count}
-        return Answers(table, sorted(self.oscillations, key=lambda one: one.start), methods)
+        return Answers(pd.DataFrame(columns), sorted(self.oscillations, key=lambda one: one.start), methods)

@@ -21,6 +21,8 @@ FLOOR_BANDS = 6  # In which a floor is compared.
 FLAT = 1.5  # The ratio between them, beside their scatter, up to which it is flat.
 PEAK = 20.0  # Times the floor's median, which noise reaches in one bin of a million.
 MOST_PEAKS = 4  # Of a beam that shows only faintly.
+SPECKLED_TURNS = 4096  # Each half of a shorter record may hold too few echoes to show their sidebands.
+SPECKLED_REACH, SPECKLES = 0.03, 6  # In tune; and the bins that a broad peak fills at least.
 NEAR_BINS = 96  # On each side of a line, in which it is compared with a resonance.
 HALF_WIDTHS = (1.0, 2.5, 6.0, 16.0, 40.0)  # Of the resonances that are tried, in bins.
 FALSE_PEAK = 1e-3  # The chance that noise seems to back the tracker's answers.
@@ -36,7 +38,7 @@ def has_a_clear_line(turns: np.ndarray, interference: Interference, allowed: All
     values, rest = centred(turns), centred(interference.notched(turns))
     numbers = np.arange(len(values), dtype=float)
     taken, line = strongest(Solution(Signals(rest[None], numbers, len(rest)), ()), allowed, ENVELOPES)
-    if not taken:
+    if not taken or _is_speckled(rest, line.tune):
         return False
     tunes, weights = np.abs(fft.fftfreq(len(values))), line.envelope(numbers)
     # The orbit's slow motion is no rival.
@@ -51,6 +53,22 @@ def has_a_clear_line(turns: np.ndarray, interference: Interference, allowed: All
     is_flat = max(floors) < FLAT * np.exp(10 / np.sqrt(len(heights) / FLOOR_BANDS)) * min(floors)
     is_peak = (heights > PEAK * max(floors)) & (heights == ndimage.maximum_filter1d(heights, 5))
     return bool(is_flat and is_peak.sum() <= MOST_PEAKS * (1 if np.iscomplexobj(values) else 2))
+
+
+def _is_speckled(values: np.ndarray, tune: float) -> bool:
+    """Whether both halves of a record show a broad peak of like power, but with unrelated fine structure.
+
+    Noise that drives a resonance does that. The scalar product of two such spectra is half of their norms',
+    where for lines it is nearly all. This saves a long record a slow fit that would be thrown away.
+    """
+    if (half := len(values) // 2) < SPECKLED_TURNS / 2:
+        return False
+    heights = np.abs(fft.fft(values[: 2 * half].reshape(2, half))) ** 2
+    near = np.abs((fft.fftfreq(half) - tune + 0.5) % 1 - 0.5) < SPECKLED_REACH
+    peaks = np.maximum(heights[:, near] - PEAK / 2 * np.median(heights, axis=1, keepdims=True), 0)
+    sums, squares = peaks.sum(axis=1), power(peaks)
+    is_broad = (sums**2 > SPECKLES * squares).all() and sums.max() < 3 * sums.min()
+    return bool(is_broad and peaks[0] @ peaks[1] < 0.7 * np.sqrt(squares.prod()))
 
 
 def line_over_resonance(seen: np.ndarray, residual: np.ndarray, tune: float, half_width: float) -> float:

@@ -115,7 +115,7 @@ class Recording:
 
     @cached_property
     def is_complex(self) -> bool:
-        return np.iscomplexobj(self.read(slice(0, 1)))
+        return self.form == "turns" and np.iscomplexobj(self.read(slice(0, 1)))
 
     def read(self, part: slice) -> np.ndarray:
         """These turns of a column that is cut into frames, or else these rows. They may be complex."""

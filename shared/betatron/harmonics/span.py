@@ -86,14 +86,17 @@ def _loss_by_noise(values: np.ndarray) -> int:
     tapered = (blocks - blocks.mean(axis=2, keepdims=True)) * np.hanning(size)
     heights = (np.abs(fft.fft(tapered)) ** 2).sum(axis=0)
     noise = np.median(heights, axis=1)
-    quiet = np.flatnonzero(noise * LOSS_NOISE <= np.median(noise[-3:]))
-    quiet = quiet[noise[quiet] > 0]
     has_line = heights.max(axis=1) > LINE_HEIGHT * noise
-    if not has_line[quiet].any() or has_line[-3:].sum() > 1:
+    if not has_line.any() or has_line[-3:].sum() > 1:
         return values.shape[1]
-    first, last = quiet[-1] * size, min((quiet[-1] + 3) * size, values.shape[1])
+    quiet, loud = np.median(noise[has_line]), np.median(noise[-3:])
+    # Those with a line may have been picked for a median that is low by chance.
+    if not loud > LOSS_NOISE * max(quiet, np.median(noise[: np.flatnonzero(has_line)[-1] + 1])):
+        return values.shape[1]
+    last_quiet = int(np.cumsum(np.where(noise < np.sqrt(quiet * loud), 1, -1)).argmax())
+    first, last = last_quiet * size, min((last_quiet + 3) * size, values.shape[1])
     # A notch at the line leaves the noise alone, and so shows the very turn.
-    line = np.exp(2j * np.pi * heights[quiet[-1]].argmax() / size)
+    line = np.exp(2j * np.pi * heights[last_quiet].argmax() / size)
     near = np.diff(values[:, first:last])
     notched = near[:, 2:] - 2 * line.real * near[:, 1:-1] + near[:, :-2]
     return first + 3 + (_rise(power(notched.T), 0.5, 1) or size - 3)

@@ -156,6 +156,7 @@ def faulty_pickup(rng):
 def moving_tune(rng):
     """A steady oscillation whose tune drifts by up to a few bins, or has a ripple."""
     draw = Draw(rng, shortest=256, tunes=(0.08, 0.42))
+    size, periods = min(draw.length, 2048), 0
     if rng.random() < 0.5:
         shift = rng.normal() * log_uniform(rng, 0.02, 3) / draw.length * (draw.n / draw.length - 0.5)
     else:
@@ -163,9 +164,9 @@ def moving_tune(rng):
         shift = log_uniform(rng, 0.02, 1) * periods / draw.length * draw.cosine(periods / draw.length)
     record = draw.record(lambda n: np.exp(2j * np.pi * np.cumsum(shift)))
     # A row is for a frame, so the truth is the slope of the phase across the frame around each turn.
-    size = min(draw.length, 2048)
+    # Of a ripple with two periods or more in a frame, it is the centre.
     weights = np.arange(size) * np.arange(size, 0, -1.0)
-    means = np.correlate(shift, weights / weights.sum(), "valid")
+    means = np.correlate(shift, weights / weights.sum(), "valid") * (periods * size < 2 * draw.length)
     tunes = draw.tune + np.interp(draw.n, np.arange(len(means)) + size / 2, means)
     return replace(record, tune=tunes, half_width=np.ptp(shift), bound=np.nan, for_naff=None)
 

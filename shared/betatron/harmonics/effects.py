@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import fft, linalg, special
 
-from betatron.harmonics.least_squares import Solution
+from betatron.harmonics.least_squares import Signals, Solution
 from betatron.harmonics.line import PARAMETERS, Effect, Line
 from betatron.harmonics.projection import power
 from betatron.harmonics.search import FADED, Filtered, spectrum
@@ -118,9 +118,29 @@ def _modulation(solution: Solution, number: int, part_of: complex) -> tuple[floa
 
 
 def _ripples(solution: Solution, number: int) -> Iterator[Start]:
+    """From the modulation of the line's phase.
+
+    If that is deep, the line may be a sideband. So it is also started afresh from the signal's turn-to-turn
+    advance of phase.
+    """
+    signals, line = solution.signals, solution.lines[number]
     tune, size, promise, is_pure = _modulation(solution, number, 1j)
     if is_pure:
-        yield promise, solution.lines[number].plus("ripple", tune, size.real, -size.imag)
+        yield promise, line.plus("ripple", tune, size.real, -size.imag)
+    if abs(size) < SHALLOW or promise < solution.variance * cost("ripple", line, signals.length):
+        return
+    waves = _band_around(signals, solution.without(number), line.tune)
+    advances = (waves[:, 1:] * waves[:, :-1].conj()).sum(axis=0)
+    mean = np.angle(advances.sum())
+    tune, height = _strongest_modulation((advances * np.exp(-1j * mean)).imag)
+    if tune:
+        size = height / abs(advances.sum()) / (1j * np.pi * tune) * np.exp(-1j * np.pi * tune)
+        fresh = Line(mean / (2 * np.pi) % 1).plus("ripple", tune, size.real, -size.imag)
+        # Shifted back by that ripple, the signal is one line.
+        steadied = waves * replace(fresh, tune=0.0).wave(np.arange(signals.length, dtype=float)).conj()
+        tunes, heights = spectrum(steadied, 4 * signals.length)
+        fresh = replace(fresh, tune=float(tunes[heights.argmax()]))
+        yield solution.squares - solution.swapped(number, fresh).squares, fresh
 
 
 def _sidebands(solution: Solution, number: int) -> Iterator[Start]:
@@ -140,20 +160,16 @@ def _recoherences(solution: Solution, number: int) -> Iterator[Start]:
     """
     signals, line, values = solution.signals, solution.lines[number], solution.without(number)
     tune, size, promise, is_pure = _modulation(solution, number, 1)
-    if (
-        promise
-        < power(solution.residual).sum() / signals.count * cost("recoherence", line, signals.length) / 2
-    ):
-        return
-    if is_pure:
+    noise = power(solution.residual).sum() / signals.count
+    is_seen = promise > noise * cost("recoherence", line, signals.length) / 2
+    if is_seen and is_pure:
         yield promise, line.plus("recoherence", tune, size.real, -size.imag)
-    if abs(size) < SHALLOW:
+    # A line that has taken the first burst for a decoherence shows nothing of the echoes.
+    may_echo = line.decoherence > 0 and line.damping_turns < signals.length / 4
+    if not (may_echo or (is_seen and abs(size) > SHALLOW)):
         return
 
-    amplitudes = fft.fft(signals.spread_out(values), fft.next_fast_len(signals.length + 64))
-    near = _is_near(fft.fftfreq(amplitudes.shape[1]), line.tune)
-    near[len(near) // 2 :] &= signals.is_complex
-    beat = power(fft.ifft(amplitudes * near)[:, : signals.length].T)
+    beat = power(_band_around(signals, values, line.tune).T)
     beat -= np.percentile(beat, 10)
     tune, height = _strongest_modulation(beat - beat.mean())
     if not tune:
@@ -172,6 +188,14 @@ def _recoherences(solution: Solution, number: int) -> Iterator[Start]:
     now = power(values).sum() - power(solution.residual).sum()
     if taken > now / 2:
         yield max(taken - now, promise), best
+
+
+def _band_around(signals: Signals, values: np.ndarray, tune: float) -> np.ndarray:
+    """The part of `values` within a modulation's reach of a tune, as complex waves with every turn."""
+    amplitudes = fft.fft(signals.spread_out(values), fft.next_fast_len(signals.length + 64))
+    near = _is_near(fft.fftfreq(amplitudes.shape[1]), tune)
+    near[len(near) // 2 :] &= signals.is_complex
+    return fft.ifft(amplitudes * near)[:, : signals.length]
 
 
 def _is_near(tunes: np.ndarray, tune: float) -> np.ndarray:

@@ -75,6 +75,13 @@ def test_each_kick_of_a_record_and_each_row_has_its_own_tune():
     assert estimate_tune(rows).table["tune"].tolist() == pytest.approx(tunes, abs=4e-5)
 
 
+def test_a_deep_ripple_or_a_steep_orbit_does_not_move_the_tune():
+    n = np.arange(6600)
+    rippled = np.cos(2 * np.pi * 0.28 * n + 1.8 * np.sin(2 * np.pi * 0.005 * n)) + noise(6600)
+    assert_right(estimate_tune(rippled), 0.28)
+    assert_right(estimate_tune(n[:1024] / 50 + kick(1024, 0.31) + noise(1024)), 0.31)
+
+
 def test_a_range_of_turns_picks_one_part():
     record = np.append(kick(3000, 0.27), kick(3000, 0.29)) + noise(6000)
     result = estimate_tune(record, turns=(3000, 4000))

@@ -18,7 +18,7 @@ from betatron.tune.coherent.rows import Row, rows_of
 from betatron.tune.frames.recording import Recording
 from betatron.tune.options import TuneOptions
 
-LONGEST_FIT = 1 << 16  # Turns. A longer record is fitted in stretches.
+LONGEST_FIT = 1 << 17  # Turns. A longer record is fitted in stretches.
 MANY_FRAMES = 16  # From so many answers, the tracker's own show whether the beam can be keeping its phase.
 RESTLESS = 0.25  # Bins. Answers that scatter by more follow a resonance, or a tune that moves.
 LEAST_STRENGTH = 25.0  # In χ². In a frame where a line has less, it has faded.

@@ -14,15 +14,24 @@ ECHO_TURNS = 256  # Within which an echo of a recoherence has passed, if it rose
 
 
 def cleaned(turns: np.ndarray) -> np.ndarray:
-    """A copy in double precision, with NaN for spikes and dead stretches."""
+    """A copy in double precision, with NaN for spikes and dead stretches, and less a strong trend."""
     values = turns.astype(complex if np.iscomplexobj(turns) else float)
     values[~np.isfinite(values)] = np.nan
     edges = np.flatnonzero(np.diff(values[1:] == values[:-1], prepend=False, append=False)).reshape(-1, 2)
     for first, last in edges[np.diff(edges)[:, 0] >= DEAD_TURNS - 1]:
         values[first : last + 1] = np.nan
+    values -= _strong_trend(values)
     deviations = np.abs(centred(values))
     values[deviations > SPIKE * ndimage.rank_filter(deviations, -3, NEIGHBOURS)] = np.nan
     return values
+
+
+def _strong_trend(values: np.ndarray) -> np.ndarray | float:
+    """A cubic through the turns, if it holds most of their variance: its leakage would hide the lines."""
+    rest, places = centred(values), np.linspace(-1, 1, len(values))
+    powers = np.array([places**degree for degree in range(4)]) * np.isfinite(values)
+    trend = np.linalg.lstsq(powers @ powers.T, powers @ rest)[0] @ powers
+    return trend if np.var(trend) > np.var(rest) / 2 else 0.0
 
 
 def centred(values: np.ndarray) -> np.ndarray:

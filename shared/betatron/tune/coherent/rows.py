@@ -11,6 +11,7 @@ from betatron.tune.coherent.oscillation import Oscillation
 
 NOISE_BINS = 24  # Of a frame, on each side of the line, in which the noise of `raw_tune` is measured.
 FEWEST_TURNS = 8
+AVERAGED_PERIODS = 2.0  # In a frame. Frames can't follow a faster ripple, and get the tune at its centre.
 
 
 class Row(NamedTuple):
@@ -32,7 +33,9 @@ def rows_of(oscillation: Oscillation, starts: np.ndarray, frame_turns: int) -> d
     covariance = oscillation.fit.covariances[oscillation.number]
     # Only the drift and the ripple move the tune. What amplitude detuning does to the phase is decoherence.
     shifting = replace(line, detuning=0.0, decoherence=0.0)
-    moves = np.array([name != "detuning" for name in line.parameters])
+    is_averaged = abs(line.ripple_tune) * min(frame_turns, len(wave)) >= AVERAGED_PERIODS
+    slow = line.minus("ripple") if is_averaged else line
+    moves = np.array([name in slow.parameters and name != "detuning" for name in line.parameters])
     variance = _noise_beside(oscillation, frame_turns) * (1 if np.iscomplexobj(residual) else 2)
     rows = {}
     for frame in np.flatnonzero((starts + frame_turns > oscillation.start) & (starts < oscillation.stop)):
@@ -43,13 +46,15 @@ def rows_of(oscillation: Oscillation, starts: np.ndarray, frame_turns: int) -> d
             continue
         lever = turns - np.average(turns, weights=weights)
         moment = 2 * np.pi * (weights @ lever**2)
-        tune = line.tune + line.angle_of_shifts(turns) @ (weights * lever) / moment
+        tune, slope = (
+            line.tune + one.angle_of_shifts(turns) @ (weights * lever) / moment for one in (slow, line)
+        )
         gradient = shifting.log_derivatives(turns).imag @ (weights * lever) / moment * moves
         quadrature = (residual[part] * wave[part].conj()).imag * (1 if np.iscomplexobj(residual) else 2)
         rows[int(frame)] = Row(
             tune=tune,
             sigma=np.sqrt(gradient @ covariance @ gradient),
-            raw_tune=tune + quadrature @ lever / moment,
+            raw_tune=slope + quadrature @ lever / moment,
             raw_sigma=np.sqrt(variance / moment / (2 * np.pi)),
             strength=weights.sum() / variance,
         )

@@ -42,7 +42,7 @@ def run_fan_out(work: Path) -> dict[str, float]:
     memory, seconds, loads = 0, {}, []
     with training_stack(workers=2) as (client, workers):
         started = time.monotonic()
-        job = client.submit("train.refined", recording=fill, keep_dataset=True)
+        job = client.submit("train.refined", recording=fill, keep_dataset=True, title="ML-Refined")
         while (job := client.job(job.id, wait=2)).state in ("queued", "running"):
             for worker in workers:
                 with suppress(psutil.NoSuchProcess):

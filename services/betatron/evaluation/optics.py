@@ -1,6 +1,7 @@
 from functools import partial
 from pathlib import Path
 
+from betatron.files.names import short_name
 from betatron.jobs.kind import SUMMARY, Step
 from betatron.jobs.kinds.optics_models import EvaluateOpticsParams, StudyMagnetsParams
 from betatron.optics.learning.model import load_model
@@ -16,7 +17,8 @@ def evaluate(params: EvaluateOpticsParams, step: Step) -> None:
     tested = apply_to(model, dataset, unseen_rows(model, dataset))
     summary = EvaluationSummary(samples=len(tested.true), scores=tested.scores())
     (step.out / SUMMARY).write_text(summary.model_dump_json(indent=2))
-    evaluation_report(tested, summary.scores).write(step.out)
+    subject = f"{short_name(params.method)} tested on {short_name(params.dataset)}"
+    evaluation_report(tested, summary.scores, subject).write(step.out)
 
 
 def report_study(params: StudyMagnetsParams, step: Step) -> None:

@@ -15,4 +15,4 @@ def compare(params: ComparisonParams, step: Step) -> None:
     else:
         comparison = compare_on_simulator(models, params)
     (step.out / SUMMARY).write_text(comparison.summary.model_dump_json(indent=2))
-    comparison_report(comparison).write(step.out)
+    comparison_report(comparison, params).write(step.out)

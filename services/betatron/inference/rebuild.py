@@ -1,3 +1,4 @@
+from betatron.files.names import short_name, short_names
 from betatron.files.tfs import write_table
 from betatron.jobs.kind import SUMMARY, Step
 from betatron.jobs.kinds.optics_models import RebuildParams
@@ -11,4 +12,5 @@ def rebuild(params: RebuildParams, step: Step) -> None:
     )
     write_table(step.out / "rebuilt.tfs", table)
     (step.out / SUMMARY).write_text(summary.model_dump_json(indent=2))
-    rebuilt_report(table).write(step.out)
+    title = f"Optics of {short_names(params.measurement)} rebuilt by {short_name(params.method)}"
+    rebuilt_report(table, title).write(step.out)

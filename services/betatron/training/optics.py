@@ -1,6 +1,7 @@
 from pathlib import Path
 from typing import Any
 
+from betatron.files.names import short_name
 from betatron.jobs.kind import Step
 from betatron.jobs.kinds.optics_models import StudyMagnetsParams, TrainAutoencoderParams, TrainRidgeParams
 from betatron.optics.simulation.dataset import Dataset
@@ -13,13 +14,12 @@ from betatron.papers.magnet_regression.training import RidgeSettings, train_ridg
 
 def ridge(params: TrainRidgeParams, step: Step) -> None:
     settings = RidgeSettings(**params.model_dump(exclude={"dataset"}))
-    _write(train_ridge(Dataset(Path(params.dataset)), settings, step.progress), step.out)
+    _write(train_ridge(Dataset(Path(params.dataset)), settings, step.progress), params.dataset, step.out)
 
 
 def autoencoder(params: TrainAutoencoderParams, step: Step) -> None:
-    _write(
-        _autoencoder(Dataset(Path(params.dataset)), step, **params.model_dump(exclude={"dataset"})), step.out
-    )
+    trained = _autoencoder(Dataset(Path(params.dataset)), step, **params.model_dump(exclude={"dataset"}))
+    _write(trained, params.dataset, step.out)
 
 
 def study_run(params: StudyMagnetsParams, step: Step) -> None:
@@ -41,6 +41,6 @@ def _autoencoder(dataset: Dataset, step: Step, **settings: Any) -> Trained:
     return train_autoencoder(dataset, progress=step.progress, **settings)
 
 
-def _write(trained: Trained, folder: Path) -> None:
+def _write(trained: Trained, dataset: str, folder: Path) -> None:
     trained.model.save(folder)
-    training_report(trained).write(folder)
+    training_report(trained, short_name(dataset)).write(folder)

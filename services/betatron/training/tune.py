@@ -29,11 +29,11 @@ def refiner(params: RefinedParams, step: Step) -> None:
 
 def refined_network(params: RefinedParams, step: Step) -> None:
     files, folder = RefiningFiles(step.out, step.earlier, WORK), params.dataset_folder
-    options = params.model_copy(update={"title": params.title or "ML-Refined"})
     dataset = step.earlier(f"{folder}/") / folder
-    trained = train_network(dataset, options, Path(params.recording[0]), step.progress)
+    trained = train_network(dataset, params, Path(params.recording[0]), step.progress)
     refinements, manifest = files.refinements(params.refiners), trained.model.manifest
     manifest.ensemble = ensemble = describe_ensemble(refinements, params)
+    manifest.label = params.title or "ML-Refined"
     manifest.lineage = files.sources()
     trained.model.save(step.out)
     starts = [files.start(number)[1] for number in range(params.shared_starts)]

@@ -46,7 +46,7 @@ def choose_method(name: str | Estimator) -> tuple[str, Callable[[Recording, Tune
     from betatron.tune.learning.model import TuneModel
 
     model = TuneModel.load(name)
-    return model.manifest.label, partial(_Framewise, model.tunes)
+    return model.name, partial(_Framewise, model.tunes)
 
 
 class _Tracked:

@@ -1,3 +1,6 @@
+import re
+import shutil
+
 import numpy as np
 import pytest
 
@@ -12,10 +15,13 @@ def scores(result):
     return {score["method"]: score for score in result.summary["scores"]}
 
 
-def test_on_the_simulator_the_true_model_wins(ml1):
-    result = betatron.run("evaluate.tune", model=[ml1, ml1], samples=1000)
+def test_on_the_simulator_the_true_model_wins(ml1, tmp_path):
+    model = shutil.copytree(ml1, tmp_path / "ramps")
+    result = betatron.run("evaluate.tune", model=[model, model], samples=1000)
     found = scores(result)
-    assert list(found) == ["BQ", "WMA15", "WMA30", "GP70", "ML#1", "ML#1 (2)", "Least squares"]
+    name = list(found)[4]
+    assert re.fullmatch(r"ML#1 \(ramps, [0-9a-f]{4}\)", name)
+    assert list(found) == ["BQ", "WMA15", "WMA30", "GP70", name, f"{name} (2)", "Least squares"]
     assert min(found, key=lambda method: found[method]["rms"]) == "Least squares"
     assert all(score["rms"] < 1.5 and abs(score["bias"]) < 0.3 for score in found.values())
     assert [section.title for section in result.report.sections] == ["Scores", "Errors", "Errors"]
@@ -29,6 +35,7 @@ def test_on_recordings_errors_and_stability_are_scored(ml1, fills):
     result = betatron.run("evaluate.tune", model=ml1, **files)
     found = scores(result)
     assert result.summary["spectra"] == 600
+    assert result.report.title == "Tune estimators compared on fill0.npy, fill1.npy"
     assert 0.5 < found["WMA30"]["rms"] < found["BQ"]["rms"] < 5
     assert found["True tune"]["feedback_off"] < found["BQ"]["feedback_off"]
     assert {section.title for section in result.report.sections} >= {"Spectrogram", "Stability"}

@@ -61,7 +61,7 @@ def test_no_tune_is_given_for_an_empty_frame_or_outside_the_window(ml1):
 
 def test_a_model_is_parsed_again_only_if_its_files_differ(ml1, tmp_path):
     model = TuneModel.load(ml1)
-    assert TuneModel.load(shutil.copytree(ml1, tmp_path / "copy")) is model
+    assert TuneModel.load(shutil.copytree(ml1, tmp_path / "copy")).network is model.network
     model.manifest.model_copy(update={"label": "Other"}).write(tmp_path / "copy")
     assert TuneModel.load(tmp_path / "copy").manifest.label == "Other"
 

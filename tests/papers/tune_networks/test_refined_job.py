@@ -27,11 +27,12 @@ def test_the_job_makes_a_model_that_reads_another_fill(refined, fills):
     assert summary["ensemble"]["difference_same_start"] > 1e-3
     assert [(source["role"], source["name"]) for source in summary["lineage"]] == [("recording", "fill0.npy")]
     assert len(read_dataset(refined.folder / "dataset")[1]) == 2000
+    assert refined.report.title == "ML-Refined trained on fill0.npy"
     titles = {section.title for section in refined.report.sections}
     assert titles == {"Loss", "Refined spectra", "SimGAN losses", "Screening", "Refiners"}
     unseen = {"recording": fills.folder / "fill1.npy", "truth": fills.folder / "fill1.csv"}
     scores = betatron.run("evaluate.tune", model=refined, **unseen).summary["scores"]
-    assert next(score["answered"] for score in scores if score["method"] == "ML-Refined") > 0.9
+    assert next(score["answered"] for score in scores if score["method"].startswith("ML-Refined (")) > 0.9
     assert summary["scores"]["validation_rms"] < 15  # Guessing the middle gives 29.
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from betatron.errors import InputError
+from betatron.files.names import short_names
 from betatron.optics.lattice.lhc import beam_number
 from betatron.optics.lattice.loading import load_beams, load_rings
 from betatron.optics.lattice.madx.sources import TABLES_FOLDER, find_source
@@ -43,7 +44,7 @@ def register_lattice(models: Sequence[str | Path], out: Path, files: Path | None
         store_rings(out, rings)
     manifest = LatticeManifest(has_madx=source is not None, beams=describe_beams(rings))
     manifest.write(out)
-    _report(rings).write(out)
+    _report(f"Lattice {short_names(models)}", rings).write(out)
     return manifest
 
 
@@ -76,8 +77,8 @@ def _as_toml(recipe: Recipe) -> str:
     return "\n\n".join("\n".join(part) for part in parts) + "\n"
 
 
-def _report(rings: Sequence[Ring]) -> Report:
-    report = Report("Lattice", {}, [])
+def _report(title: str, rings: Sequence[Ring]) -> Report:
+    report = Report(title, {}, [])
     for place, ring in enumerate(rings, start=1):
         optics, number = nominal_optics(ring), beam_number(ring) or place
         report.facts[f"Beam {number} tunes"] = "{:.4f}, {:.4f}".format(*optics.tunes)

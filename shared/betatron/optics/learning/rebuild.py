@@ -38,8 +38,8 @@ def rebuild_optics(
     return table.assign(BEAM=table["BEAM"] + 1), summary
 
 
-def rebuilt_report(table: pd.DataFrame) -> Report:
-    report = Report("Rebuilt optics", {"Values": str(len(table))}, [])
+def rebuilt_report(table: pd.DataFrame, title: str) -> Report:
+    report = Report(title, {"Values": str(len(table))}, [])
     for (beam, kind), rows in table.groupby(["BEAM", "KIND"], sort=False):
         change, tab = rows["VALUE"] - rows["NOMINAL"], f"Beam {beam} {kind}"
         trace = points(str(kind), np.arange(len(rows)), change, rows["SIGMA"], rows["NAME"].tolist())

@@ -61,10 +61,10 @@ class Validation:
         return Beating(*(np.array([np.sqrt(np.mean(one**2, axis=0)) for one in group]) for group in groups))
 
 
-def training_report(trained: Trained) -> Report:
+def training_report(trained: Trained, dataset: str) -> Report:
     """The scores, and for a model of magnet errors the beating that it leaves."""
     model = trained.model
-    report = evaluation_report(trained, model.manifest.scores)
+    report = evaluation_report(trained, model.manifest.scores, f"trained on {dataset}")
     # Only the kernel is quick enough, and it mustn't leave out what MAD-X was asked for.
     if model.manifest.predicts == "magnets" and model.manifest.dataset.engine == "fast":
         validation = Validation(model)

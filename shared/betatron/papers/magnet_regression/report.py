@@ -12,7 +12,8 @@ from betatron.reports import Figure, Report, Table, line, points
 POINTS_SHOWN = 2000
 
 
-def evaluation_report(tested: Trained, scores: Sequence[Score]) -> Report:
+def evaluation_report(tested: Trained, scores: Sequence[Score], subject: str) -> Report:
+    """`subject` ends the title: it names the data, as in "trained on machines"."""
     manifest = tested.model.manifest
     facts = {
         "Training samples": f"{manifest.training_samples:,}",
@@ -21,7 +22,7 @@ def evaluation_report(tested: Trained, scores: Sequence[Score]) -> Report:
         "MAE": f"{scores[0].mae:.3g}",
     }
     figures = error_figures(tested) if manifest.predicts == "magnets" else feature_figures(tested)
-    title = f"{manifest.method.capitalize()} model of {manifest.predicts}"
+    title = f"{manifest.method.capitalize()} model of {manifest.predicts}, {subject}"
     return Report(title, facts, [score_table(scores), *figures])
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from betatron.errors import InputError
+from betatron.files.names import short_names
 from betatron.papers.tune_networks import second_order
 from betatron.papers.tune_networks.least_squares import fit_true_model
 from betatron.papers.tune_networks.options import ComparisonOptions
@@ -46,7 +47,7 @@ def compare_on_simulator(models: Sequence[TuneModel], options: ComparisonOptions
     for model in models:
         if model.manifest.scale != "linear":
             raise InputError(
-                f"{model.manifest.label} was trained on spectra in dB, and the paper's simulator is linear: "
+                f"{model.name} was trained on spectra in dB, and the paper's simulator is linear: "
                 "give a recording to compare it on"
             )
     simulated = second_order.simulate(options.samples, np.random.default_rng(options.seed), edge=BQ_MARGIN)
@@ -92,7 +93,7 @@ def compare_on_recordings(
     )
     errors = {m: (tunes[m] - tunes[TRUTH]) / BIN_WIDTH for m in tunes if truths and m != TRUTH}
     summary = ComparisonSummary(
-        data=recordings[0].name if len(recordings) == 1 else f"{len(recordings)} recordings",
+        data=short_names(recordings),
         spectra=len(tunes["BQ"]),
         stability_unit=options.stability_unit,
         scores=[_score(method, tunes[method], errors.get(method), stability[method]) for method in tunes],
@@ -104,9 +105,9 @@ def _by_label(models: Sequence[TuneModel]) -> dict[str, TuneModel]:
     """A label that is taken gets a number."""
     taken, labelled = {LEAST_SQUARES, TRUTH, *map(str.upper, BASELINES)}, {}
     for model in models:
-        label, number = model.manifest.label, 1
+        label, number = model.name, 1
         while label in taken:
-            label = f"{model.manifest.label} ({(number := number + 1)})"
+            label = f"{model.name} ({(number := number + 1)})"
         taken.add(label)
         labelled[label] = model
     return labelled

@@ -5,6 +5,7 @@ import pandas as pd
 from scipy import ndimage
 
 from betatron.papers.tune_networks.compare import TRUTH, Comparison
+from betatron.papers.tune_networks.options import ComparisonOptions
 from betatron.reports import Figure, Report, Table, Trace, band, heatmap, line
 from betatron.tune.baselines import NOTCH_WIDTH
 from betatron.tune.frames.spectra import Spectra
@@ -24,7 +25,7 @@ COLUMNS = {
 }
 
 
-def comparison_report(comparison: Comparison) -> Report:
+def comparison_report(comparison: Comparison, options: ComparisonOptions) -> Report:
     summary = comparison.summary
     scores = [score.model_dump() for score in summary.scores]
     names = [name for name in COLUMNS if any(score[name] is not None for score in scores)]
@@ -36,9 +37,12 @@ def comparison_report(comparison: Comparison) -> Report:
         sections += _error_densities(comparison.errors)
     if comparison.shown:
         unit = "share of a 100-bin window" if summary.stability_unit == "window" else "tune"
+        facts["Window"] = "{:g} to {:g}".format(*options.window)
+        if options.channel:
+            facts["Channel"] = options.channel
         facts["Unit of Equation 7"] = unit
         sections += _spectrograms(*comparison.shown) + _stabilities(comparison.stability, unit)
-    return Report("Tune estimators compared", facts, sections)
+    return Report(f"Tune estimators compared on {summary.data}", facts, sections)
 
 
 def _error_densities(errors: dict[str, np.ndarray]) -> list[Figure]:

@@ -9,6 +9,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from betatron.errors import InputError
+from betatron.files.names import short_name, short_names
 from betatron.networks.training import Losses, export, fit, initialise, keras
 from betatron.papers.tune_networks.architectures import tune_network
 from betatron.papers.tune_networks.datasets import Labelled, digest, read_dataset
@@ -45,6 +46,7 @@ class TrainedNetwork:
         )
         facts = {
             "Architecture": f"{manifest.architecture}, {manifest.parameters:,} parameters",
+            "Training": "{batches:,} batches, {recipe} recipe, seed {seed}".format_map(manifest.settings),
             "Input": f"100 bins, {'dB' if manifest.scale == 'db' else 'linear'}",
             "Error on held-out training data": f"{manifest.scores['validation_rms']:.2f} bins rms",
         }
@@ -54,7 +56,8 @@ class TrainedNetwork:
             facts["Refiners"] = f"{ensemble.kept} kept, {len(ensemble.dropped)} dropped"
         astray = manifest.scores.get("wma30_rms", 0) > FARTHEST_FROM_WMA
         warning = "On the recording this model is far from WMA30. Don't use it on such data."
-        return Report(manifest.label, facts, [figure, *more], [warning] * astray)
+        sources = short_names([source.name for source in manifest.lineage])
+        return Report(f"{manifest.label} trained on {sources}", facts, [figure, *more], [warning] * astray)
 
 
 @threadpool_limits.wrap(1, "blas")  # Or its idle threads spin between validations.
@@ -68,7 +71,7 @@ def train_network(
     described, data = read_dataset(dataset)
     scale = described.scale
     source = TrainingSource(
-        role="dataset", name=dataset.name, digest=digest(data.windows), settings=described.settings
+        role="dataset", name=short_name(dataset), digest=digest(data.windows), settings=described.settings
     )
     rng = np.random.default_rng(options.seed)
     order, held_out = rng.permutation(len(data)), min(VALIDATION_SAMPLES, len(data) // 10)

@@ -1,6 +1,6 @@
 """A trained tune network, and its use on recordings. Nothing here needs TensorFlow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from betatron.errors import InputError, reading
 from betatron.files.fingerprint import Fingerprint
+from betatron.files.names import short_name
 from betatron.manifest import MANIFEST_FILE
 from betatron.networks import Network
 from betatron.tune.frames.spectra import Spectra
@@ -19,13 +20,24 @@ NETWORK_FILE = "network.npz"
 
 @dataclass(frozen=True)
 class TuneModel:
+    """`origin` is the name of the folder that it was loaded from, and the start of its weights' SHA-256."""
+
     manifest: NetworkManifest
     network: Network
+    origin: str = ""
+
+    @property
+    def name(self) -> str:
+        """What results call it: the title that it was given, or else as "ML#1 (ramps, 3fa2)"."""
+        is_distinct = self.manifest.settings.get("title") or not self.origin
+        return self.manifest.label if is_distinct else f"{self.manifest.label} ({self.origin})"
 
     @staticmethod
     def load(folder: str | Path) -> "TuneModel":
         """Open what `betatron train network` or `train refined` wrote. The same files are parsed once."""
-        return _parse(Fingerprint.of_folder(Path(folder), (MANIFEST_FILE, NETWORK_FILE)))
+        stored = Fingerprint.of_folder(Path(folder), (MANIFEST_FILE, NETWORK_FILE))
+        model = _parse(stored)
+        return replace(model, origin=f"{short_name(folder)}, {dict(stored.hashes)[NETWORK_FILE][:4]}")
 
     def save(self, folder: Path) -> None:
         self.network.save(folder / NETWORK_FILE)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from betatron.arrays import rms
+from betatron.files.names import short_names
 from betatron.papers.magnet_regression.beating import beating_figures
 from betatron.papers.magnet_regression.report import error_figures, feature_figures, histogram, score_table
 from betatron.papers.magnet_regression.scores import ALL, ARCS, TRIPLETS
@@ -73,7 +74,8 @@ def write_study(outcomes: Sequence[StudyFigures], models: Sequence[str | Path], 
     scores = [score_table(one.manifest("ridge").scores, "Bagged ridge", one.name) for one in outcomes]
     table = Table("The paper beside ours", heading, cells, "Simulated machines.")
     facts = {"Samples": f"{summary.samples:,}", "Features": f"{first.dataset.manifest.features:,}"}
-    Report("Magnet errors by supervised learning", facts, [table, *scores, *figures]).write(out)
+    title = f"Magnet errors of {short_names(models)} by supervised learning"
+    Report(title, facts, [table, *scores, *figures]).write(out)
     (out / "summary.json").write_text(summary.model_dump_json(indent=2))
     (out / "table.md").write_text(_markdown(heading, rows), "utf-8")
     return summary

@@ -1,4 +1,5 @@
 import re
+import uuid
 
 import pytest
 from playwright.sync_api import expect
@@ -15,7 +16,7 @@ expect.set_options(timeout=PATIENCE_MS)
 @pytest.fixture(scope="module")
 def window():
     with chromium() as browser:
-        context = browser.new_context(viewport={"width": 1280, "height": 1100})
+        context = browser.new_context(viewport={"width": 1280, "height": 1100}, timezone_id="Europe/Zurich")
         context.set_default_timeout(PATIENCE_MS)
         yield context
 
@@ -30,3 +31,16 @@ def page(window):
     yield opened
     opened.close()
     assert not faults
+
+
+@pytest.fixture
+def visit(page, stack):
+    page.goto(f"{stack.url}/#key={stack.key}")
+    expect(page.locator("h1")).to_have_text("Jobs")
+    return lambda address: page.goto(f"{stack.url}/#/{address}")
+
+
+@pytest.fixture(scope="module")
+def fill():
+    """A label that tells this module's jobs from the others on the shared stack."""
+    return uuid.uuid4().hex[:8]

@@ -32,6 +32,18 @@ def test_a_key_is_needed_and_a_revoked_one_ends_the_visit(page, service):
     assert page.evaluate("sessionStorage.length + localStorage.length") == 0
 
 
+def test_a_tab_is_signed_out_when_another_has_forgotten_the_key(page, service):
+    page.goto(service.stack.url)
+    page.get_by_label("Stay signed in").check()
+    sign_in(page, service.stack.key)
+    expect(page.locator("h1")).to_have_text("Jobs")
+    other = page.context.new_page()
+    other.goto(service.stack.url)
+    other.get_by_role("button", name="Sign out").click()
+    other.close()
+    expect(page.get_by_label("API key")).to_be_visible()
+
+
 def test_another_site_cannot_act_with_the_key(page, service):
     page.goto(f"{service.stack.url}/#key={service.stack.key}")
     expect(page.locator("h1")).to_have_text("Jobs")
@@ -71,6 +83,9 @@ def test_a_fan_out_is_followed_cancelled_and_retried_through_a_restart(page, ser
     expect(page.locator(".log")).to_contain_text("6 steps")
     page.get_by_role("button", name="Cancel").click()
     expect(page.locator(".heading .badge")).to_have_text("cancelled")
+    service.post(f"jobs/{page.url.rpartition('/')[2]}/retry")
+    expect(page.locator(".heading .badge")).to_have_text("running")
+    page.get_by_role("button", name="Cancel").click()
     page.get_by_role("button", name="Retry").click()
     expect(page.locator(".heading .badge")).to_have_text("running")
 

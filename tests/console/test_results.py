@@ -1,7 +1,6 @@
 """From a form to a result, in Chromium, on the whole stack."""
 
-import re
-import uuid
+import shutil
 
 import numpy as np
 import pytest
@@ -9,21 +8,9 @@ from playwright.sync_api import expect
 
 from betatron.examples import BAD_MAGNET, REVERSED_BPM
 from betatron.jobs.kinds import all_kinds
+from tests.support.console import drop, job_shown, pick, run, traces
 
 MARKUP = "<img src=x onerror=\"throw 'ran'\"><a href=//example.invalid>"
-
-
-@pytest.fixture
-def visit(page, stack):
-    page.goto(f"{stack.url}/#key={stack.key}")
-    expect(page.locator("h1")).to_have_text("Jobs")
-    return lambda address: page.goto(f"{stack.url}/#/{address}")
-
-
-@pytest.fixture(scope="module")
-def fill():
-    """A label that tells this module's jobs from the others on the shared stack."""
-    return uuid.uuid4().hex[:8]
 
 
 @pytest.fixture(scope="module")
@@ -33,38 +20,6 @@ def ramps(client, example, fill):
         client.submit("tune", f"{method} {MARKUP}", method=method, **params) for method in ("tracker", "bq")
     ]
     return [client.wait(job.id) for job in jobs]
-
-
-def traces(page, index=0):
-    """What a plot shows, once it is drawn."""
-    plot = page.locator(".plot").nth(index)
-    plot.scroll_into_view_if_needed()
-    expect(plot.locator(".scatterlayer .trace").first).to_be_attached()
-    return plot.evaluate(
-        "p => p._fullData.map(t => ({name: t.name, type: t.type, y: Array.from(t.y ?? [])}))"
-    )
-
-
-def job_shown(page, client):
-    page.wait_for_url(re.compile("#/jobs/"))
-    expect(page.locator(".heading .badge")).to_have_text("succeeded")
-    return client.job(page.url.rpartition("/")[2])
-
-
-def drop(page, field, path):
-    """Drag a file or a folder from the desktop onto a field, and wait until it is listed there."""
-    box = page.locator(f"[data-name={field}] .drop").bounding_box()
-    dragged = {"items": [], "files": [str(path)], "dragOperationsMask": 1}
-    devtools = page.context.new_cdp_session(page)
-    for event in ("dragEnter", "dragOver", "drop"):
-        devtools.send(
-            "Input.dispatchDragEvent", {"type": event, "x": box["x"] + 9, "y": box["y"] + 9, "data": dragged}
-        )
-    expect(page.locator(f"[data-name={field}] .chosen")).to_contain_text(path.name)
-
-
-def run(page):
-    page.get_by_role("button", name="Run", exact=True).click()
 
 
 def test_a_dropped_file_offers_its_channels_and_errors_show_beside_their_fields(page, visit, client, example):
@@ -126,7 +81,7 @@ def test_one_click_finds_the_hidden_faults_and_they_enter_the_history(page, visi
 
 def test_folders_upload_whole_and_keep_their_order(page, visit, client, example):
     visit("new/magnets")
-    page.locator("[data-name=model] select").select_option("collider")
+    pick(page, "model", "collider")
     page.locator("[data-name=measurement] input[webkitdirectory]").set_input_files(example / "b2")
     drop(page, "measurement", example / "b1")
     run(page)
@@ -136,7 +91,7 @@ def test_folders_upload_whole_and_keep_their_order(page, visit, client, example)
 
 
 def test_jobs_are_searched_and_compared_and_their_names_stay_text(page, visit, ramps, fill):
-    page.get_by_label("Search").fill(f"fill={fill} median_tune > 0.27")
+    page.get_by_label("Search").fill(f"fill={fill} tune > 0.27")
     expect(page.locator("tbody tr")).to_have_count(2)
     for job in ramps:
         page.get_by_label(f"Compare {job.name}").check()
@@ -148,29 +103,48 @@ def test_jobs_are_searched_and_compared_and_their_names_stay_text(page, visit, r
     )
     spectrogram, *curves = traces(page)
     assert spectrogram["type"] == "heatmap"
-    assert {curve["name"][:2] for curve in curves} == {"A:", "B:"}
+    assert [curve["name"][:6] for curve in curves[1::2]] == ["A: tra", "B: bq "]
+    a, b = (curve["colour"] for curve in curves[1::2])
+    assert a != b
+    assert [curve["colour"] for curve in traces(page, 2)] == [a, a, b, b]
     assert page.locator("main img").count() == 0
 
 
-def test_the_tune_history_spans_the_ramp(page, visit, ramps, fill):
-    visit(f"history/tunes?labels=fill%3D{fill}")
-    tunes = np.array(traces(page)[-1]["y"], float)
-    assert np.nanpercentile(tunes, [5, 95]) == pytest.approx([0.28, 0.29], abs=2e-3)
+def test_a_comparison_goes_by_contents_matches_channels_and_says_what_it_leaves_out(
+    page, visit, client, example, tmp_path
+):
+    turns = np.load(example / "ramp.npy")[:100_000]
+    wild = turns.copy()
+    wild[50_000:52_000] += 50 * turns.std() * np.sin(2 * np.pi * 0.3075 * np.arange(2000))
+    options = {"window": (0.26, 0.31), "method": "wma15"}
+    jobs = []
+    for year, channels in ((2017, {"V": turns, "H": turns}), (2018, {"H": wild})):
+        (tmp_path / str(year)).mkdir()
+        np.savez(file := tmp_path / str(year) / "fill.npz", **channels)
+        jobs.append(client.submit("tune", file=file, channel=list(channels), **options))
+    shutil.copy(file, copy := tmp_path / "copy.npz")
+    jobs.append(client.submit("tune", file=copy, channel=["H"], **options))
+    jobs.append(client.submit("channels", file=copy))
+    first, second, same, listing = (client.wait(job.id).id for job in jobs)
+    differing = page.locator(".card", has_text="Parameters that differ")
+
+    visit(f"compare?a={first}&b={second}")
+    expect(differing.locator("tr", has_text="file").locator("code")).to_have_count(2)
+    expect(page.locator(".card", has_text="Not plotted")).to_contain_text("only A: Tune fill.npz has V")
+    assert np.nanmax(np.array(traces(page)[-1]["y"], float)) > 0.3
+    assert 0.28 < page.locator(".plot").first.evaluate("p => p._fullLayout.yaxis.range[1]") < 0.3
+    visit(f"compare?a={second}&b={same}")
+    expect(differing).to_contain_text("the same contents")
+    visit(f"compare?a={second}&b={listing}")
+    expect(page.locator(".card", has_text="No plot")).to_contain_text("B: Channels copy.npz has no report")
+
+
+def test_the_tune_history_spans_the_ramp_with_a_curve_for_each_method(page, visit, ramps, fill):
+    visit(f"history/tunes?q=fill%3D{fill}")
+    curves = {curve["name"]: np.array(curve["y"], float) for curve in traces(page)[1::2]}
+    assert curves.keys() == {"tracker", "bq"}
+    assert np.nanpercentile(curves["tracker"], [5, 95]) == pytest.approx([0.28, 0.29], abs=2e-3)
     expect(page.locator("tbody a")).to_have_count(2)
-
-
-def test_the_live_view_follows_a_stream(page, visit, client, example):
-    frames = np.lib.stride_tricks.sliding_window_view(np.load(example / "ramp.npy"), 2048)[::1800]
-    with client.open_stream("ramp", window=(0.26, 0.31)) as stream:
-        visit("live")
-        page.locator(f"a[href$='{stream.id}']").click()
-        for batch in (frames[:10], frames[10:20]):
-            answer = [stream.send(frame) for frame in batch][-1]
-            expect(page.locator(".facts dd").first).to_have_text(f"{answer.tune:.5f}")
-    expect(page.locator(".heading .badge")).to_have_text("closed")
-    table = stream.table()
-    assert table["frame"].tolist() == list(range(20))
-    np.testing.assert_array_equal(np.array(traces(page)[-1]["y"], float), table["tune"].astype(float))
 
 
 def test_every_form_opens_and_no_page_overflows_a_phone(page, visit, ramps):

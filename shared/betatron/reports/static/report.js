@@ -29,7 +29,11 @@ export function formatValue(value, digits = 4) {
   return text.replaceAll("-", "−");
 }
 
-export function drawReport(root, report) {
+// The report that each element shows.
+const reports = new WeakMap();
+
+/** `heading` is the element for its title. */
+export function drawReport(root, report, heading = "h1") {
   const zoom = new Map();
   const groups = [];
   for (const section of report.sections) {
@@ -38,13 +42,31 @@ export function drawReport(root, report) {
     else groups.push([section]);
   }
   root.classList.add("report");
-  root.replaceChildren(
-    ...(report.title ? [el("h1", report.title)] : []),
-    ...(report.warnings ?? []).map((warning) => el("p.banner", { role: "alert" }, warning)),
-    facts(report.facts),
-    ...groups.map((group) => sectionCard(group, zoom)),
-  );
+  root.replaceChildren(...opening(report, heading), ...groups.map((group) => sectionCard(group, zoom)));
+  reports.set(root, report);
 }
+
+const opening = (report, heading) => [
+  ...(report.title ? [el(`${heading}.subject`, report.title)] : []),
+  ...(report.warnings ?? []).map((warning) => el("p.banner", { role: "alert" }, warning)),
+  facts(report.facts),
+];
+
+const fullTitle = (section) => [section.title, section.tab].filter(Boolean).join(", ");
+
+/** Paper has no tabs and doesn't scroll. The browser waits for nothing, so all is drawn at once. */
+function layOutForPaper(root) {
+  const report = reports.get(root);
+  const paper = root.appendChild(el("div.paper", opening(report, "h1")));
+  for (const section of report.sections) {
+    const body = section.traces ? el("div.plot") : table(section.columns, section.rows);
+    const caption = section.caption && el("p.caption", section.caption);
+    paper.append(el("section.card", el("header", el("h2", fullTitle(section))), body, caption));
+    if (section.traces) drawFigure(body, section);
+  }
+  addEventListener("afterprint", () => (release(paper), paper.remove()), { once: true });
+}
+addEventListener("beforeprint", () => document.querySelectorAll(".report").forEach(layOutForPaper));
 
 export function facts(values) {
   const fact = ([name, value]) =>
@@ -92,6 +114,20 @@ function sectionCard(sections, zoom) {
   );
 }
 
+/** A time sorts by its moment, and a `data` element by its number, whatever they show. */
+function sortKey(cell) {
+  if (cell instanceof HTMLTimeElement) return Date.parse(cell.dateTime);
+  if (cell instanceof HTMLDataElement) return Number(cell.value);
+  return cell?.textContent ?? cell ?? -Infinity;
+}
+
+/** Numbers first, then text with the numbers inside it in order: Q2 before Q10. */
+function inOrder(a, b) {
+  const [aIsText, bIsText] = [a, b].map((key) => typeof key === "string");
+  if (aIsText && bIsText) return a.localeCompare(b, "en", { numeric: true });
+  return aIsText - bIsText || (a > b) - (a < b);
+}
+
 /** A table that sorts by the column that is clicked. Cells are values or elements. */
 export function table(columns, rows) {
   const numeric = columns.map((_, column) => rows.some((row) => typeof row[column] === "number"));
@@ -106,8 +142,7 @@ export function table(columns, rows) {
     const direction = heads[column].ariaSort === "ascending" ? -1 : 1;
     heads.forEach((head) => head.removeAttribute("aria-sort"));
     heads[column].ariaSort = direction > 0 ? "ascending" : "descending";
-    const key = ({ row }) => row[column]?.textContent ?? row[column] ?? (numeric[column] ? -Infinity : "");
-    drawn.sort((a, b) => direction * ((key(a) > key(b)) - (key(a) < key(b))));
+    drawn.sort((a, b) => direction * inOrder(sortKey(a.row[column]), sortKey(b.row[column])));
     body.append(...drawn.map(({ element }) => element));
   };
   const heads = columns.map((name, column) =>
@@ -139,7 +174,6 @@ export function plot(figure, zoom = new Map()) {
     });
   });
   watcher.observe(element);
-  addEventListener("beforeprint", () => element.data || drawFigure(element, figure), { once: true });
   return element;
 }
 
@@ -163,9 +197,8 @@ export async function loadPlotly() {
 
 /** Draws a figure, or updates the one that is there and keeps its zoom. */
 export async function drawFigure(element, figure, xRange) {
-  await loadPlotly();
-  const style = getComputedStyle(document.documentElement);
-  const theme = (name) => style.getPropertyValue(`--${name}`).trim();
+  if (!window.Plotly) await loadPlotly();
+  const theme = themeOf(element);
   const narrow = element.clientWidth < 560;
   const image = figure.traces.some((trace) => trace.type === "heatmap");
   const extra = figure.layout ?? {};
@@ -198,18 +231,49 @@ export async function drawFigure(element, figure, xRange) {
     hoverlabel: { namelength: -1 },
     dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
     uirevision: true,
+    meta: fullTitle(figure),
     ...extra,
     xaxis: axis(figure.x_title, { ...extra.xaxis, ...(xRange && { range: [...xRange] }) }),
     yaxis: axis(figure.y_title, extra.yaxis, 36),
   };
   const palette = image ? OVER_IMAGE : theme("series").split(/\s+/);
+  const camera = { name: "toImage", title: "Save a picture", icon: Plotly.Icons.camera, click: savePicture };
   return Plotly.react(element, styled(figure.traces, palette, narrow), layout, {
     responsive: true,
     displaylogo: false,
     showSendToCloud: false,
-    modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]],
-    toImageButtonOptions: { filename: figure.title, scale: 2 },
+    modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", camera]],
   });
+}
+
+export const themeOf = (element) => (name) => getComputedStyle(element).getPropertyValue(`--${name}`).trim();
+
+/** A picture leaves the page, so it takes along the page's background and titles. */
+function savePicture(element) {
+  const [theme, { layout, data }] = [themeOf(element), element];
+  const subjects = [...document.querySelectorAll("h1, .subject")].map((title) => title.textContent);
+  const width = Math.max(element.clientWidth, 800);
+  const subject = wrapped([...new Set(subjects)].join(" · "), Math.floor(width / 7));
+  const above = 44 + 17 * subject.split("<br>").length;
+  const title = {
+    text: asText(layout.meta),
+    subtitle: { text: subject, font: { size: 12.5, color: theme("muted") } },
+    font: { size: 16, weight: 600, color: theme("text") },
+    x: 0,
+    y: 1,
+    yanchor: "top",
+    pad: { l: 16, t: 14 },
+  };
+  const margin = { ...layout.margin, t: layout.margin.t + above };
+  return Plotly.downloadImage(
+    { data, layout: { ...layout, title, margin, paper_bgcolor: theme("card") } },
+    {
+      filename: `${subjects[0] ?? ""} ${layout.meta}`.trim(),
+      width,
+      height: layout.height + above,
+      scale: 2,
+    },
+  );
 }
 
 // Bright enough to stand out from every colour of the image.
@@ -234,7 +298,7 @@ function styled(traces, palette, narrow) {
     ...new Set(traces.filter((trace) => trace.type !== "heatmap").map((trace, index) => trace.name ?? index)),
   ];
   return traces.map((given, index) => {
-    const trace = { ...given };
+    const { colour, ...trace } = given;
     for (const label of ["name", "text", "hovertext"])
       if (trace[label] != null) trace[label] = asText(trace[label]);
     for (const axis of ["x", "y"])
@@ -243,7 +307,7 @@ function styled(traces, palette, narrow) {
       const colorbar = { thickness: 12, outlinewidth: 0, xpad: 6, ...trace.colorbar };
       return { colorscale: IMAGE_COLOURS, showscale: !narrow, ...trace, colorbar };
     }
-    const color = palette[Math.max(0, names.indexOf(given.name ?? index)) % palette.length];
+    const color = colour ?? palette[Math.max(0, names.indexOf(given.name ?? index)) % palette.length];
     trace.legendgroup ??= trace.name;
     if (trace.fill === "toself") {
       const alone = !traces.some((other) => other !== given && other.name === given.name);

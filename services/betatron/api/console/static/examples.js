@@ -1,16 +1,15 @@
 /* Runs a kind's example, after the examples that make its inputs. */
 
-import { get, kinds, path, post } from "./api.js";
+import { ended, get, kinds, path, submitJob } from "./api.js";
 import { action, go, words } from "./widgets.js";
 
 const TAG = "example";
 
 export function exampleButton(kind, label = "Run the example") {
   async function run(button) {
-    const page = location.hash;
     try {
       const job = await submitExample(kind, (step) => (button.textContent = `${step}…`));
-      if (location.hash === page) go(path`jobs/${job.id}`);
+      if (button.isConnected) go(path`jobs/${job.id}`);
     } finally {
       button.textContent = label;
     }
@@ -29,17 +28,15 @@ async function submitExample(kind, say) {
   }
   // A longer name than in the command's example, so that it can't hide a user's dataset of that name.
   const name = kind.name === "example" ? "example" : `Example: ${words(kind.name).toLowerCase()}`;
-  return post("jobs", { kind: kind.name, params, name, tags: [TAG] });
+  return submitJob({ kind: kind.name, params, name, tags: [TAG] });
 }
 
 async function productOf(kind, say) {
   const state = ["queued", "running", "succeeded"];
   let [job] = (await get("jobs", { kind: kind.name, tag: TAG, state, limit: 1 })).items;
   job ??= await submitExample(kind, say);
-  while (job.state === "queued" || job.state === "running") {
-    say("Making the inputs");
-    job = await get(path`jobs/${job.id}`, { wait: 20 });
-  }
+  say("Making the inputs");
+  job = await ended(job);
   if (job.state !== "succeeded") throw new Error(job.error ?? "the job that makes the inputs was cancelled");
   return job.id;
 }

@@ -1,6 +1,6 @@
 /* Signs in, and shows the page that the address names. */
 
-import { ApiError, get, key } from "./api.js";
+import { ApiError, get, key, nextVisit, uniqueText } from "./api.js";
 import { comparePage } from "./pages/compare.js";
 import { historyPage } from "./pages/history.js";
 import { jobPage } from "./pages/job.js";
@@ -25,15 +25,21 @@ const PAGES = new Map([
 
 const main = document.querySelector("main");
 const nav = document.querySelector("nav");
-let leaving = new AbortController();
+// For each entry of the browser's history, what its page wants to have again after Back.
+const memories = new Map();
+let kept = {};
 
 function clear() {
-  leaving.abort();
-  leaving = new AbortController();
-  document.getElementById("offline").hidden = true;
+  kept.scroll = scrollY;
   release(main);
   main.replaceChildren();
-  return main.appendChild(el("div.page"));
+  return [main.appendChild(el("div.page")), nextVisit()];
+}
+
+function recall() {
+  if (!history.state) history.replaceState(uniqueText(), "");
+  if (!memories.has(history.state)) memories.set(history.state, {});
+  return memories.get(history.state);
 }
 
 async function route() {
@@ -44,18 +50,20 @@ async function route() {
     nav.hidden = true;
   }
   if (!key.get()) return signIn();
-  const root = clear();
+  const [root, signal] = clear();
+  kept = recall();
   const [address, query] = location.hash.slice(2).split("?");
   try {
-    const { signal } = leaving;
     if (nav.hidden) await greet();
     const [section, ...parts] = (address || "jobs").split("/").map(decodeURIComponent);
     for (const entry of nav.querySelectorAll(".pages a"))
       entry.ariaCurrent = entry.hash === `#/${section}` ? "page" : null;
     const page = PAGES.get(section)?.[parts.length];
     if (!page) throw new ApiError(404, { message: "there is no such page" });
+    if (signal.aborted) return;
     scrollTo(0, 0);
-    await page(root, { parts, query: Object.fromEntries(new URLSearchParams(query)), signal });
+    await page(root, { parts, query: Object.fromEntries(new URLSearchParams(query)), signal, kept });
+    if (kept.scroll && !signal.aborted) scrollTo(0, kept.scroll);
   } catch (error) {
     root.replaceChildren(empty(sentence(error.message), link("jobs", "Back to the jobs")));
     if (!(error instanceof ApiError)) throw error;
@@ -87,7 +95,8 @@ function signIn(message) {
     key.set(secret.value.trim(), keep.checked);
     route();
   };
-  clear().append(
+  const [root] = clear();
+  root.append(
     el(
       "form.card.sign-in",
       { onsubmit: submit },
@@ -107,8 +116,13 @@ function signIn(message) {
   secret.focus();
 }
 
-document.getElementById("sign-out").onclick = () => signIn();
-addEventListener("key-refused", () => key.get() && signIn("the server doesn't accept that key."));
+history.scrollRestoration = "manual";
+document.getElementById("sign-out").onclick = () => (memories.clear(), signIn());
+// Another tab may have forgotten the key already, so it is the page that tells if we are signed in.
+addEventListener(
+  "key-refused",
+  () => main.querySelector(".sign-in") || signIn("the server doesn't accept that key."),
+);
 addEventListener("hashchange", route);
 // A file dropped beside its field would otherwise replace the page, and the form with it.
 for (const name of ["dragover", "drop"]) addEventListener(name, (event) => event.preventDefault());

@@ -1,7 +1,8 @@
 /* Small parts that several pages use. */
 
-import { collectionOf, download, fileAddress, path, queryString } from "./api.js";
+import { collectionOf, download, fileAddress, get, path, queryString, request } from "./api.js";
 import { el, formatValue, table } from "./report/report.js";
+import { localTime, timeSpan } from "./typed.js";
 
 export const link = (address, ...content) => el("a", { href: `#/${address}` }, ...content);
 export const go = (address) => (location.hash = `#/${address}`);
@@ -9,7 +10,7 @@ export const go = (address) => (location.hash = `#/${address}`);
 /** Puts a page's filters into its address, so that it can be bookmarked, without redrawing it. */
 export function remember(query) {
   const text = queryString(query);
-  history.replaceState(null, "", location.hash.split("?")[0] + (text && `?${text}`));
+  history.replaceState(history.state, "", location.hash.split("?")[0] + (text && `?${text}`));
 }
 
 export function heading(title, subtitle, ...actions) {
@@ -30,11 +31,15 @@ export const problem = (message) => el("p.banner.bad", { role: "alert" }, senten
 export const sentence = (text) =>
   text.replace(/^[a-z]+(?= )/, (word) => word[0].toUpperCase() + word.slice(1));
 export const words = (name) => sentence(`${name.replace(/[_.-]/g, " ")} `).trim();
-export const jobTitle = (job) =>
-  job.name ?? `${words(job.kind)} ${job.summary?.file ?? job.inputs[0]?.name ?? ""}`.trim();
+export const jobLink = (job) => link(path`jobs/${job.id}`, job.title);
 
-export function resourceLink({ type, id, name }) {
-  return link(type === "result" ? path`jobs/${id}` : path`library/${collectionOf(type)}/${id}`, name ?? id);
+export const resourceLink = ({ type, id, title }) =>
+  link(type === "result" ? path`jobs/${id}` : path`library/${collectionOf(type)}/${id}`, title);
+
+export function pageTabs(section, names, chosen) {
+  const tab = (name) =>
+    el("a", { href: `#/${section}/${name}`, "aria-selected": String(name === chosen) }, words(name));
+  return el("div.tabs", names.map(tab));
 }
 
 /** A button that is disabled while its `work` runs, and shows what went wrong. */
@@ -52,9 +57,9 @@ export function action(label, work, style = "") {
   return button;
 }
 
-export function toast(message) {
+export function toast(message, ...more) {
   const note = document.body.appendChild(
-    el("div.toast", { role: "alert", onclick: () => note.remove() }, sentence(message)),
+    el("div.toast", { role: "alert", onclick: () => note.remove() }, sentence(message), more),
   );
   setTimeout(() => note.remove(), 10_000);
 }
@@ -69,20 +74,44 @@ export function chips({ tags = [], labels = {} }) {
   return texts.map((text) => el("span.chip", text));
 }
 
-/** Splits "beam=1, fill=9000, test" into tags and labels. */
-export function parseLabels(text) {
-  const parts = text
-    .replace(/\s*=\s*/g, "=")
-    .split(/[\s,]+/)
-    .filter(Boolean);
-  return {
-    tags: parts.filter((part) => !part.includes("=")),
-    labels: parts.filter((part) => part.includes("=")),
-  };
+export const searchBox = (value, example) =>
+  el("input.grow", {
+    name: "q",
+    type: "search",
+    value,
+    placeholder: `Search: ${example}`,
+    autocomplete: "off",
+    "aria-label": "Search",
+  });
+
+/** Deletes what is at `address`, and goes to `next`. If jobs need it, names them instead of asking. */
+export function deleteButton({ id, title }, address, next) {
+  async function remove(button) {
+    const users = await get("jobs", { input: id, limit: 10 });
+    if (!button.isConnected) return;
+    if (users.items.length) return refuse(users);
+    if (!confirm(`Delete “${title}”, with its files and history? This can't be undone.`)) return;
+    await request("DELETE", address);
+    if (button.isConnected) go(next);
+  }
+  function refuse(users) {
+    const dialog = el(
+      "dialog.card",
+      { onclose: () => dialog.remove() },
+      el("h2", `“${title}” can't be deleted`),
+      el("p", "These jobs need it as an input. Delete them first."),
+      jobList(users),
+      el("button", { type: "button", onclick: () => dialog.close() }, "Close"),
+    );
+    document.querySelector(".page").appendChild(dialog).showModal();
+  }
+  return action("Delete", remove, ".writes.danger");
 }
 
-/** As 2026-05-01 08:00:00, which is how Swedish writes it. */
-export const localTime = (time) => new Date(time).toLocaleString("sv");
+export function jobList({ items, next_cursor }) {
+  const entry = (job) => el("li", jobLink(job), " ", badge(job.state), " ", when(job.created_at));
+  return el("ul.tree", items.map(entry), next_cursor && el("li.muted", "and more"));
+}
 
 export function when(time) {
   if (!time) return "–";
@@ -95,17 +124,14 @@ export function when(time) {
 
 export function duration({ started_at, finished_at }) {
   if (!started_at) return "–";
-  const seconds = Math.max(
-    0,
-    ((finished_at ? new Date(finished_at) : Date.now()) - new Date(started_at)) / 1000,
-  );
-  if (seconds < 100) return `${seconds.toFixed(seconds < 10 ? 1 : 0)} s`;
-  return seconds < 6000 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
+  const seconds = ((finished_at ? new Date(finished_at) : Date.now()) - new Date(started_at)) / 1000;
+  return timeSpan(Math.max(0, seconds));
 }
 
 export function bytes(size) {
   const power = Math.min(4, Math.floor(Math.log10(size || 1) / 3));
-  return `${+(size / 1000 ** power).toPrecision(3)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
+  const unit = ["B", "kB", "MB", "GB", "TB"][power];
+  return el("data", { value: size }, `${+(size / 1000 ** power).toPrecision(3)} ${unit}`);
 }
 
 const isRecord = (value) => value?.constructor === Object;
@@ -146,10 +172,8 @@ export function fileButton(resource, file, { whole } = {}) {
   );
 }
 
-export function archiveButton({ type, id, name }) {
-  return action("Download all", () =>
-    download(path`${collectionOf(type)}/${id}/archive`, `${name ?? id}.zip`),
-  );
+export function archiveButton({ type, id, title }) {
+  return action("Download all", () => download(path`${collectionOf(type)}/${id}/archive`, `${title}.zip`));
 }
 
 export function fileTable(resource) {

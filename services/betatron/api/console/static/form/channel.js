@@ -1,6 +1,6 @@
 /* Picking channels from those in the chosen recording. */
 
-import { get, path, post, request } from "../api.js";
+import { ended, path, request, submitJob } from "../api.js";
 import { el } from "../report/report.js";
 import { select, sentence } from "../widgets.js";
 
@@ -8,7 +8,7 @@ import { select, sentence } from "../widgets.js";
 export function channelControl(typed, recording, schema) {
   const note = el("p.help", { role: "status" });
   const slot = el("div.pickers", typed.element);
-  let [pickers, latest] = [[], null];
+  let [pickers, latest] = [[], undefined];
 
   function read() {
     if (!pickers.length) return typed.read();
@@ -17,14 +17,18 @@ export function channelControl(typed, recording, schema) {
     return schema.type === "array" && names.length ? names : names[0];
   }
 
-  recording.watch(async (reference) => {
+  recording.watch(async ([first]) => {
+    if (first === latest) return;
     const picked = pickers.length > 0;
     const before = [(picked ? pickers.map((picker) => picker.value) : typed.read()) ?? []].flat();
-    [pickers, latest] = [[], reference];
+    [pickers, latest] = [[], first];
     slot.replaceChildren(typed.element);
-    note.textContent = reference ? "Reading the file's channels…" : "";
+    Object.assign(note, { className: "help", textContent: first ? "Reading the file's channels…" : "" });
+    // A failed upload says so itself.
+    const reference = await Promise.resolve(first?.reference).catch(() => {});
     const job = reference && (await listChannels(reference).catch((error) => ({ error: error.message })));
-    if (!job || reference !== latest) return;
+    if (first !== latest) return;
+    if (!job) return note.replaceChildren();
     note.textContent = sentence(job.error ?? "");
     note.className = job.error ? "error" : "help";
     if (job.error) return;
@@ -51,9 +55,7 @@ export function channelControl(typed, recording, schema) {
 
 /** A worker reads the file, so that the API never parses one. The job is of no interest afterwards. */
 async function listChannels(file) {
-  let job = await post("jobs", { kind: "channels", params: { file } });
-  while (job.state === "queued" || job.state === "running")
-    job = await get(path`jobs/${job.id}`, { wait: 20 });
+  const job = await ended(await submitJob({ kind: "channels", params: { file } }));
   await request("DELETE", path`jobs/${job.id}`);
   return job;
 }

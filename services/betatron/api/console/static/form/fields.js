@@ -17,7 +17,7 @@ export function field(name, label, help, control, required = false) {
     error,
     help && el("p.help", help.replaceAll("`", "")),
   );
-  const input = element.querySelector("input, select, textarea");
+  const input = element.querySelector("input:not([hidden]), select, textarea");
   input.id = id;
   input.setAttribute("aria-describedby", error.id);
 
@@ -93,7 +93,7 @@ function controlFor(schema, definitions, value, example, nullable) {
 const isNumber = (schema) => schema.type === "number" || schema.type === "integer";
 const choicesOf = (schema) => schema.enum ?? ("const" in schema ? [schema.const] : undefined);
 
-function toNumber(text) {
+export function toNumber(text) {
   if (/^\d{16,}$/.test(text)) return text; // As a number it could lose digits.
   // "0,28" has a decimal comma, but "1,000" could be a thousand or one.
   const number = Number(/^-?[1-9]\d{0,2},\d{3}$/.test(text) ? NaN : text.replace(",", ".").replace("−", "-"));

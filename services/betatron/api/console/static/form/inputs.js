@@ -1,120 +1,83 @@
 /* Controls for a job's inputs: dropped files and folders, or what the server already has. */
 
-import { get, path, upload } from "../api.js";
-import { el } from "../report/report.js";
-import { bar, localTime } from "../widgets.js";
-import { plain } from "./fields.js";
+import { upload } from "../api.js";
+import { el, table } from "../report/report.js";
+import { bar, select, words } from "../widgets.js";
+import { asUploads, filesUnder } from "./files.js";
+import { about, finder } from "./finder.js";
 
-/** What is stored, as groups of [reference, label]. */
-export async function storedInputs() {
-  const recent = async (collection) => (await get(collection, { limit: 30 })).items;
-  const [Models, Lattices, Datasets, Uploads] = await Promise.all(
-    ["models", "lattices", "datasets", "uploads"].map(recent),
-  );
-  const isExample = (item) => item.summary?.format === "example";
-  const label = (item) =>
-    `${item.name ?? item.summary?.format ?? item.id} (${localTime(item.created_at).slice(0, 16)})`;
-  const groups = Object.entries({ Uploads, Lattices, Models, Datasets }).map(([title, items]) => [
-    title,
-    items.filter((item) => !isExample(item)).map((item) => [item.id, label(item)]),
-  ]);
-  const example = Datasets.find(isExample);
-  const files = example ? (await get(path`datasets/${example.id}`)).files : [];
-  const entries = [...new Set(files.map((file) => file.path.split("/")[0]))].filter(
-    (entry) => entry !== "summary.json",
-  );
-  return {
-    ...Object.fromEntries(groups),
-    Examples: entries.map((entry) => [`${example.id}/${entry}`, `example/${entry}`]),
-  };
-}
-
-function options(groups) {
-  const filled = Object.entries(groups).filter(([, items]) => items.length);
-  return filled.map(([label, items]) =>
-    el(
-      "optgroup",
-      { label },
-      items.map(([value, text]) => el("option", { value }, text)),
-    ),
-  );
-}
-
-const named = (names) => names.map((name) => [name, name]);
-
-/** For an input whose default is built in, such as a method: a built-in name, a stored model or a file. */
-export function choiceControl(builtIn, stored, value, label) {
-  const groups = { "Built in": named(builtIn), Models: stored.Models };
-  const listed = Object.values(groups).some((items) => items.some(([reference]) => reference === value));
-  const own = el("option", { value: "" }, "A file of mine…");
-  const choice = el("select", options({ ...groups, Earlier: listed ? [] : [[value, label(value)]] }), own);
-  const files = filesControl({}, [], {}, null, label);
-  choice.value = value;
-  choice.onchange = () => (files.element.hidden = !own.selected);
+/** For an input whose default is built in, such as a method: a built-in name, or else files. */
+export function choiceControl(input, given) {
+  const isBuiltIn = input.builtIn.includes(given.reference);
+  const options = [...input.builtIn.map((name) => [name, name]), ["", "A stored one, or a file of mine…"]];
+  const choice = select({}, options, isBuiltIn ? given.reference : "");
+  const files = filesControl({ ...input, builtIn: [] }, isBuiltIn ? [] : [given]);
+  choice.onchange = () => (files.element.hidden = Boolean(choice.value));
   choice.onchange();
   async function read() {
-    const reference = own.selected ? await files.read() : choice.value;
+    const reference = choice.value || (await files.read());
     if (!reference) throw new Error("give a file, or choose from the list.");
     return reference;
   }
   return { element: el("div.pickers", choice, files.element), read };
 }
 
-/** Files upload as soon as they are chosen. `watch(listener)` tells of the first item's reference. */
-export function filesControl(schema, builtIn, stored, value, label) {
-  const many = plain(schema).type === "array";
+/**
+ * Files upload as soon as they are chosen, so an item's `reference` may be a promise. `input` has the `kind`, the
+ * `param`, its `builtIn` names, and its `room` if it is a list. `watch(listener)` tells of the items, now and at
+ * each change. Where the order counts, a removed item leaves a null, whose place the next one takes.
+ */
+export function filesControl(input, given) {
+  const { room, ordered } = input;
   const list = el("ol.chosen");
   const listeners = [];
   let items = [];
 
-  function changed() {
-    list.replaceChildren(...items.map((item) => item.element));
+  function change(next) {
+    items = next.slice(0, next.findLastIndex(Boolean) + 1);
+    list.replaceChildren(...items.map(entry));
     list.dispatchEvent(new Event("input", { bubbles: true }));
-    const first = items[0];
-    Promise.resolve(first?.reference).then(
-      (reference) => first === items[0] && listeners.forEach((listener) => listener(reference)),
-      () => {},
+    listeners.forEach((listener) => listener(items));
+  }
+  function entry(item, place) {
+    const button = (sign, label, next) =>
+      el(
+        "button.link",
+        { type: "button", title: label, "aria-label": label, onclick: () => change(next()) },
+        sign,
+      );
+    const without = () => (item && ordered ? items.with(place, null) : items.toSpliced(place, 1));
+    const swapped = () => items.toSpliced(place - 1, 2, item, items[place - 1]);
+    return el(
+      item ? "li" : "li.vacant",
+      el("span", item?.name ?? "The next one goes here"),
+      item?.status,
+      item && ordered && place > 0 && button("←", `Move ${item.name} forward`, swapped),
+      button("✕", `Remove ${item?.name ?? "this place"}`, without),
     );
   }
-  function add(name, reference, status) {
-    const remove = () => ((items = items.filter((other) => other !== item)), changed());
-    const cross = el("button.link", { type: "button", onclick: remove, "aria-label": `Remove ${name}` }, "✕");
-    const item = { reference, element: el("li", el("span", name), status, cross) };
-    items = many ? [...items, item] : [item];
-    changed();
+  function add(item) {
+    if (!room) return change([item]);
+    change(items.includes(null) ? items.with(items.indexOf(null), item) : [...items, item]);
   }
+  const addStored = (stored) => add({ ...stored, status: about(stored) });
   function send(files) {
-    if (!files.length) return;
     const progress = bar(0);
-    const status = el("span.muted", progress);
-    const reference = upload(files, (fraction) => (progress.value = fraction)).then(
-      (resource) => resource.id,
-    );
+    const status = el("span.about", progress);
+    const reference = upload(files, (fraction) => (progress.value = fraction)).then(({ id }) => id);
     reference.then(
       () => status.replaceChildren(files.length > 1 ? `${files.length} files` : "uploaded"),
       (error) => status.replaceChildren(el("span.error", error.message)),
     );
-    add(files[0][0].split("/")[0], reference, status);
+    add({ name: files[0][0].split("/")[0], reference, status });
   }
-  /** Each file or folder is one item of a list. Several that are given for one input form a folder. */
-  function sendAll(entries) {
-    if (many || entries.length === 1) entries.forEach(send);
-    else send(entries.flat().map(([name, file]) => [`files/${name}`, file]));
-  }
+  const sendAll = (entries) => asUploads(entries, { ...input, room: room ?? 1 }).forEach(send);
   function picker(text, attributes, toEntries) {
-    const input = el("input", { type: "file", hidden: true, ...attributes });
-    input.onchange = () => (sendAll(toEntries([...input.files])), (input.value = ""));
-    return [input, el("button.link", { type: "button", onclick: () => input.click() }, text)];
+    const chooser = el("input", { type: "file", hidden: true, ...attributes });
+    chooser.onchange = () => (sendAll(toEntries([...chooser.files])), (chooser.value = ""));
+    return [chooser, el("button.link", { type: "button", onclick: () => chooser.click() }, text)];
   }
 
-  const existing = el(
-    "select",
-    { "aria-label": "Stored inputs" },
-    el("option", { value: "" }, "Use a stored one…"),
-    options({ "Built in": named(builtIn), ...stored }),
-  );
-  existing.hidden = existing.length === 1;
-  existing.onchange = () => (add(existing.selectedOptions[0].text, existing.value), (existing.value = ""));
   const zone = el(
     "div.drop",
     {
@@ -128,36 +91,48 @@ export function filesControl(schema, builtIn, stored, value, label) {
     },
     el(
       "span",
-      "Drop here, or choose a ",
-      picker("file", { multiple: true }, (files) => files.map((file) => [[file.name, file]])),
+      "Drop here, or choose ",
+      picker("files", { multiple: true }, (files) => files.map((file) => [[file.name, file]])),
       " or a ",
       picker("folder", { webkitdirectory: true }, (files) => [
         files.map((file) => [file.webkitRelativePath, file]),
       ]),
     ),
-    existing,
+    finder(input, addStored),
   );
-  [value ?? []].flat().forEach((reference) => add(label(reference), reference));
+  given.forEach(addStored);
 
   async function read() {
+    if (items.includes(null))
+      throw new Error(`place ${items.indexOf(null) + 1} is empty: fill it, or remove it.`);
     const references = await Promise.all(items.map((item) => item.reference));
-    return many && references.length ? references : references[0];
+    return room && references.length ? references : references[0];
   }
   return {
-    element: el(many ? "div.many" : "div", zone, list),
+    element: el(room ? "div.many" : "div", zone, list),
     wide: true,
     read,
-    watch: (listener) => listeners.push(listener),
+    watch: (listener) => (listeners.push(listener), listener(items)),
   };
 }
 
-/** The [path, File] pairs of a dropped file or folder. */
-async function filesUnder(entry) {
-  if (entry.isFile) return [[entry.fullPath.slice(1), await new Promise(entry.file.bind(entry))]];
-  const reader = entry.createReader();
-  const children = [];
-  // The browser hands a folder's entries over in batches.
-  for (let batch; (batch = await new Promise(reader.readEntries.bind(reader))).length;)
-    children.push(...batch);
-  return (await Promise.all(children.map(filesUnder))).flat();
+/** Shows which item of the second input goes with each of the first. With `shared`, a lone one serves them all. */
+export function pairsView(controls, { names, shared }) {
+  const element = el("div.pairs");
+  const lists = [[], []];
+  function draw() {
+    const [first, second] = lists;
+    const count = Math.max(first.length, second.length);
+    const partner = (place) => second[shared && second.length === 1 ? 0 : place];
+    const name = (item) => item?.name ?? el("span.error", "missing");
+    const rows = Array.from({ length: count }, (_, place) => [
+      `${place + 1}`,
+      name(first[place]),
+      name(partner(place)),
+    ]);
+    element.hidden = count < 2 || !first.length || !second.length;
+    element.replaceChildren(table(["", words(names[0]), `Its ${names[1]}`], rows));
+  }
+  names.forEach((name, side) => controls[name].watch((items) => ((lists[side] = items), draw())));
+  return element;
 }

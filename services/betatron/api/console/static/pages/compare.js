@@ -1,72 +1,98 @@
 /* Two jobs side by side, with their figures overlaid. */
 
 import { get, path } from "../api.js";
-import { drawReport, el, table } from "../report/report.js";
-import { card, describe, heading, jobTitle, link } from "../widgets.js";
-import { inputName, productOf, reportOf } from "./job.js";
-
-const LETTERS = ["A", "B"];
+import { about } from "../form/finder.js";
+import { overlaid } from "../overlay.js";
+import { drawReport, el, table, themeOf } from "../report/report.js";
+import { card, chips, describe, heading, jobLink, words } from "../widgets.js";
+import { inputOf, measuredAt, productOf, reportOf } from "./job.js";
 
 export async function comparePage(root, { query }) {
   const jobs = await Promise.all([query.a, query.b].map((id) => get(path`jobs/${id}`)));
-  const reports = await Promise.all(jobs.map(async (job) => reportOf(await productOf(job))));
-  const both = reports.every(Boolean);
-  const parameters = sideBySide(jobs.map(readableParameters)).filter(
-    ([, a, b]) => JSON.stringify(a) !== JSON.stringify(b),
+  const reports = await Promise.all(
+    jobs.map(async (job) => (job.state === "succeeded" ? reportOf(await productOf(job)) : null)),
   );
-  const results = sideBySide(both ? reports.map((report) => report.facts) : jobs.map((job) => job.summary));
-  const columns = (rows) =>
+  const colours = themeOf(document.body)("series").split(/\s+/);
+  const sides = jobs.map((job, side) => ({
+    job,
+    report: reports[side],
+    name: `${"AB"[side]}: ${job.title}`,
+    colour: colours[side],
+  }));
+  const sideBySide = ([a, b]) => Object.keys({ ...a, ...b }).map((name) => [name, a?.[name], b?.[name]]);
+  const columns = (rows, cell) =>
     table(
-      ["", ...LETTERS],
-      rows.map(([name, ...values]) => [name, ...values.map(describe)]),
+      ["", ...sides.map(({ name }) => name)],
+      rows.map(([name, ...values]) => [name, ...values.map((value, side) => cell(value, jobs[side]))]),
     );
+  const results = sideBySide(
+    reports.every(Boolean) ? reports.map((report) => report.facts) : jobs.map((job) => job.summary),
+  );
+  const differing = sideBySide(jobs.map((job) => job.params)).filter(
+    ([, a, b]) => contentOf(a, jobs[0]) !== contentOf(b, jobs[1]),
+  );
+  const { sections, missing } = comparedFigures(sides);
   const figures = el("div");
+  const label = ({ job, colour }, side) =>
+    el(
+      "span",
+      el("i.swatch", { style: `background: ${colour}` }),
+      `${"AB"[side]}: `,
+      jobLink(job),
+      " ",
+      measuredAt(job),
+      " ",
+      chips(job),
+    );
   root.append(
-    heading(
-      "Comparison",
-      jobs.map((job, side) =>
-        el("span", el("span.chip", LETTERS[side]), link(path`jobs/${job.id}`, jobTitle(job))),
-      ),
-    ),
+    heading("Comparison", sides.map(label)),
     el(
       "div.columns",
-      card("Results", columns(results)),
-      card("Parameters that differ", parameters.length ? columns(parameters) : el("p.muted", "None.")),
+      card("Results", columns(results, describe)),
+      card(
+        "Parameters that differ",
+        differing.length
+          ? columns(differing, parameter)
+          : el("p.muted", "None, and the inputs have the same contents."),
+      ),
     ),
+    ...(missing.length
+      ? [
+          card(
+            sections.length ? "Not plotted" : "No plot",
+            missing.map((why) => el("p.muted", why)),
+          ),
+        ]
+      : []),
     figures,
   );
-  if (both) drawReport(figures, { facts: {}, sections: overlaid(...reports) });
+  drawReport(figures, { facts: {}, sections });
 }
 
-function readableParameters(job) {
-  const named = (value) =>
-    Array.isArray(value) ? value.map(named) : typeof value === "string" ? inputName(job, value) : value;
-  return Object.fromEntries(Object.entries(job.params).map(([name, value]) => [name, named(value)]));
+/** Inputs count by their contents: two years' folders may have one name, and one file two. */
+function contentOf(value, job) {
+  return JSON.stringify([value ?? []].flat().map((item) => inputOf(job, item).fingerprint ?? item));
 }
 
-const sideBySide = ([a, b]) => Object.keys({ ...a, ...b }).map((name) => [name, a[name], b[name]]);
+function parameter(value, job) {
+  const inputs = [value].flat().map((item) => inputOf(job, item));
+  if (!inputs.some((input) => input.fingerprint)) return describe(value);
+  return el(
+    "div",
+    inputs.map((input) => el("div", input.name, about(input))),
+  );
+}
 
-/** Figures with the same title, tab and axes are drawn as one. An image stays only if both have the same one. */
-function overlaid(first, second) {
-  const identity = (figure) => JSON.stringify([figure.title, figure.tab, figure.x_title, figure.y_title]);
-  const marks = (figure, side) =>
-    figure.traces
-      .filter((trace) => trace.type !== "heatmap" && trace.visible !== "legendonly")
-      .map(({ legendgroup, ...trace }) => ({
-        ...trace,
-        name: `${LETTERS[side]}: ${trace.name ?? ""}`,
-        line: { dash: trace.line?.dash },
-        marker: { symbol: side ? "diamond-open" : "circle" },
-      }));
-  return first.sections.flatMap((figure) => {
-    const other =
-      figure.traces && second.sections.find((candidate) => identity(candidate) === identity(figure));
-    const traces = other ? [...marks(figure, 0), ...marks(other, 1)] : [];
-    const image = figure.traces?.find((trace) => trace.type === "heatmap");
-    if (image && other?.traces.some((trace) => trace.z?.bdata === image.z.bdata)) traces.unshift(image);
-    const layout = { ...figure.layout };
-    for (const axis of ["xaxis", "yaxis"])
-      layout[axis] = { ...layout[axis], range: undefined, autorange: true };
-    return traces.length ? [{ ...figure, traces, layout, caption: "" }] : [];
-  });
+function comparedFigures(sides) {
+  const [a, b] = sides.map(({ job }) => words(job.kind));
+  const without = sides
+    .filter(({ report }) => !report)
+    .map(({ name }) => `${name} has no report to draw from.`);
+  if (without.length) return { sections: [], missing: without };
+  const found = overlaid(sides);
+  if (found.sections.length || a === b) return found;
+  return {
+    sections: [],
+    missing: [`These jobs are of different kinds, ${a} and ${b}, which have no plot in common.`],
+  };
 }

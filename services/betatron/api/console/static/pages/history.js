@@ -2,62 +2,93 @@
 
 import { ApiError, download, get, path } from "../api.js";
 import { drawFigure, el, release, table } from "../report/report.js";
-import { action, card, empty, heading, link, localTime, parseLabels, problem, remember } from "../widgets.js";
-import { pageTabs } from "./library.js";
+import { localTime, parseTime, timeSpan, ZONE } from "../typed.js";
+import { action, card, empty, heading, link, pageTabs, problem, remember, searchBox } from "../widgets.js";
 import { bandTrace } from "./live.js";
 
-export async function historyPage(root, { parts: [what = "tunes"], query }) {
-  if (what !== "tunes" && what !== "magnets")
-    throw new ApiError(404, { message: "there is no such history" });
+const [MOST_MAGNETS, MOST_SOURCES] = [20, 200];
+
+export async function historyPage(root, { parts: [what = "tunes"], query, signal }) {
+  const view = new Map([
+    ["tunes", tuneView],
+    ["magnets", magnetView],
+  ]).get(what);
+  if (!view) throw new ApiError(404, { message: "there is no such history" });
   const body = el("div.stack");
+  const times = Object.fromEntries(
+    ["since", "until"].map((name) => [
+      name,
+      el("input", { name, placeholder: "2026-05-01 08:30", autocomplete: "off" }),
+    ]),
+  );
   let latest = 0;
 
   function filters() {
-    const { tags, labels } = parseLabels(query.labels ?? "");
-    const [since, until] = [query.since, query.until].map((time) => time && new Date(time).toISOString());
-    const magnet = query.magnet?.toUpperCase().split(/[\s,]+/);
-    return { tag: tags, label: labels, since, until, source: query.source, magnet };
+    // The address holds times in UTC, so that a link means the same everywhere.
+    for (const [name, box] of Object.entries(times)) {
+      query[name] &&= parseTime(query[name], { dayEnd: name === "until" });
+      box.value = query[name] ? localTime(query[name]) : "";
+    }
+    const { q, since, until, source, magnet } = query;
+    return { q, since, until, source, magnet: magnet?.split(/[\s,]+/) };
   }
 
   async function update() {
     const asked = ++latest;
-    remember(query);
-    const rows = await get(`history/${what}`, filters()).then(
-      ({ items }) => items,
-      (error) => error,
-    );
-    if (asked !== latest) return;
+    const found = await fetchRows().catch((error) => error);
+    if (asked !== latest || signal.aborted) return;
     release(body);
-    if (rows instanceof Error) return body.replaceChildren(problem(rows.message));
-    if (!rows.length)
+    if (found instanceof Error) return body.replaceChildren(problem(found.message));
+    if (!found.items.length)
       return body.replaceChildren(
         empty(`No ${what} found`, el("p", "Each finished job of this kind adds to the history.")),
       );
+    const { figure, part, columns, sources } = view(found);
     const plot = el("div.plot");
-    body.replaceChildren(card(null, plot), card("Sources", sourceTable(rows, what)));
-    await drawFigure(plot, what === "tunes" ? tuneFigure(rows) : magnetFigure(rows));
-    // Zooming in asks again, for the frames that were averaged away.
-    plot.on("plotly_relayout", (change) => {
-      if (!("xaxis.range[0]" in change || "xaxis.autorange" in change)) return;
-      const times = [change["xaxis.range[0]"], change["xaxis.range[1]"]].map(
-        (time) => time?.slice(0, 19).replace(" ", "T") ?? "",
-      );
-      [query.since, query.until] = [since.value, until.value] = times;
-      update();
-    });
+    const cut =
+      sources.length > MOST_SOURCES &&
+      `The newest ${MOST_SOURCES} of ${sources.length.toLocaleString("en")}.`;
+    body.replaceChildren(
+      card(null, plot, part && el("p.caption", part)),
+      card(
+        "Sources",
+        table(
+          ["Job or stream", "Time", "Fill", "Beam", "Method", ...columns],
+          sources.slice(-MOST_SOURCES).reverse(),
+        ),
+        cut && el("p.caption", cut),
+      ),
+    );
+    await drawFigure(plot, figure);
+    plot.on("plotly_relayout", zoomed);
   }
 
-  const input = (name, attributes) =>
-    el("input", { name, value: query[name], autocomplete: "off", ...attributes });
-  const [since, until] = ["since", "until"].map((name) => input(name, { type: "datetime-local", step: 1 }));
+  async function fetchRows() {
+    const wanted = filters();
+    remember(query);
+    return get(`history/${what}`, wanted);
+  }
+
+  /** Zooming in asks again, for the frames that were averaged away. */
+  function zoomed(change) {
+    if (!("xaxis.range[0]" in change || "xaxis.autorange" in change)) return;
+    [query.since, query.until] = [change["xaxis.range[0]"], change["xaxis.range[1]"]];
+    update();
+  }
+
   const save = (format) =>
     action(format === "parquet" ? "Parquet" : format.toUpperCase(), () =>
       download(`history/${what}`, `${what}.${format}`, { ...filters(), format }),
     );
   const names = what === "magnets" ? await newestMagnets() : [];
+  if (signal.aborted) return;
   if (what === "magnets") query.magnet ??= names[0];
+  const magnet = { name: "magnet", value: query.magnet, list: "magnets", autocomplete: "off" };
   root.append(
-    heading("History", query.source && ["From one source.", link(`history/${what}`, "Show all")]),
+    heading("History", [
+      el("span", `Times are in ${ZONE}.`),
+      query.source && ["From one source.", link(`history/${what}`, "Show all")],
+    ]),
     el(
       "div.toolbar",
       pageTabs("history", ["tunes", "magnets"], what),
@@ -67,19 +98,10 @@ export async function historyPage(root, { parts: [what = "tunes"], query }) {
       "div.filters",
       { onchange: ({ target }) => ((query[target.name] = target.value), update()) },
       what === "magnets" &&
-        input("magnet", {
-          list: "magnets",
-          class: "grow",
-          placeholder: "Magnets, by name",
-          "aria-label": "Magnets",
-        }),
-      input("labels", {
-        class: "grow",
-        placeholder: "Labels and tags: beam=1, fill=9000",
-        "aria-label": "Labels and tags",
-      }),
-      el("label", "From", since),
-      el("label", "to", until),
+        el("input.grow", { ...magnet, placeholder: "Magnets, by name", "aria-label": "Magnets" }),
+      searchBox(query.q, "a name, #tag, fill=9000, beam=1"),
+      el("label", "From", times.since),
+      el("label", "to", times.until),
       el(
         "datalist",
         { id: "magnets" },
@@ -99,89 +121,110 @@ async function newestMagnets() {
   return rows.sort((a, b) => significance(b) - significance(a)).map((row) => row.magnet);
 }
 
-function groupBy(rows, keyOf) {
-  const groups = new Map();
-  for (const row of rows) groups.get(keyOf(row))?.push(row) ?? groups.set(keyOf(row), [row]);
-  return [...groups];
-}
-
-const curveOf = (row) => `${row.source}/${row.channel}`;
-
 // plotly.js knows no time zones, so it is given the local time as text.
 const plotTime = (row) =>
   `${localTime(row.time)}.${String(new Date(row.time).getMilliseconds()).padStart(3, "0")}`;
+
 const timeFigure = (title, y_title, traces) => ({
   title,
-  x_title: "Local time",
+  x_title: `Time in ${ZONE}`,
   y_title,
   traces,
   layout: { height: 420, showlegend: true },
 });
 
-function tuneFigure(rows) {
-  const seriesName = (row) => [row.beam && `Beam ${row.beam}`, row.plane].filter(Boolean).join(" ") || "Tune";
-  const traces = groupBy(rows, seriesName).flatMap(([name, series]) => {
-    // A gap between sources, so that no line joins two recordings.
-    const points = groupBy(series, curveOf).flatMap(([, own]) => [...own, null]);
+const titleOf = (source) => source.title ?? source.name ?? "Stream";
+
+const sourceCells = (source, time) => [
+  link(
+    source.origin === "stream" ? path`live/${source.source}` : path`jobs/${source.source}`,
+    titleOf(source),
+  ),
+  el("time", { datetime: time }, localTime(time)),
+  source.fill,
+  source.beam,
+  source.method,
+];
+
+function tuneView({ items, curves, averaged_over }) {
+  const curveOf = (row) => `${row.source}/${row.channel}`;
+  const rowsOf = Map.groupBy(items, curveOf);
+  // A null breaks the line: at each gap, and between sources.
+  const pointsOf = (curve) => [
+    ...rowsOf.get(curveOf(curve)).flatMap((row, place) => (curve.gaps.includes(place) ? [null, row] : [row])),
+    null,
+  ];
+  function seriesName({ beam, plane, channel, method }) {
+    const signal = [beam && `Beam ${beam}`, plane ?? (channel > 1 && `channel ${channel}`)]
+      .filter(Boolean)
+      .join(" ");
+    return [signal, method].filter(Boolean).join(", ") || "Tune";
+  }
+  const traces = [...Map.groupBy(curves, seriesName)].flatMap(([name, series]) => {
+    const own = series.map(pointsOf);
+    const points = own.flat();
     const x = points.map((row) => row && plotTime(row));
-    const band = bandTrace(
-      name,
-      x,
-      points.map((row) => row && [row.low, row.high]),
-    );
-    const text = points.map((row) => row?.name ?? "");
+    const text = own.flatMap((rows, place) => rows.map(() => titleOf(series[place])));
+    const marker = { size: items.length > 100 ? 3 : 7 };
     return [
-      band,
-      {
+      bandTrace(
         name,
-        mode: "lines+markers",
-        marker: { size: rows.length > 100 ? 3 : 7 },
         x,
-        y: points.map((row) => row?.tune),
-        text,
-      },
+        points.map((row) => row && [row.low, row.high]),
+      ),
+      { name, mode: "lines+markers", marker, x, y: points.map((row) => row?.tune), text },
     ];
   });
-  return timeFigure("Tune history", "Fractional tune", traces);
-}
-
-function magnetFigure(rows) {
-  const traces = groupBy(rows, (row) => row.magnet)
-    .slice(0, 20)
-    .map(([name, own]) => ({
-      name,
-      mode: "markers",
-      marker: { size: 8 },
-      x: own.map(plotTime),
-      y: own.map((row) => 1e4 * row.error),
-      error_y: { array: own.map((row) => 1e4 * row.sigma), thickness: 1.5, width: 4 },
-      text: own.map((row) => row.name ?? ""),
-    }));
-  return timeFigure("Magnet history", "Relative gradient error [10⁻⁴]", traces);
-}
-
-function sourceTable(rows, what) {
-  const summary = ([, own]) => {
-    const [first, last] = [own[0], own.at(-1)];
-    const values =
-      what === "tunes"
-        ? [first.plane, own.reduce((sum, row) => sum + row.frames, 0), last.tune.toFixed(5)]
-        : [last.magnet, 1e4 * last.error, 1e4 * last.sigma];
-    return [
-      link(path`jobs/${first.source}`, first.name ?? first.source),
-      el("time", localTime(first.time)),
-      first.fill,
-      first.beam,
-      ...values,
-    ];
+  const frames = curves.reduce((sum, curve) => sum + curve.frames, 0).toLocaleString("en");
+  return {
+    figure: timeFigure(
+      averaged_over ? `Tune, in means over ${timeSpan(averaged_over)}` : "Tune",
+      "Fractional tune",
+      traces,
+    ),
+    part:
+      averaged_over &&
+      `Each point is a mean over ${timeSpan(averaged_over)}, and the band its extremes. Zoom in for single frames. The downloads have all ${frames}.`,
+    columns: ["Plane", "Frames", "Last tune"],
+    sources: curves.map((curve) => [
+      ...sourceCells(curve, curve.start),
+      curve.plane,
+      curve.frames,
+      curve.last_tune.toFixed(5),
+    ]),
   };
-  const columns =
-    what === "tunes" ? ["Plane", "Frames", "Last tune"] : ["Magnet", "Error [10⁻⁴]", "σ [10⁻⁴]"];
-  return table(
-    ["Job or stream", "Time", "Fill", "Beam", ...columns],
-    groupBy(rows, (row) => curveOf(row) + (row.magnet ?? ""))
-      .reverse()
-      .slice(0, 200)
-      .map(summary),
-  );
+}
+
+function magnetView({ items }) {
+  const magnets = [...new Set(items.map((row) => row.magnet))];
+  const shown = new Set(magnets.slice(0, MOST_MAGNETS));
+  const several = new Set(items.map((row) => row.method)).size > 1;
+  const seriesName = (row) => (several && row.method ? `${row.magnet}, ${row.method}` : row.magnet);
+  const traces = [
+    ...Map.groupBy(
+      items.filter((row) => shown.has(row.magnet)),
+      seriesName,
+    ),
+  ].map(([name, own]) => ({
+    name,
+    mode: "markers",
+    marker: { size: 8 },
+    x: own.map(plotTime),
+    y: own.map((row) => 1e4 * row.error),
+    error_y: { array: own.map((row) => 1e4 * row.sigma), thickness: 1.5, width: 4 },
+    text: own.map(titleOf),
+  }));
+  return {
+    figure: timeFigure("Magnet errors", "Relative gradient error [10⁻⁴]", traces),
+    part:
+      magnets.length > shown.size &&
+      `The plot shows ${shown.size} of ${magnets.length} magnets: name those that you want. The downloads have all.`,
+    columns: ["Magnet", "Error [10⁻⁴]", "σ [10⁻⁴]"],
+    sources: items.map((row) => [
+      ...sourceCells(row, row.time),
+      row.magnet,
+      1e4 * row.error,
+      row.sigma && 1e4 * row.sigma,
+    ]),
+  };
 }

@@ -1,6 +1,6 @@
 /* One job: its progress while it runs, then its report and files. */
 
-import { collectionOf, fileAddress, get, kinds, path, poll, post, request } from "../api.js";
+import { collectionOf, fileAddress, get, isActive, kinds, path, poll, post } from "../api.js";
 import { drawReport, el, release, table, tabs } from "../report/report.js";
 import {
   action,
@@ -9,12 +9,11 @@ import {
   bar,
   card,
   chips,
+  deleteButton,
   duration,
   fileButton,
   fileTable,
-  go,
   heading,
-  jobTitle,
   problem,
   properties,
   resourceLink,
@@ -23,57 +22,46 @@ import {
 } from "../widgets.js";
 import { lineage } from "./library.js";
 
-const MAIN_FILES = /^(tune2?\.csv|magnets\.tfs|.*_correct\.madx|report\.html)$/;
+const MAIN_FILES = /^(tune2?\.csv|tunes\.\w+|magnets\.tfs|.*_correct\.madx|report\.html)$/;
 
-const isActive = (job) => job.state === "queued" || job.state === "running";
-
-export async function jobPage(root, { parts: [id], signal }) {
+export async function jobPage(root, { parts: [id], signal, kept }) {
   const [top, progress, log] = [el("div"), el("div.stack"), logView(id)];
-  let state;
+  let [shown, checked] = [null, 0];
   root.append(top);
   await poll(signal, 0.1, async () => {
+    // A job that has stopped can be retried from anywhere, so it is still watched, but at leisure.
+    if (shown && !isActive(shown) && Date.now() - checked < 1000) return;
     // The server answers the moment the job ends.
-    const job = await get(path`jobs/${id}`, { wait: state && 1 }).catch((error) => asStream(id, error));
+    const job = await get(path`jobs/${id}`, { wait: shown && 1 });
+    checked = Date.now();
     if (signal.aborted) return false;
-    if (job.state !== state) top.replaceChildren(jobHeading(job));
+    if (!isActive(job) && job.finished_at === shown?.finished_at) return;
+    if (job.state !== shown?.state) top.replaceChildren(jobHeading(job));
     if (job.state === "succeeded") {
-      root.replaceChildren(top, await resultView(job, log));
-    } else {
-      const [steps] = await Promise.all([stagesCard(job), log.update()]);
-      progress.replaceChildren(...(job.error ? [problem(job.error)] : []), steps);
-      if (!state) root.append(progress, log.element, await parametersCard(job));
+      root.replaceChildren(top, await resultView(job, log, kept));
+      return false;
     }
-    state = job.state;
-    return isActive(job);
+    const [steps] = await Promise.all([stagesCard(job), log.update()]);
+    progress.replaceChildren(...(job.error ? [problem(job.error)] : []), steps);
+    if (!shown) root.append(progress, log.element, await parametersCard(job));
+    shown = job;
   });
 }
 
-/** The history names its sources by id alone, and some of them are streams. */
-async function asStream(id, error) {
-  if (error.status === 404 && (await get(path`streams/${id}`).catch(() => null)))
-    location.replace(path`#/live/${id}`);
-  throw error;
-}
-
 function jobHeading(job) {
-  const reload = () => dispatchEvent(new HashChangeEvent("hashchange"));
-  const change = (verb) =>
-    action(words(verb), () => post(path`jobs/${job.id}/${verb}`).then(reload), ".writes");
-  async function remove() {
-    if (!confirm(`Delete “${jobTitle(job)}” and its files? This can't be undone.`)) return;
-    await request("DELETE", path`jobs/${job.id}`);
-    go("jobs");
-  }
+  const change = (verb) => action(words(verb), () => post(path`jobs/${job.id}/${verb}`), ".writes");
   const took = job.finished_at && job.started_at && el("span", `took ${duration(job)}`);
   return heading(
-    jobTitle(job),
-    [badge(job.state), el("span", words(job.kind)), when(job.created_at), took, chips(job)],
+    job.title,
+    [badge(job.state), el("span", words(job.kind)), when(job.created_at), took, measuredAt(job), chips(job)],
     isActive(job) && change("cancel"),
     (job.state === "failed" || job.state === "cancelled") && change("retry"),
     el("a.button.writes", { href: path`#/new/${job.kind}?from=${job.id}` }, "Rerun with changes"),
-    !isActive(job) && action("Delete", remove, ".writes.danger"),
+    !isActive(job) && deleteButton(job, path`jobs/${job.id}`, "jobs"),
   );
 }
+
+export const measuredAt = (job) => job.measured_at && el("span", "measured ", when(job.measured_at));
 
 export async function reportOf(resource) {
   const has = resource.files.some((file) => file.path === "report.json");
@@ -82,13 +70,13 @@ export async function reportOf(resource) {
 
 export const productOf = (job) => get(path`${collectionOf(job.product)}/${job.id}`);
 
-async function resultView(job, log) {
+async function resultView(job, log, kept) {
   const resource = await productOf(job);
   const report = await reportOf(resource);
   const views = {
     Report: () => {
       const page = el("div");
-      drawReport(page, { ...report, title: "" });
+      drawReport(page, report, "h2");
       return [page];
     },
     Summary: () => [card(null, properties(job.summary ?? {}))],
@@ -98,11 +86,10 @@ async function resultView(job, log) {
   };
   if (!report) delete views.Report;
   const body = el("div.stack");
-  let latest;
   async function show(index) {
-    latest = index;
+    kept.tab = index;
     const content = await Object.values(views)[index]();
-    if (latest !== index) return;
+    if (kept.tab !== index) return;
     release(body);
     body.replaceChildren(...content);
   }
@@ -112,14 +99,14 @@ async function resultView(job, log) {
     wanted.map((file) => fileButton(resource, file.path)),
     archiveButton(resource),
   );
-  return el("div.stack", el("div.toolbar", tabs(Object.keys(views), show), downloads), body);
+  return el("div.stack", el("div.toolbar", tabs(Object.keys(views), show, kept.tab), downloads), body);
 }
 
 async function parametersCard(job) {
   const inputs = (await kinds()).get(job.kind)?.inputs ?? {};
   const named = (reference) => {
     const input = job.inputs.find(({ id }) => id === reference.split("/")[0]);
-    return input ? resourceLink({ ...input, name: inputName(job, reference) }) : reference;
+    return input ? resourceLink({ ...input, title: inputOf(job, reference).name }) : reference;
   };
   const shown = Object.entries(job.params).map(([name, value]) => [
     name,
@@ -128,7 +115,6 @@ async function parametersCard(job) {
   const record = {
     id: el("code", job.id),
     "submitted by": job.submitted_by,
-    "measured at": job.measured_at && when(job.measured_at),
   };
   const versions = Object.entries(job.versions ?? {})
     .map((pair) => pair.join(" "))
@@ -140,10 +126,10 @@ async function parametersCard(job) {
   );
 }
 
-/** An input as its owner knows it: "example/b1" for "<id>/b1". */
-export function inputName(job, reference) {
-  const [id, ...inside] = reference.split("/");
-  return [job.inputs.find((input) => input.id === id)?.name ?? id, ...inside].join("/");
+/** The name and fingerprint of a job's input. A built-in one has only its name. */
+export function inputOf(job, reference) {
+  const stored = Object.values(job?.input_details ?? {}).flat();
+  return stored.find((input) => input.reference === reference) ?? { reference, name: reference };
 }
 
 async function stagesCard(job) {
@@ -187,7 +173,7 @@ function logView(id) {
   let cursor;
   async function update() {
     const atEnd = lines.scrollTop + lines.clientHeight >= lines.scrollHeight - 5;
-    for (let more = true; more;) {
+    for (let more = true; more; ) {
       const page = await get(path`jobs/${id}/log`, { cursor, limit: 1000 });
       for (const { time, level, message } of page.items) {
         lines.append(

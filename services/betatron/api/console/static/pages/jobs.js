@@ -1,29 +1,27 @@
 /* The list of jobs. */
 
-import { get, kinds, path, poll, queryString } from "../api.js";
+import { kinds, queryString } from "../api.js";
 import { exampleButton } from "../examples.js";
+import { listing } from "../listing.js";
 import { el, formatValue } from "../report/report.js";
 import {
   action,
   badge,
   bar,
-  card,
   chips,
   duration,
   empty,
   go,
   heading,
-  jobTitle,
+  jobLink,
   link,
-  problem,
-  remember,
+  searchBox,
   select,
   when,
   words,
 } from "../widgets.js";
 
 const STATES = ["queued", "running", "succeeded", "failed", "cancelled"];
-const PAGE = 50;
 // The number that stands for a whole result.
 const HEADLINES = {
   median_tune: (value) => `tune ${value.toFixed(5)}`,
@@ -31,97 +29,49 @@ const HEADLINES = {
   samples: (value) => `${value.toLocaleString("en")} samples`,
 };
 
-export async function jobsPage(root, { query, signal }) {
+export async function jobsPage(root, visit) {
+  const { query, kept } = visit;
   const known = await kinds();
-  const chosen = new Set();
-  const list = el("div");
+  const chosen = (kept.chosen ??= new Set());
   const compare = action("Compare", () =>
     go(`compare?${queryString({ a: [...chosen][0], b: [...chosen][1] })}`),
   );
-  let [limit, drawn, latest] = [PAGE, "", 0];
 
   function choose(id, on) {
     chosen[on ? "add" : "delete"](id);
     compare.disabled = chosen.size !== 2;
     compare.title = compare.disabled ? "Tick two finished jobs" : "";
   }
-
-  async function update() {
-    const asked = ++latest;
-    const page = await get("jobs", {
-      ...parseSearch(query.q ?? ""),
-      kind: query.kind,
-      state: query.state,
-      limit,
-    });
-    // Redrawing only on a change keeps the pointer's target and the selected text.
-    const fingerprint = JSON.stringify([page, query, Math.floor(Date.now() / 60_000)]);
-    if (asked !== latest || fingerprint === drawn) return;
-    drawn = fingerprint;
-    const more =
-      page.next_cursor && limit < 1000 && action("Show more", () => ((limit += PAGE), update()), ".more");
-    if (page.items.length)
-      list.replaceChildren(card(null, jobTable(page.items, chosen, choose), more || null));
-    else list.replaceChildren(Object.values(query).some(Boolean) ? empty("No job matches") : welcome(known));
-  }
-
-  function filter({ target }) {
-    query[target.name] = target.value;
-    remember(query);
-    update().catch((error) => ((drawn = ""), list.replaceChildren(problem(error.message))));
-  }
-
-  const all = (label, values) => [["", label], ...values.map((value) => [value, words(value)])];
-  const placeholder = "Search: a name, #tag, fill=9000, median_tune>0.28";
-  root.append(
-    heading("Jobs", null, compare),
-    el(
-      "div.filters",
-      { oninput: filter },
-      el("input.grow", { name: "q", type: "search", value: query.q, placeholder, "aria-label": "Search" }),
-      select({ name: "kind", "aria-label": "Kind" }, all("Any kind", [...known.keys()]), query.kind),
-      select({ name: "state", "aria-label": "State" }, all("Any state", STATES), query.state),
-    ),
-    list,
-  );
-  choose(null, false);
-  await poll(signal, 1.5, update);
-}
-
-function parseSearch(text) {
-  const filters = { tag: [], label: [], metric: [], search: [] };
-  for (const word of text.replace(/\s*([<>]=?|=)\s*/g, "$1").split(/\s+/)) {
-    if (/^#./.test(word)) filters.tag.push(word.slice(1));
-    else if (/^[\w.]+[<>]=?-?\.?\d/.test(word)) filters.metric.push(word);
-    else if (/^[\w.-]+=./.test(word)) filters.label.push(word);
-    else filters.search.push(word);
-  }
-  return { ...filters, search: filters.search.join(" ").trim() };
-}
-
-function jobTable(jobs, chosen, choose) {
   const tick = (job) =>
     el("input", {
       type: "checkbox",
-      "aria-label": `Compare ${jobTitle(job)}`,
+      "aria-label": `Compare ${job.title}`,
       checked: chosen.has(job.id),
       disabled: job.state !== "succeeded",
       onchange: (event) => choose(job.id, event.target.checked),
     });
-  const row = (job) =>
-    el(
-      "tr",
-      el("td.tick", tick(job)),
-      el("td", link(path`jobs/${job.id}`, jobTitle(job)), " ", chips(job)),
-      el("td.wide.muted", words(job.kind)),
-      el("td", badge(job.state)),
-      el("td.wide", outcome(job)),
-      el("td.muted", when(job.created_at)),
-      el("td.wide.number.muted", duration(job)),
-    );
-  const head = [el("th"), el("th", "Job"), el("th.wide", "Kind"), el("th", "State"), el("th.wide", "Result")];
-  head.push(el("th", "Submitted"), el("th.wide.number", "Took"));
-  return el("div.scroll", el("table.jobs", el("thead", el("tr", head)), el("tbody", jobs.map(row))));
+
+  const all = (label, values) => [["", label], ...values.map((value) => [value, words(value)])];
+  choose(null, false);
+  root.append(heading("Jobs", null, compare));
+  await listing(root, visit, {
+    address: "jobs",
+    filters: [
+      searchBox(query.q, "a name, #tag, fill=9000, tune>0.28"),
+      select({ name: "kind", "aria-label": "Kind" }, all("Any kind", [...known.keys()]), query.kind),
+      select({ name: "state", "aria-label": "State" }, all("Any state", STATES), query.state),
+    ],
+    columns: [
+      { style: ".tick", cell: tick },
+      { title: "Job", sort: "title", cell: (job) => [jobLink(job), " ", chips(job)] },
+      { title: "Kind", sort: "kind", style: ".wide.muted", cell: (job) => words(job.kind) },
+      { title: "State", sort: "state", cell: (job) => badge(job.state) },
+      { title: "Result", style: ".wide", cell: outcome },
+      { title: "Submitted", sort: "-created", style: ".muted", cell: (job) => when(job.created_at) },
+      { title: "Took", sort: "-duration", style: ".wide.number.muted", cell: duration },
+    ],
+    none: () => welcome(known),
+  });
 }
 
 function outcome(job) {

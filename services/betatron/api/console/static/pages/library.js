@@ -1,90 +1,68 @@
 /* Datasets, models, lattices and uploads, and where each came from. */
 
-import { collectionOf, get, path, request } from "../api.js";
-import { el, table } from "../report/report.js";
+import { collectionOf, get, path } from "../api.js";
+import { listing } from "../listing.js";
+import { el } from "../report/report.js";
 import {
-  action,
   archiveButton,
-  badge,
   bytes,
   card,
+  chips,
+  deleteButton,
   empty,
   fileTable,
-  go,
   heading,
-  jobTitle,
+  jobList,
   link,
+  pageTabs,
   properties,
   resourceLink,
+  searchBox,
   when,
   words,
 } from "../widgets.js";
 
 const COLLECTIONS = ["datasets", "models", "lattices", "uploads"];
 
-export function pageTabs(section, names, chosen) {
-  return el(
-    "div.tabs",
-    names.map((name) =>
-      el("a", { href: `#/${section}/${name}`, "aria-selected": String(name === chosen) }, words(name)),
-    ),
+export async function libraryPage(root, visit) {
+  const [collection = "datasets"] = visit.parts;
+  const hint = el(
+    "p",
+    collection === "uploads" ? "Files that you drop on a " : "They are made by a ",
+    link("new", "new job"),
+    collection === "uploads" ? " are kept here." : ".",
   );
-}
-
-export async function libraryPage(root, { parts: [collection = "datasets"] }) {
-  const list = el("div");
-  const rows = [];
-  async function load(cursor) {
-    const page = await get(path`${collection}`, { cursor });
-    rows.push(
-      ...page.items.map((item) => [
-        resourceLink(item),
-        words(item.summary?.format ?? item.type),
-        bytes(item.size),
-        when(item.created_at),
-      ]),
-    );
-    const more = page.next_cursor && action("Show more", () => load(page.next_cursor), ".more");
-    const hint = el(
-      "p",
-      collection === "uploads" ? "Files that you drop on a " : "They are made by a ",
-      link("new", "new job"),
-      collection === "uploads" ? " are kept here." : ".",
-    );
-    list.replaceChildren(
-      rows.length
-        ? card(null, table(["Name", "What", "Size", "Created"], rows), more)
-        : empty(`No ${collection} yet`, hint),
-    );
-  }
   root.append(
     heading("Library", "What jobs can take as input."),
     el("div.toolbar", pageTabs("library", COLLECTIONS, collection)),
-    list,
   );
-  await load();
+  await listing(root, visit, {
+    address: path`${collection}`,
+    filters: [searchBox(visit.query.q, "a name, a file inside, #tag, fill=9000")],
+    columns: [
+      { title: "Name", sort: "title", cell: (item) => [resourceLink(item), " ", chips(item)] },
+      { title: "Made by", sort: "kind", style: ".wide.muted", cell: (item) => words(item.kind ?? item.type) },
+      { title: "Size", sort: "-size", style: ".number", cell: (item) => bytes(item.size) },
+      { title: "Created", sort: "-created", style: ".muted", cell: (item) => when(item.created_at) },
+    ],
+    none: () => empty(`No ${collection} yet`, hint),
+  });
 }
 
 export async function resourcePage(root, { parts: [collection, id] }) {
   const resource = await get(path`${collection}/${id}`);
-  const name = resource.name ?? resource.id;
-  async function remove() {
-    if (!confirm(`Delete “${name}”? This can't be undone.`)) return;
-    await request("DELETE", path`${collection}/${resource.id}`);
-    go(path`library/${collection}`);
-  }
   root.append(
     heading(
-      name,
+      resource.title,
       [
         el("span", words(resource.type)),
-        el("span", bytes(resource.size)),
+        bytes(resource.size),
         when(resource.created_at),
-        el("code", resource.id),
+        el("span", "id ", el("code", resource.id)),
       ],
       resource.type !== "upload" && el("a.button", { href: path`#/jobs/${resource.id}` }, "Job and report"),
       archiveButton(resource),
-      action("Delete", remove, ".writes.danger"),
+      deleteButton(resource, path`${collection}/${resource.id}`, path`library/${collection}`),
     ),
     await lineage(resource),
     ...(resource.summary ? [card("Summary", properties(resource.summary))] : []),
@@ -105,13 +83,9 @@ export async function lineage(resource) {
     return items.length ? el("ul.tree", items) : null;
   }
   const users = await get("jobs", { input: resource.id, limit: 20 });
-  const used = users.items.map((job) =>
-    el("li", link(path`jobs/${job.id}`, jobTitle(job)), " ", badge(job.state)),
-  );
-  if (users.next_cursor) used.push(el("li.muted", "and more"));
   return el(
     "div.columns",
     card("Made from", (await ancestors(resource)) ?? el("p.muted", "Nothing else that is stored.")),
-    card("Used by", used.length ? el("ul.tree", used) : el("p.muted", "No job so far.")),
+    card("Used by", users.items.length ? jobList(users) : el("p.muted", "No job so far.")),
   );
 }

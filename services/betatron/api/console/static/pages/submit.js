@@ -1,15 +1,16 @@
 /* Choosing a job kind, and its form. Both come from the kinds' declarations. */
 
-import { ApiError, get, kinds, path, post } from "../api.js";
+import { ApiError, get, kinds, path, submitJob } from "../api.js";
 import { exampleButton } from "../examples.js";
-import { channelControl } from "../form/channel.js";
-import { field, plain, textControl, valueControl } from "../form/fields.js";
-import { choiceControl, filesControl, storedInputs } from "../form/inputs.js";
+import { parameterFields } from "../form/parameters.js";
+import { recordFields } from "../form/record.js";
 import { el } from "../report/report.js";
-import { go, heading, localTime, parseLabels, problem, words } from "../widgets.js";
-import { inputName } from "./job.js";
+import { go, heading, jobLink, problem, toast, words } from "../widgets.js";
 
 const MAIN = { tune: "What is the tune?", magnets: "Which magnets are wrong?" };
+
+// Optional, but too often needed to be folded away.
+const UP_FRONT = ["channel", "channels", "method", "exciter"];
 
 const firstParagraph = (text) => text.split("\n\n")[0].replaceAll("`", "");
 
@@ -38,130 +39,82 @@ export async function kindsPage(root) {
       Object.keys(MAIN).map((name) => featured(all.find((kind) => kind.name === name))),
     ),
   );
-  const groups = {
-    "Simulate and register": ["dataset", "lattice"],
-    Train: ["model"],
-    "Evaluate and study": ["result"],
-  };
-  for (const [title, products] of Object.entries(groups)) {
-    const members = others.filter((kind) => products.includes(kind.product));
+  const groupOf = ({ name, product }) =>
+    product === "model"
+      ? "Train"
+      : product !== "result"
+        ? "Simulate and register"
+        : /^(evaluate|study)\./.test(name)
+          ? "Evaluate and study"
+          : "Analyse";
+  for (const title of ["Analyse", "Simulate and register", "Train", "Evaluate and study"]) {
+    const members = others.filter((kind) => groupOf(kind) === title);
     if (members.length) root.append(el("h2.group", title), el("div.tiles", members.map(tile)));
   }
 }
 
-export async function formPage(root, { parts: [name], query }) {
+export async function formPage(root, { parts: [name], query, kept }) {
   const kind = (await kinds()).get(name);
   if (!kind) throw new ApiError(404, { message: `there is no job kind “${name}”` });
-  const [earlier, stored] = await Promise.all([query.from && get(path`jobs/${query.from}`), storedInputs()]);
-  const params = parameterFields(kind, earlier, stored);
-  const record = recordFields(earlier);
-  const first = (one) =>
-    one.required ||
-    one.name in kind.example.params ||
-    one.name.startsWith("channel") ||
-    one.name === "method";
-  const rest = params.filter((one) => !first(one));
+  kept.form ??= jobForm(kind, query.from && (await get(path`jobs/${query.from}`)));
+  root.append(
+    heading(MAIN[name] ?? words(name), firstParagraph(kind.description), exampleButton(kind)),
+    kept.form,
+  );
+}
+
+function jobForm(kind, earlier) {
+  const { fields: params, pairs, measured } = parameterFields(kind, earlier);
+  const { fields: record, note } = recordFields(earlier, measured);
+  const first = (one) => one.required || one.name in kind.example.params || UP_FRONT.includes(one.name);
+  const [main, rest] = [params.filter(first), params.filter((one) => !first(one))];
   const failure = el("div");
   const button = el("button.primary", "Run");
 
   async function submit(event) {
     event.preventDefault();
     button.disabled = true;
+    button.textContent = form.querySelector("progress") ? "Waiting for the upload…" : "Run";
     failure.replaceChildren();
     try {
-      const [values, extra] = [await valuesOf(params), await valuesOf(record)];
-      if (!values || !extra) return;
-      const { tags, labels } = parseLabels(extra.labels ?? "");
-      const pairs = labels.map((label) => label.split(/=(.*)/).slice(0, 2));
-      const measured_at = extra.measured_at && new Date(extra.measured_at).toISOString();
-      const job = await post("jobs", {
-        ...extra,
-        kind: name,
-        params: values,
-        tags,
-        labels: Object.fromEntries(pairs),
-        measured_at,
-      });
-      go(path`jobs/${job.id}`);
+      const [values, extra] = await Promise.all([valuesOf(params), valuesOf(record)]);
+      if (!values || !extra) throw new Error("a field needs correcting");
+      const { labels, ...others } = extra;
+      const job = await submitJob({ kind: kind.name, params: values, ...others, ...labels });
+      // The user may have gone on to another page while the files uploaded.
+      if (form.isConnected) go(path`jobs/${job.id}`);
+      else toast("started ", jobLink(job));
     } catch (error) {
-      if (!placeErrors(error.detail ?? {}, params, record)) failure.append(problem(error.message));
-    } finally {
-      button.disabled = false;
-      const wrong = root.querySelector(".field.invalid");
+      if (!form.isConnected)
+        toast(`${words(kind.name)} didn't start: ${error.message}. Go back to its form.`);
+      const placed = placeErrors(error.detail ?? {}, params, record);
+      const wrong = form.querySelector(".field.invalid");
+      if (!wrong || (error instanceof ApiError && !placed)) failure.append(problem(error.message));
       wrong?.closest("details")?.setAttribute("open", "");
       wrong?.scrollIntoView({ block: "center" });
+    } finally {
+      Object.assign(button, { disabled: false, textContent: "Run" });
     }
   }
 
-  const grid = (fields) =>
-    el(
-      "div.fields",
-      fields.map((one) => one.element),
+  const grid = (fields, between) => {
+    const [wide, narrow] = [true, false].map((is) =>
+      fields.filter((one) => one.wide === is).map((one) => one.element),
     );
-  const folded = (title, fields, open) => el("details.card", { open }, el("summary", title), grid(fields));
-  root.append(
-    heading(MAIN[name] ?? words(name), firstParagraph(kind.description), exampleButton(kind)),
-    el(
-      "form.stack",
-      { onsubmit: submit, novalidate: true },
-      params.some(first) && el("section.card", grid(params.filter(first))),
-      rest.length > 0 && folded("More options", rest, !params.some(first) || rest.some((one) => one.changed)),
-      el("section.card", grid(record)),
-      failure,
-      el("div.actions", button),
-    ),
+    return el("div.fields", wide, between, narrow);
+  };
+  const open = !main.length || rest.some((one) => one.changed);
+  const form = el(
+    "form.stack",
+    { onsubmit: submit, novalidate: true },
+    main.length > 0 && el("section.card", grid(main, pairs)),
+    rest.length > 0 && el("details.card", { open }, el("summary", "More options"), grid(rest)),
+    note,
+    el("section.card", grid(record)),
+    failure,
+    el("div.actions", button),
   );
-}
-
-function parameterFields(kind, earlier, stored) {
-  const { properties, required = [], $defs } = kind.params;
-  const controls = {};
-  for (const [name, schema] of Object.entries(properties)) {
-    const value = earlier ? earlier.params[name] : schema.default;
-    const label = (reference) => (earlier ? inputName(earlier, reference) : reference);
-    const builtIn = kind.inputs[name];
-    if (builtIn?.includes(schema.default)) controls[name] = choiceControl(builtIn, stored, value, label);
-    else if (builtIn) controls[name] = filesControl(schema, builtIn, stored, value, label);
-    else controls[name] = valueControl(schema, $defs, value, kind.example.params[name]);
-  }
-  const recording = Object.values(controls).find((control) => control.watch);
-  const channel = Object.keys(controls).find((name) => /^channels?$/.test(name));
-  if (recording && channel)
-    controls[channel] = channelControl(controls[channel], recording, plain(properties[channel], $defs));
-  const fields = Object.entries(properties).map(([name, schema]) => ({
-    ...field(name, words(name), schema.description, controls[name], required.includes(name)),
-    changed: earlier && JSON.stringify(earlier.params[name]) !== JSON.stringify(schema.default),
-  }));
-  return fields.sort((a, b) => b.wide - a.wide);
-}
-
-function recordFields(earlier) {
-  // A beam or plane that was read from the channel's name is read again, since the channel may change.
-  const own = Object.entries(earlier?.labels ?? {}).filter(
-    ([name, value]) => String(earlier.summary?.channels?.[0]?.[name]) !== value,
-  );
-  const labels = earlier && [...own.map((pair) => pair.join("=")), ...earlier.tags].join(", ");
-  const measured = earlier?.measured_at && localTime(earlier.measured_at).replace(" ", "T");
-  return [
-    field(
-      "name",
-      "Name",
-      "For the list of jobs. Later jobs can take the output by this name.",
-      textControl({ value: earlier?.name }),
-    ),
-    field(
-      "labels",
-      "Labels and tags",
-      "To search and plot the history by.",
-      textControl({ value: labels, placeholder: "fill=9000, beam=1, ramp" }),
-    ),
-    field(
-      "measured_at",
-      "Measured at",
-      "Its place in the history, in your time zone.",
-      textControl({ type: "datetime-local", step: 1, value: measured }),
-    ),
-  ];
+  return form;
 }
 
 /** The values that are filled in, or null if a field shows an error. */

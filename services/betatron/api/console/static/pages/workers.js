@@ -1,8 +1,8 @@
 /* The queues, and the workers that serve them. */
 
-import { get, path, poll } from "../api.js";
+import { get, poll } from "../api.js";
 import { el, table } from "../report/report.js";
-import { card, heading, link, when, words } from "../widgets.js";
+import { card, heading, jobLink, when, words } from "../widgets.js";
 
 export async function workersPage(root, { signal }) {
   const body = el("div.stack");
@@ -14,10 +14,14 @@ export async function workersPage(root, { signal }) {
   await poll(signal, 2, async () => {
     const fleet = await get("workers");
     if (drawn === JSON.stringify(fleet)) return;
+    const running = await get("jobs", { state: "running", limit: 1000 });
     drawn = JSON.stringify(fleet);
     const columns = ["Worker", "Queues", "Busy", "Running", "Version", "Started"];
     const workers = fleet.workers.length
-      ? table(columns, fleet.workers.map(workerRow))
+      ? table(
+          columns,
+          fleet.workers.map((worker) => workerRow(worker, running.items)),
+        )
       : el("p.muted", "No worker is running.");
     body.replaceChildren(el("div.tiles.queues", fleet.queues.map(queueTile)), card(null, workers));
   });
@@ -38,14 +42,14 @@ function queueTile(queue) {
   );
 }
 
-function workerRow(worker) {
-  const jobs = [...new Set(worker.running)].map((id) => [link(path`jobs/${id}`, el("code", id)), " "]);
+function workerRow(worker, running) {
+  const jobs = running.filter((job) => worker.running.includes(job.id)).map((job) => el("div", jobLink(job)));
   const busy = `${worker.running.length} of ${worker.concurrency}`;
   return [
     worker.name,
     worker.queues.join(", "),
     busy,
-    el("span", jobs),
+    el("div", jobs),
     worker.version,
     when(worker.started_at),
   ];

@@ -1,0 +1,48 @@
+/* The fields for a kind's parameters, from its declaration. */
+
+import { inputOf } from "../pages/job.js";
+import { words } from "../widgets.js";
+import { channelControl } from "./channel.js";
+import { field, plain, valueControl } from "./fields.js";
+import { choiceControl, filesControl, pairsView } from "./inputs.js";
+
+// Lists whose items go together, place by place.
+const PAIRS = [{ names: ["measurement", "model"], shared: true }, { names: ["recording", "truth"] }];
+
+/** The `fields`, the view of any `pairs`, and the controls of what was `measured`. `earlier` is a job to start from. */
+export function parameterFields(kind, earlier) {
+  const { properties, required = [], $defs } = kind.params;
+  const pair = PAIRS.find(({ names }) => names.every((name) => name in kind.inputs));
+  // An earlier release's job lacks the newer parameters.
+  const valueOf = (name) =>
+    earlier && name in earlier.params ? earlier.params[name] : properties[name].default;
+
+  function controlOf(param, schema) {
+    const builtIn = kind.inputs[param];
+    if (!builtIn) return valueControl(schema, $defs, valueOf(param), kind.example.params[param]);
+    const given = [valueOf(param) ?? []].flat().map((reference) => inputOf(earlier, reference));
+    const { type, maxItems = Infinity } = plain(schema, $defs);
+    const input = {
+      kind: kind.name,
+      param,
+      builtIn,
+      room: type === "array" ? maxItems : undefined,
+      ordered: pair?.names.includes(param),
+      takesFolders: param === "measurement" || kind.name === "kicks",
+    };
+    return builtIn.includes(schema.default) ? choiceControl(input, given[0]) : filesControl(input, given);
+  }
+
+  const controls = Object.fromEntries(
+    Object.entries(properties).map(([name, schema]) => [name, controlOf(name, schema)]),
+  );
+  const measured = kind.measured.map((name) => controls[name]);
+  const channel = Object.keys(controls).find((name) => /^channels?$/.test(name));
+  if (measured.length && channel)
+    controls[channel] = channelControl(controls[channel], measured[0], plain(properties[channel], $defs));
+  const fields = Object.entries(controls).map(([name, control]) => ({
+    ...field(name, words(name), properties[name].description, control, required.includes(name)),
+    changed: JSON.stringify(valueOf(name)) !== JSON.stringify(properties[name].default),
+  }));
+  return { fields, pairs: pair && pairsView(controls, pair), measured };
+}

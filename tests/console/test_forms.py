@@ -104,3 +104,11 @@ def test_a_lost_answer_makes_no_second_job(page, visit, client, fills, fill):
     run(page)
     job = job_shown(page, client)
     assert [one.id for one in client.find_jobs(name=f"once {fill}")] == [job.id]
+
+
+def test_several_recordings_go_in_one_field(page, visit, fills, fill):
+    visit("new/tune")
+    for number in range(2):
+        pick(page, "file", f"{fill} fill{number}")
+    params = submitted(page)["params"]
+    assert (params["file"], params["more_files"]) == (f"{fills.id}/fill0.npy", [f"{fills.id}/fill1.npy"])

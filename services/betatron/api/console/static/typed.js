@@ -6,7 +6,7 @@ export const localTime = (time) => new Date(time).toLocaleString("sv");
 export const ZONE = Intl.DateTimeFormat().resolvedOptions().timeZone;
 
 export function timeSpan(seconds) {
-  if (seconds < 100) return `${seconds.toFixed(seconds < 10 && seconds % 1 ? 1 : 0)} s`;
+  if (seconds < 100) return `${+seconds.toPrecision(2)} s`;
   if (seconds < 6000) return `${Math.round(seconds / 60)} min`;
   return seconds < 172_800 ? `${(seconds / 3600).toFixed(1)} h` : `${Math.round(seconds / 86_400)} days`;
 }

@@ -9,9 +9,14 @@ import { choiceControl, filesControl, pairsView } from "./inputs.js";
 // Lists whose items go together, place by place.
 const PAIRS = [{ names: ["measurement", "model"], shared: true }, { names: ["recording", "truth"] }];
 
-/** The `fields`, the view of any `pairs`, and the controls of what was `measured`. `earlier` is a job to start from. */
+/**
+ * The `fields`, the view of any `pairs`, the controls of what was `measured`, and `asParams(the fields' values)`.
+ * `earlier` is a job to start from.
+ */
 export function parameterFields(kind, earlier) {
-  const { properties, required = [], $defs } = kind.params;
+  const { required = [], $defs } = kind.params;
+  // The API has a first file and more files. For the user they are one list.
+  const { more_files: more, ...properties } = kind.params.properties;
   const pair = PAIRS.find(({ names }) => names.every((name) => name in kind.inputs));
   // An earlier release's job lacks the newer parameters.
   const valueOf = (name) =>
@@ -20,8 +25,10 @@ export function parameterFields(kind, earlier) {
   function controlOf(param, schema) {
     const builtIn = kind.inputs[param];
     if (!builtIn) return valueControl(schema, $defs, valueOf(param), kind.example.params[param]);
-    const given = [valueOf(param) ?? []].flat().map((reference) => inputOf(earlier, reference));
-    const { type, maxItems = Infinity } = plain(schema, $defs);
+    const joined = more && param === "file";
+    const references = [valueOf(param) ?? [], (joined && earlier?.params.more_files) || []].flat();
+    const given = references.map((reference) => inputOf(earlier, reference));
+    const { type, maxItems = Infinity } = plain(joined ? more : schema, $defs);
     const input = {
       kind: kind.name,
       param,
@@ -36,7 +43,7 @@ export function parameterFields(kind, earlier) {
   const controls = Object.fromEntries(
     Object.entries(properties).map(([name, schema]) => [name, controlOf(name, schema)]),
   );
-  const measured = kind.measured.map((name) => controls[name]);
+  const measured = kind.measured.flatMap((name) => controls[name] ?? []);
   const channel = Object.keys(controls).find((name) => /^channels?$/.test(name));
   if (measured.length && channel)
     controls[channel] = channelControl(controls[channel], measured[0], plain(properties[channel], $defs));
@@ -44,5 +51,7 @@ export function parameterFields(kind, earlier) {
     ...field(name, words(name), properties[name].description, control, required.includes(name)),
     changed: JSON.stringify(valueOf(name)) !== JSON.stringify(properties[name].default),
   }));
-  return { fields, pairs: pair && pairsView(controls, pair), measured };
+  const asParams = (values) =>
+    more ? { ...values, file: values.file[0], more_files: values.file.slice(1) } : values;
+  return { fields, pairs: pair && pairsView(controls, pair), measured, asParams };
 }

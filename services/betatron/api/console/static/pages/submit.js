@@ -64,7 +64,7 @@ export async function formPage(root, { parts: [name], query, kept }) {
 }
 
 function jobForm(kind, earlier) {
-  const { fields: params, pairs, measured } = parameterFields(kind, earlier);
+  const { fields: params, pairs, measured, asParams } = parameterFields(kind, earlier);
   const { fields: record, note } = recordFields(earlier, measured);
   const first = (one) => one.required || one.name in kind.example.params || UP_FRONT.includes(one.name);
   const [main, rest] = [params.filter(first), params.filter((one) => !first(one))];
@@ -80,7 +80,7 @@ function jobForm(kind, earlier) {
       const [values, extra] = await Promise.all([valuesOf(params), valuesOf(record)]);
       if (!values || !extra) throw new Error("a field needs correcting");
       const { labels, ...others } = extra;
-      const job = await submitJob({ kind: kind.name, params: values, ...others, ...labels });
+      const job = await submitJob({ kind: kind.name, params: asParams(values), ...others, ...labels });
       // The user may have gone on to another page while the files uploaded.
       if (form.isConnected) go(path`jobs/${job.id}`);
       else toast("started ", jobLink(job));

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import tfs
 
+from betatron.api.routes.history import MAX_EXPORTS
 from betatron.jobs.outcome import metrics_of
 from betatron.store.history import add_tunes
 from betatron.store.labels import set_labels
@@ -118,6 +119,12 @@ def test_an_export_has_every_frame_and_is_streamed(here, tmp_path, monkeypatch, 
     )
     assert read(tmp_path / "export").rename(columns=str.lower)["tune"].tolist() == pytest.approx(tunes)
     assert len(chunks) >= 4
+
+
+def test_abandoned_exports_leave_their_turn_to_others(here, tune_job):
+    for _ in range(MAX_EXPORTS + 1):
+        here.call("GET", "history/tunes?points=0").close()
+    assert here.backend.engine.pool.checkedout() == 0
 
 
 def test_a_plot_is_told_its_averaging_gaps_methods_and_true_last_tune(here, tune_job):

@@ -1,12 +1,13 @@
 """/api/v1/history: tunes and magnet errors across jobs and streams."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 from statistics import median
 from typing import Any
 
-from apiflask import APIBlueprint
+from apiflask import APIBlueprint, abort
 from flask import Response
 from pydantic import Field
 from sqlalchemy import Engine
@@ -24,6 +25,9 @@ routes = APIBlueprint("history", __name__, url_prefix="/api/v1/history")
 MAX_POINTS = 200_000  # In an answer that is held in memory. One that has every frame is streamed.
 PLOT_POINTS = 2000
 GAP_FRAMES = 2.5  # A pause of this many times a curve's usual step is a gap.
+# Each holds a database connection for as long as its download takes, and live streams need the others.
+MAX_EXPORTS = 6
+_exports = threading.Semaphore(MAX_EXPORTS)
 _FILES: Any = {200: {"content": {media: {"schema": {"type": "string"}} for media in exports.MEDIA.values()}}}
 
 
@@ -99,8 +103,13 @@ def magnet_history(query_data: MagnetQuery) -> Response:
 
 
 def _batches(engine: Engine, rows: history.Rows) -> Iterator[list[dict[str, Any]]]:
-    with engine.connect() as sql:
-        yield from history.in_batches(sql, rows)
+    if not _exports.acquire(timeout=30):
+        abort(429, f"{MAX_EXPORTS} exports are running; try again")
+    try:
+        with engine.connect() as sql:
+            yield from history.in_batches(sql, rows)
+    finally:
+        _exports.release()
 
 
 def _answer(batches: exports.Batches, row: type[View], name: str, format: exports.Format) -> Response:

@@ -2,7 +2,7 @@
 
 import zipfile
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 from pathlib import PurePosixPath
@@ -47,7 +47,12 @@ def upload() -> Resource:
 
 def streamed(chunks: Iterator[bytes], mimetype: str) -> Response:
     first = list(islice(chunks, 1))  # What fails at once does so now, while the status can still say it.
-    return Response(chain(first, chunks), mimetype=mimetype, headers={"X-Content-Type-Options": "nosniff"})
+    response = Response(
+        chain(first, chunks), mimetype=mimetype, headers={"X-Content-Type-Options": "nosniff"}
+    )
+    if isinstance(chunks, Generator):  # If the client leaves, what it holds is let go at once.
+        response.call_on_close(chunks.close)
+    return response
 
 
 def attachment(chunks: Iterator[bytes], name: str, mimetype: str = "application/octet-stream") -> Response:

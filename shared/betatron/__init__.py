@@ -29,6 +29,7 @@ _HOMES = {
     "UnavailableError": "client",
     "analyse_kicks": "optics.kick_optics",
     "estimate_tune": "tune.estimate",
+    "find_changes": "optics.changes.compare",
     "find_magnet_errors": "optics.magnet_errors",
     "run": "results",
     "twiss_many": "optics.simulation.many_machines",

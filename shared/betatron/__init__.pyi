@@ -7,6 +7,7 @@ from betatron.errors import BetatronError as BetatronError
 from betatron.errors import ConflictError as ConflictError
 from betatron.errors import InputError as InputError
 from betatron.errors import NotFoundError as NotFoundError
+from betatron.optics.changes.compare import find_changes as find_changes
 from betatron.optics.kick_optics import analyse_kicks as analyse_kicks
 from betatron.optics.lattice.ring import Ring as Ring
 from betatron.optics.magnet_errors import find_magnet_errors as find_magnet_errors

@@ -22,6 +22,7 @@ from betatron.tune.beam import Beam
 BAD_MAGNET, BAD_MAGNET_ERROR = "MQ.20R5.B1", 0.02
 REVERSED_BPM = "BPM.24R1.B2"
 # The rms noise of each BPM's phase in 2π, and the fraction of the BPMs that a plane lacks.
+CHANGED_MAGNET, CHANGE = "MQ.26R1.B1", -0.01
 _PHASE_NOISE, _MISSING = 5e-4, 0.05
 # The other faults of the raw kicks.
 LATE_BPM, DEAD_BPM, SPIKY_BPM = "BPM.12R1.B1", "BPM.17R5.B1", "BPM.30R1.B1"
@@ -35,9 +36,10 @@ CONTENTS = {
     "ramp_truth.csv": "the true tune of ramp.npy",
     "planes.h5": "20 s of two channels: horizontal at 0.31, vertical at 0.32",
     "b1, b2": f"the built-in collider's measured phases, as omc3 writes them; {REVERSED_BPM} is reversed",
+    "b1_later": f"beam 1 again, after {CHANGED_MAGNET} changed by {CHANGE:.1%}",
     "kicks_b1, kicks_b2": f"the same machine's raw kicks, by its AC dipole; also, {LATE_BPM} is a turn late, "
     f"{DEAD_BPM} is dead, and {SPIKY_BPM} has spikes",
-    "hidden_errors.tfs": f"the true gradient errors behind all four; {BAD_MAGNET} is far off",
+    "hidden_errors.tfs": f"the true gradient errors behind b1, b2 and the kicks; {BAD_MAGNET} is far off",
     "true_optics_b1.tfs, true_optics_b2.tfs": "the true optics at the BPMs",
     "model_b1.tfs, model_b2.tfs": "the collider's nominal twiss tables",
     "lattice": "the collider's MAD-X file and its recipe",
@@ -68,6 +70,7 @@ def _write_optics(folder: Path, seed: int) -> None:
         end = twiss.iloc[-1]
         headers = {"BV_FLAG": direction, "LENGTH": end["S"], "Q1": end["MUX"], "Q2": end["MUY"]}
         write_table(folder / f"model_b{number}.tfs", twiss.drop(columns=list(TRIM_COLUMNS)), **headers)
+    _write_later(folder / "b1_later", errors, np.random.default_rng([seed, 3]))
     (folder / "lattice").mkdir()
     for path in BUILT_IN["collider"].iterdir():
         shutil.copyfile(path, folder / "lattice" / path.name)
@@ -103,6 +106,14 @@ def write_collider_measurements(
         write_measurement(folder / f"b{number}", twiss[["MUX", "MUY"]].to_numpy(float)[-1], phases)
         write_table(folder / f"true_optics_b{number}.tfs", at_bpms)
     return errors
+
+
+def _write_later(folder: Path, errors: "pd.Series[float]", rng: np.random.Generator) -> None:
+    ring = load_rings("collider")[0]
+    later = {name: errors[name] + CHANGE * (name == CHANGED_MAGNET) for name in ring.magnet_names}
+    twiss = ring.twiss(later).reset_index()
+    phases = {f"PHASE{letter}": _measured_advances(twiss, letter, rng) for letter in "XY"}
+    write_measurement(folder, twiss[["MUX", "MUY"]].to_numpy(float)[-1], phases)
 
 
 def _measured_advances(twiss: pd.DataFrame, letter: str, rng: np.random.Generator) -> pd.DataFrame:

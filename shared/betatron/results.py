@@ -65,14 +65,16 @@ class Result(os.PathLike[str]):
         return Report.read(self._file("report.json").parent)
 
     def table(self, name: str | None = None) -> "pd.DataFrame":
-        """A CSV, TFS or Parquet file of the job's. The default is `tune.csv`, `tunes.tfs` or `magnets.tfs`.
+        """A CSV, TFS or Parquet file of the job's. The default is its main one, such as `tune.csv`.
 
         The DataFrame of a TFS file also has its `headers`.
         """
         import pandas as pd
 
         tables = [file for file in self.files if file.endswith(_TABLES)]
-        main = [file for file in tables if file in ("tune.csv", "tunes.tfs", "magnets.tfs")] or tables
+        main = [
+            file for file in tables if file in ("tune.csv", "tunes.tfs", "magnets.tfs", "changes.tfs")
+        ] or tables
         if name is None and len(main) == 1:
             name = main[0]
         if name not in tables:

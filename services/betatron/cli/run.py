@@ -28,7 +28,7 @@ JOBS = Group("Jobs", sort_key=1)
 _Out = Annotated[
     Path | None, Parameter(help="Folder for the results. Optional on a server, which keeps them.")
 ]
-_FIRST = {"tune": 0, "kicks": 1, "magnets": 2, "example": 3}
+_FIRST = {"tune": 0, "kicks": 1, "magnets": 2, "changes": 3, "example": 4}
 _ONLY_A_SUMMARY = {"channels"}
 _DEFAULT_OUT = {"example": Path("example")}
 

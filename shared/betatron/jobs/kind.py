@@ -103,7 +103,7 @@ class Kind:
     @property
     def measured(self) -> list[str]:
         """The parameters that hold what was measured. The other inputs say how to read it."""
-        data = ("file", "measurement", "recording", self.positional, self.more_positional)
+        data = ("file", "measurement", "before", "after", "recording", self.positional, self.more_positional)
         return [name for name in input_markers(self.params) if name in data]
 
     def stages(self, params: BaseModel) -> list[Stage]:

@@ -10,15 +10,11 @@ from betatron.options import Input, Options
 # Names a file for the command and the API. In the library it may also be an object.
 Given = TypeVar("Given")
 Name = Annotated[str, StringConstraints(min_length=1, max_length=200)]
+# Of one beam, and in all. The fit's time grows as the cube of the first.
+MAX_ROUNDS, MAX_MEASUREMENTS = 8, 16
 
 
-class MagnetOptions(Options, Generic[Given]):
-    method: Annotated[Given | str, Input(("fit",))] = Field(
-        "fit", description="fit, or a trained ridge model."
-    )
-    fill: Annotated[Given | str, Input(("regression", "zero"))] = Field(
-        "regression", description="How a ridge model fills missing BPMs: regression, zero or an autoencoder."
-    )
+class FitOptions(Options, Generic[Given]):
     prior: Annotated[Given | str, Input(tuple(PRESETS))] = Field(
         "lhc",
         description=f"The errors to expect: {', '.join(PRESETS)}, an error_deffs.txt or your own table.",
@@ -28,16 +24,25 @@ class MagnetOptions(Options, Generic[Given]):
         max_length=4,
         description="The element that drove the beam, if it isn't found: for each beam, or for x and then y.",
     )
+    momentum_offset: list[Annotated[float, Field(gt=-0.05, lt=0.05)]] = Field(
+        [],
+        max_length=MAX_MEASUREMENTS,
+        description="Δp/p of each measurement, if it was off momentum and its files don't say.",
+    )
+
+
+class MagnetOptions(FitOptions[Given], Generic[Given]):
+    method: Annotated[Given | str, Input(("fit",))] = Field(
+        "fit", description="fit, or a trained ridge model."
+    )
+    fill: Annotated[Given | str, Input(("regression", "zero"))] = Field(
+        "regression", description="How a ridge model fills missing BPMs: regression, zero or an autoencoder."
+    )
     kmod: Annotated[list[Given], Input()] = Field(
         [], max_length=16, description="K-modulation results that are not in the measurement's folder."
     )
     applied: Annotated[list[Given], Input()] = Field(
         [], max_length=16, description="Corrections that were in the machine, but are not in the model."
-    )
-    momentum_offset: list[Annotated[float, Field(gt=-0.05, lt=0.05)]] = Field(
-        [],
-        max_length=16,
-        description="Δp/p of each measurement, if it was off momentum and its files don't say.",
     )
     circuits: Annotated[list[Given], Input()] = Field(
         [], max_length=16, description="The circuits to correct with: omc3's JSON lists, or a table."

@@ -176,7 +176,7 @@ def test_refusals_name_the_cause(rings, machine, rng):
     for message, measurement in cases.items():
         with pytest.raises(BetatronError, match=f"^simulated: .*({message})"):
             find_magnet_errors([ring], [measurement])
-    with pytest.raises(InputError, match="same beam"):
+    with pytest.raises(InputError, match="has the same phases"):
         find_magnet_errors([ring], [good, good])
 
 

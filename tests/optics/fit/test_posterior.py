@@ -1,24 +1,26 @@
 """The Kalman smoother gives what dense linear algebra does."""
 
 import numpy as np
+import pytest
 from scipy import sparse
 
 from betatron.optics.fit.posterior import Posterior
 from betatron.optics.fit.solve import Equations
+from betatron.optics.fit.unknowns import BPMS
 from betatron.optics.fit.variances import Variances
-from betatron.optics.lattice.lhc import named_circuits
-from betatron.optics.lattice.magnets import Magnets
-from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
-from betatron.optics.observations.measurement import place_measurement
+from betatron.optics.magnet_errors import measured_machine
+from betatron.optics.options import MagnetOptions
 from tests.support.optics import measure, optics_with, random_errors
 
 
-def test_smoother_equals_the_dense_posterior(rings, rng):
+@pytest.mark.parametrize("measured_beams", [(0, 1), (0, 0, 1, 0)])
+def test_smoother_equals_the_dense_posterior(rings, rng, measured_beams):
     true = optics_with(rings, random_errors(rings, rng))
-    measured = [measure(ring, optics, rng) for ring, optics in zip(rings, true, strict=True)]
-    readings = list(map(place_measurement, rings, measured))
-    beams = list(map(MeasuredBeam, (1, 2), rings, measured, readings, [ring.k1l for ring in rings]))
-    equations = Equations(MeasuredMachine(beams, Magnets.of(rings), named_circuits(rings)))
+    measured = [measure(rings[beam], true[beam], rng) for beam in measured_beams]
+    measured[1] = measured[1].without(rings[0].bpm_names[5:8])
+    problem, _ = measured_machine([rings[beam] for beam in measured_beams], measured, MagnetOptions[str]())
+    equations, beams = Equations(problem), problem.beams
+    readings = [beam.readings for beam in beams]
     nominal = [beam.nominal for beam in beams]
     unknowns, variance = equations.unknowns, Variances(equations.unknowns, beams, equations.layouts).total
     posterior, count = Posterior(equations.walks(nominal), variance), len(unknowns.rms)
@@ -30,6 +32,8 @@ def test_smoother_equals_the_dense_posterior(rings, rng):
         block[rows, walk.layout.noise_terms] = 1
         same_plane = np.isin(rows, read.phases)[:, None] & (read.plane[:, None] == read.plane[read.phases])
         block[:, walk.layout.slip_terms] = same_plane & (rows[:, None] >= read.phases)
+        # The readings have the negative of a BPM's term.
+        block[read.phases[: len(walk.layout.bpm_terms)], walk.layout.bpm_terms] = -1
         blocks.append(block)
     response = np.vstack(blocks)
     data = equations.residual(nominal)
@@ -41,6 +45,7 @@ def test_smoother_equals_the_dense_posterior(rings, rng):
         variance * posterior.information, variance * (response * solved).sum(0), atol=1e-5
     )
     covariance = np.diag(variance) - np.outer(variance, variance) * (response.T @ solved)
-    weights = np.vstack([unknowns.relative.toarray(), rng.normal(size=(3, count)) / rms[:count]])
+    mixed = rng.normal(size=(3, count)) / rms[:count] * ~np.isin(unknowns.group, BPMS)
+    weights = np.vstack([unknowns.relative.toarray(), mixed])
     expected = np.sqrt(np.diag(weights @ covariance[:count, :count] @ weights.T))
     np.testing.assert_allclose(posterior.sigma(sparse.csr_array(weights)), expected, rtol=1e-4)

@@ -49,6 +49,11 @@ _TUNE_MODEL = {"train.network": [_WHOLE], "train.refined": [_WHOLE]} | _OWN_PROD
 _OPTICS_MODEL = {"train.ridge": [_WHOLE], "train.autoencoder": [_WHOLE]} | _OWN_PRODUCT
 _RING = [_folders_with(r"lattice\.toml", r"twiss[^/]*"), r"([^/]*\.(?:tfs|dat|madx|seq|gz))", _ARCHIVES]
 _KICKS = [_RECORDINGS, _folders_with(r"[^/]*\.sdds")]
+_MEASUREMENT = {
+    "upload": [_PHASES, _ARCHIVES, _KICKS[1]],
+    "example": [_PHASES, _KICKS[1]],
+    "kicks": [_PHASES],
+}
 
 # For a parameter, or one kind's: the makers of what fits it, each with patterns for the paths of its files.
 # A pattern's group is the file or the folder to offer.
@@ -66,18 +71,16 @@ _FITTING: dict[str, dict[str, list[str]]] = {
         "example": [_folders_with(r"lattice\.toml"), _files(r"model[^/]*\.tfs")],
         "magnets": [_files(r"twiss_elements\.tfs")],
     },
-    "measurement": {
-        "upload": [_PHASES, _ARCHIVES, _KICKS[1]],
-        "example": [_PHASES, _KICKS[1]],
-        "kicks": [_PHASES],
-    },
+    "measurement": _MEASUREMENT,
+    "before": _MEASUREMENT,
+    "after": _MEASUREMENT,
     "dataset": {"simulate.optics": [_WHOLE]} | _OWN_PRODUCT,
     "method": _OPTICS_MODEL,
     "magnets method": {"train.ridge": [_WHOLE]} | _OWN_PRODUCT,
     "fill": {"train.autoencoder": [_WHOLE]} | _OWN_PRODUCT,
     "applied": {
         "upload": [_files(r"\.madx", r"\.tfs", r"\.str")],
-        "magnets": [r"(correction/.*_correct\.madx)"],
+        "magnets": [r"(correction\d*/.*_correct\.madx)"],
     },
     "circuits": {"upload": [_files(r"\.json"), _TABLES]},
     "prior": {"upload": [_TABLES]},

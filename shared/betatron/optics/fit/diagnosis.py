@@ -12,7 +12,7 @@ from betatron.arrays import Floats, Indices
 from betatron.optics.fit.found_errors import error_columns
 from betatron.optics.fit.posterior import Posterior
 from betatron.optics.fit.solve import Fit
-from betatron.optics.fit.unknowns import TRIM
+from betatron.optics.fit.unknowns import TRIM, Change
 from betatron.optics.fit.variances import IGNORED
 from betatron.optics.fit.verdicts import Rejection, Suspect
 from betatron.optics.fit.walk import Walk, lay_out
@@ -76,20 +76,30 @@ def suspects(fit: Fit) -> tuple[Indices, list[Suspect], Floats]:
     return likely_faults(fit, own, unknowns.names, unknowns.relative[:, own].T.tocsr())
 
 
+def likely_changes(fit: Fit, change: Change) -> tuple[Indices, list[Suspect], Floats]:
+    """The `likely_faults` among their changes. One may be as large as a fault, though the rest are small."""
+    members = change.relative[:, change.terms].T.tocsr()
+    usual = fit.usual_variance[: members.shape[1]]
+    return likely_faults(fit, change.terms, fit.equations.unknowns.names, members, usual)
+
+
 def likely_faults(
-    fit: Fit, own: Indices, names: Sequence[str], members: sparse.csr_array
+    fit: Fit, own: Indices, names: Sequence[str], members: sparse.csr_array, usual: Floats | None = None
 ) -> tuple[Indices, list[Suspect], Floats]:
     """Each magnet's rank, from 1, by the odds that it is faulty; the magnets and circuits worth naming; and
     the variance that each magnet's error has beyond the posterior's, from doubt about who is at fault.
 
     `own` are the terms that may be at fault, the magnets' first, and `members` is (those terms, magnets).
+    `usual` is the variance that each magnet's fault is measured against, if it isn't that of its term.
     A fault adds the variance V to a term. With its `score` s and `information` I (see `Posterior`), the
     evidence for it is log B = (s² / (I + 1/V) − log(1 + V·I)) / 2.
     The likeliest fault is accepted before looking for another, so that its neighbours don't fill the list.
     """
     count, variance = members.shape[1], fit.posterior.variance.copy()
     variance[own] = fit.usual_variance[own]
-    extra = _FAULT_SIZE**2 * (members @ variance[own[:count]]) / members.sum(axis=1)
+    extra = (
+        _FAULT_SIZE**2 * (members @ (variance[own[:count]] if usual is None else usual)) / members.sum(axis=1)
+    )
     ranked: list[int] = []
     named: dict[int, Suspect] = {}
     doubt = np.zeros(len(names))
@@ -169,10 +179,16 @@ def optics_sigma(fit: Fit) -> list[Floats]:
     The variance of what the real readings predict for one is then 1/information − V. Between the
     magnets of a local circuit, this misses that circuit's own kick, which is far too small to show there.
     """
+    places = range(1, len(fit.optics) + 1)
+    # Two at a time, which bounds the memory.
+    return [one for start in places[::2] for one in _optics_sigma(fit, (start, start + 1))]
+
+
+def _optics_sigma(fit: Fit, places: Sequence[int]) -> list[Floats]:
     equations = fit.equations
     wanted, beams = (Beta(0), Beta(1), Dispersion()), []
     for beam in equations.beams:
-        more = [Readings.of(one, np.arange(len(beam.ring.s))) for one in wanted]
+        more = [Readings.of(one, np.arange(len(beam.ring.s))) for one in wanted if beam.place in places]
         beams.append(replace(beam, readings=Readings.join([beam.readings, *more])))
     wider = lay_out(equations.unknowns, equations.is_local, beams)
     variance, added = np.full(wider[-1].slip_terms[-1] + 1, IGNORED), []
@@ -188,7 +204,11 @@ def optics_sigma(fit: Fit) -> list[Floats]:
         rows = (np.cumsum(walk.layout.is_reading) - 1)[walk.layout.rows[len(old.rows) :]]
         walk.signals[rows, np.searchsorted(walk.layout.shared, offset)] = 0
     information = Posterior(walks, variance).information
-    return [np.sqrt((1 / information[terms] - IGNORED).clip(min=0)).reshape(3, -1) for terms in added]
+    return [
+        np.sqrt((1 / information[terms] - IGNORED).clip(min=0)).reshape(3, -1)
+        for terms in added
+        if len(terms)
+    ]
 
 
 def blind_residuals(fit: Fit) -> list[list[Floats]]:

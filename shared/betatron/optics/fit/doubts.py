@@ -52,10 +52,12 @@ def unexplained_beating(fit: Fit, optics_sigma: list[Floats]) -> Floats:
 
 def _scatter(fit: Fit, beam: int, plane: int) -> tuple[float, float]:
     """The rms of the phases' error bars, and of their distances from the fit."""
-    read = fit.equations.beams[beam].readings
+    read, misses = fit.equations.beams[beam].readings, fit.misses[beam].copy()
+    if len(lasting := fit.equations.unknowns.bpms[beam]):
+        misses[read.phases] -= fit.posterior.mean[lasting]
     rows = read.phases_in(plane)
     rows = rows[~fit.left_out[beam][rows]]
-    return rms(read.error[rows]), rms(fit.misses[beam][rows])
+    return rms(read.error[rows]), rms(misses[rows])
 
 
 def _k_modulation(fit: Fit, beam: MeasuredBeam) -> Iterator[str]:

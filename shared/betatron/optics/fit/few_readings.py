@@ -79,6 +79,8 @@ def _dense(walks: Sequence[Walk], terms: int) -> tuple[Floats, Floats]:
         block[:, layout.term[events]] = near + signals[:, count:-1] @ closing
         block[:, layout.shared] = signals[:, :count]
         block[np.arange(len(signals)), layout.noise_terms] = 1
+        if len(layout.bpm_terms):
+            block[np.isin(layout.rows, layout.phase_rows), layout.bpm_terms] = 1
         blocks.append(block)
         data.append(signals[:, -1])
     return np.vstack(blocks), np.concatenate(data)

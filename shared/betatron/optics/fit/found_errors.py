@@ -32,6 +32,7 @@ class Estimate:
         held_out: for each beam and plane, the cross-validated residual of each advance, in 2π.
         optics_sigma: for each beam, (3, nodes): error bars of βx and βy (relative) and the dispersion (m).
         to_correct: each beam's optics without what `exciter_lenses` describes, where that differs.
+        changes: for each round after the first, the magnets and circuits that changed since that.
         off_momentum: by the `place` of each beam that was, its Δp/p and its optics there.
     """
 
@@ -49,6 +50,7 @@ class Estimate:
     beta_stars: list[BetaStar] | None = None
     coupling: FoundCoupling | None = None
     to_correct: list[Optics] | None = None
+    changes: list[list[Suspect]] = field(default_factory=list)
     off_momentum: dict[int, tuple[float, Optics]] = field(default_factory=dict)
 
     def unseen_beating(self, rings: Sequence[Ring]) -> Floats:

@@ -27,7 +27,10 @@ _DECISIVE = 8.0
 
 def refuse_hidden_coupling(fit: Fit) -> None:
     for beam, walk in zip(fit.equations.beams, fit.posterior.walks, strict=True):
-        if not beam.is_coupled and _evidence(beam.ring, walk, fit.posterior.variance) > _DECISIVE:
+        # For one measurement by itself, the BPMs' lasting errors are noise.
+        variance, layout = fit.posterior.variance.copy(), walk.layout
+        variance[layout.term[layout.phase_rows][: len(layout.bpm_terms)]] += variance[layout.bpm_terms]
+        if not beam.is_coupled and _evidence(beam.ring, walk, variance) > _DECISIVE:
             raise FitError(
                 f"{beam.measurement.folder}: its phases show strong coupling, which would pass for errors of "
                 "sound magnets; add f1001.tfs and f1010.tfs or getcouple_free.out, or give the raw kicks"

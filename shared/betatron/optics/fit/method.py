@@ -29,7 +29,15 @@ from betatron.optics.observations.readings import cross_validate
 # NumPy and SciPy each have a BLAS, whose idle threads spin while the other works.
 @threadpool_limits.wrap(1, "blas")
 def estimate_by_fit(problem: MeasuredMachine) -> Estimate:
-    fit = with_feed_down_if_likelier(solve(problem))
+    return estimate_of(best_fit(problem))
+
+
+def best_fit(problem: MeasuredMachine) -> Fit:
+    return with_feed_down_if_likelier(solve(problem))
+
+
+def estimate_of(fit: Fit) -> Estimate:
+    problem = fit.equations.problem
     blind = diagnosis.blind_residuals(fit)
     held_out = cross_validate([beam.readings for beam in problem.beams], blind.__getitem__)
     check_fit(fit, held_out)
@@ -65,6 +73,7 @@ def estimate_by_fit(problem: MeasuredMachine) -> Estimate:
         ],
         coupling=found_coupling(fit, blind),
         to_correct=to_correct,
+        changes=[diagnosis.likely_changes(fit, one)[1] for one in fit.equations.unknowns.changes],
         iterations=fit.iterations,
         scale=fit.scale,
         beta_stars=stars,

@@ -11,11 +11,14 @@ from scipy.linalg.lapack import dtrtri
 
 from betatron.arrays import Floats, Indices, Mask
 from betatron.optics.fit import smoother
+from betatron.optics.fit.joint_walk import CLOSURE, WIDE_KICK, JointWalk, joined
 from betatron.optics.fit.walk import Walk
 from betatron.optics.linear.response import add_passed
 
 # Of the readings that tie the walk's end to the shared copy of it: as near exact as rounding allows.
 _CLOSURE_VARIANCE = 1e-13
+# Far above that of any BPM's error, in (2π)².
+_WIDE_VARIANCE = 0.1
 _COLUMNS_AT_ONCE = 256
 
 
@@ -23,15 +26,15 @@ _COLUMNS_AT_ONCE = 256
 class _Filtered:
     """A walk's Kalman filter, its whitened signals, and where their columns are in the dense system."""
 
-    walk: Walk
+    walk: JointWalk
     filter: tuple[Floats, Mask, Floats, Floats]
     white: Floats
     columns: Indices
 
     @classmethod
-    def of(cls, walk: Walk, variance: Floats, columns: Indices) -> "_Filtered":
-        of_events, events = variance[walk.layout.term], (walk.vectors, walk.layout.is_reading)
-        of_events[walk.layout.closure] = _CLOSURE_VARIANCE
+    def of(cls, walk: JointWalk, variance: Floats, columns: Indices) -> "_Filtered":
+        of_events, events = variance[walk.term], (walk.vectors, walk.is_reading)
+        of_events[walk.term == CLOSURE], of_events[walk.term == WIDE_KICK] = _CLOSURE_VARIANCE, _WIDE_VARIANCE
         kalman, white = (*events, *smoother.filter_gains(*events, of_events)), walk.signals.copy()
         smoother.whiten(*kalman, white)
         return cls(walk, kalman, white, columns)
@@ -50,7 +53,7 @@ class _Filtered:
         """kᵀ·J·k for each row k of (combinations, events), with J the events' information matrix."""
         # Most are one magnet, and then only the diagonal counts. That keeps the time linear in the ring.
         result, several = kicks.power(2) @ self.information, np.flatnonzero(np.diff(kicks.indptr) > 1)
-        vectors, readings = self.walk.vectors, np.flatnonzero(self.walk.layout.is_reading)
+        vectors, readings = self.walk.vectors, np.flatnonzero(self.walk.is_reading)
         for start in range(0, len(several), _COLUMNS_AT_ONCE):
             rows = several[start : start + _COLUMNS_AT_ONCE]
             seen = np.zeros((len(readings), len(rows)))
@@ -60,8 +63,8 @@ class _Filtered:
         return result
 
     def put(self, of_events: Floats, of_terms: Floats) -> None:
-        """Copy the events' values to their terms. The closure has none."""
-        term = self.walk.layout.term
+        """Copy the events' values to their terms. Some have none."""
+        term = self.walk.term
         of_terms[term[term >= 0]] = of_events[term >= 0]
 
 
@@ -74,14 +77,15 @@ class Posterior:
 
     def __init__(self, walks: Sequence[Walk], variance: Floats) -> None:
         self.walks, self.variance = walks, variance
-        self._shared = np.unique(np.concatenate([walk.layout.shared for walk in walks]))
+        joint = joined(walks)
+        self._shared = np.unique(np.concatenate([walk.shared for walk in joint]))
         count, self._beams = len(self._shared), []
-        copies = count + np.cumsum([0, *(len(walk.layout.closure) for walk in walks)])
+        copies = count + np.cumsum([0, *(np.count_nonzero(walk.term == CLOSURE) for walk in joint)])
         normal = np.diag(np.r_[1 / variance[self._shared], np.zeros(copies[-1] - count)])
         projected = np.zeros(len(normal))
-        for beam, walk in enumerate(walks):
+        for beam, walk in enumerate(joint):
             end_state = np.arange(copies[beam], copies[beam + 1])
-            columns = np.concatenate([np.searchsorted(self._shared, walk.layout.shared), end_state])
+            columns = np.concatenate([np.searchsorted(self._shared, walk.shared), end_state])
             self._beams.append(_Filtered.of(walk, variance, columns))
             gram = self._beams[-1].white.T @ self._beams[-1].white
             normal[np.ix_(columns, columns)] += gram[:-1, :-1]
@@ -124,17 +128,19 @@ class Posterior:
 
     def sigma(self, combinations: sparse.csr_array) -> Floats:
         """The posterior rms of each row of (combinations, unknowns)."""
-        variance, shared = np.zeros(combinations.shape[0]), np.zeros((combinations.shape[0], len(self._root)))
+        unshared = self.variance[: combinations.shape[1]].copy()
+        unshared[self._shared] = 0
+        variance, shared = (
+            combinations.power(2) @ unshared,
+            np.zeros((combinations.shape[0], len(self._root))),
+        )
         shared[:, : len(self._shared)] = combinations[:, self._shared].toarray()
         for beam in self._beams:
-            layout = beam.walk.layout
-            local, prior = (
-                combinations[:, layout.term[layout.kicks]],
-                self.variance[layout.term[layout.kicks]],
-            )
+            walk = beam.walk
+            local, prior = combinations[:, walk.term[walk.kicks]], self.variance[walk.term[walk.kicks]]
             # Each combination's prior covariance with the events.
-            places = np.arange(len(prior)), layout.kicks
-            kicks = local @ sparse.csr_array((prior, places), shape=(len(prior), len(layout.term)))
-            variance += local.power(2) @ prior - beam.explained(kicks)
+            places = np.arange(len(prior)), walk.kicks
+            kicks = local @ sparse.csr_array((prior, places), shape=(len(prior), len(walk.term)))
+            variance -= beam.explained(kicks)
             shared[:, beam.columns] -= (kicks @ beam.scores(beam.white))[:, :-1]
         return np.sqrt((variance + ((shared @ self._root.T) ** 2).sum(axis=1)).clip(min=0))

@@ -25,6 +25,8 @@ SKEW_GROUPS = ROLLS, SKEW_DIPOLES, SKEW_CIRCUITS = "(rolls)", "(dipoles' a2)", "
 EXCITER = "(exciter)"
 # These keep their prior size too.
 TRIM, OFFSET = "(tune trims)", "(momentum offset)"
+# Where a beam was measured several times: how the magnets changed, and in x and y the BPMs' lasting errors.
+CHANGES, BPMS = "(changes)", ("(BPMs in x)", "(BPMs in y)")
 
 # As a tune shift: how well the natural tunes under a drive are known, unless the data show otherwise.
 _EXCITER_RMS = 5e-4
@@ -41,6 +43,21 @@ _TRIM_RMS, _ARC_RMS = 0.1, 2e-3
 _ORBIT_RMS = 1e-3
 # As good as zero, until the readings show that the beam was off momentum.
 _OFFSET_RMS = 1e-6
+# A change between measurements, over the error itself. A BPM's lasting error, over its stated noise.
+_CHANGE_SHARE, _LASTING_SHARE = 0.2, 0.3
+_LEAST_LASTING_RMS = 1e-4
+
+
+@dataclass(frozen=True)
+class Change:
+    """From each beam's first measurement to a later one.
+
+    `terms` are the changes of the unknowns that have `names`, and `relative` is (magnets, unknowns): what
+    each adds to a magnet's relative change.
+    """
+
+    terms: Indices
+    relative: sparse.csr_array
 
 
 @dataclass(frozen=True)
@@ -54,6 +71,8 @@ class Unknowns:
         relative: (magnets, unknowns): what each adds to a magnet's relative error.
         rolls: the unknown that is each magnet's roll, in rad. It is empty if no beam is fitted with coupling.
         scales: for each beam, the unknown that is the common factor of a kind of reading.
+        changes: for the beams' second measurements, their third, and so on.
+        bpms: for each beam's phases, the unknown that is its BPM's error in all measurements; or none.
     """
 
     names: list[str]
@@ -64,6 +83,8 @@ class Unknowns:
     group: NDArray[np.str_]
     scales: list[dict[Observable, int]]
     rolls: Indices
+    changes: list[Change]
+    bpms: list[Indices]
 
     @property
     def offsets(self) -> Indices:
@@ -123,8 +144,26 @@ def list_unknowns(problem: MeasuredMachine) -> Unknowns:
         at = np.flatnonzero(k2l * ring.k1l[ring.magnets])
         relative.add(places[at], new(ORBIT, _ORBIT_RMS, len(at)), k2l[at] / ring.k1l[ring.magnets[at]])
 
+    # Their changes in each later round of measurements.
+    named = relative.matrix(len(own), len(sizes))[:, : len(own) + len(circuits)].tocoo()
+    changed, change_terms = [_Entries() for _ in range(problem.rounds - 1)], []
+    for entries in changed:
+        change_terms.append(
+            np.concatenate([new(CHANGES, _CHANGE_SHARE * rms) for rms in sizes[: named.shape[1]]])
+        )
+        entries.add(named.row, change_terms[-1][named.col], 1.0)
+
+    lasting: dict[tuple[str, int, str], int] = {}
+
+    def same_in_each(group: str, rms: float, beam: MeasuredBeam, nodes: Indices) -> Indices:
+        """One unknown at each of these nodes, for all measurements of the beam."""
+        keys = [(group, beam.first, name) for name in beam.ring.names[nodes].tolist()]
+        missing = [key for key in keys if key not in lasting]
+        lasting.update(zip(missing, new(group, rms, len(missing)).tolist(), strict=True))
+        return np.array([lasting[key] for key in keys], np.intp)
+
     # Those that only change each beam's strengths.
-    hidden, scales = [_Entries() for _ in problem.beams], []
+    hidden, scales, bpms = [_Entries() for _ in problem.beams], [], []
     arcs = problem.circuits.only(filter(ARC_TRIMS.fullmatch, problem.circuits.names)).effects
     for beam, places, of_arcs, entries in zip(problem.beams, magnets.columns, arcs, hidden, strict=True):
         ring, shifts = beam.ring, tune_response(beam.ring, beam.nominal)
@@ -134,15 +173,22 @@ def list_unknowns(problem: MeasuredMachine) -> Unknowns:
             # Where the main magnets set the tunes, their setting is a part of their error.
             of_magnets = np.zeros((len(own), len(columns)))
             of_magnets[places] = trims[ring.magnets] / ring.k1l[ring.magnets, None]
-            relative.add_dense(columns, of_magnets)
+            [relative, *changed][beam.round].add_dense(columns, of_magnets)
         else:
             entries.add_dense(columns, trims)
         entries.add_dense(new(OFFSET, _OFFSET_RMS, 2), np.c_[chromatic_gradients(ring), -ring.k1l])
         trims = _per_tune_shift(of_arcs.toarray(), shifts) * _ARC_RMS
         entries.add_dense(new(ARC, count=trims.shape[1]), trims)
-        entries.add(
-            ring.b2_nodes, new(DIPOLES, count=len(ring.b2_nodes)), _DIPOLE_B2_RMS * ring.typical_strength
-        )
+        b2 = _DIPOLE_B2_RMS * ring.typical_strength
+        entries.add(ring.b2_nodes, same_in_each(DIPOLES, 1.0, beam, ring.b2_nodes), b2)
+        if beam.round:
+            entries.add(ring.b2_nodes, new(CHANGES, _CHANGE_SHARE, len(ring.b2_nodes)), b2)
+        bpms.append(np.empty(0, np.intp))
+        if sum(other.course == beam.course for other in problem.beams) > 1:
+            for plane, group in enumerate(BPMS):
+                rows = beam.readings.phases_in(plane)
+                rms = max(_LASTING_SHARE * np.median(beam.readings.error[rows]), _LEAST_LASTING_RMS)
+                bpms[-1] = np.r_[bpms[-1], same_in_each(group, rms, beam, beam.readings.node[rows])]
         lenses = _per_tune_shift(_beside_exciters(beam), shifts)
         entries.add_dense(new(EXCITER, _EXCITER_RMS, lenses.shape[1]), lenses)
         kinds = [kind for kind, _ in beam.readings.by_kind() if kind.scale_rms]
@@ -152,7 +198,10 @@ def list_unknowns(problem: MeasuredMachine) -> Unknowns:
     coupled = [place for place, beam in enumerate(problem.beams) if beam.is_coupled]
     rolls = new(ROLLS, _ROLL_RMS, len(own) if coupled else 0)
     skew = skew_circuits(problem.rings) if coupled else None
-    settings = new(SKEW_CIRCUITS, _SKEW_SETTING_RMS, len(skew) if skew else 0)
+    # Coupling is corrected often, so each round has settings of its own.
+    settings = [
+        new(SKEW_CIRCUITS, _SKEW_SETTING_RMS, len(skew) if skew else 0) for _ in range(problem.rounds)
+    ]
     for place in coupled:
         ring, entries = problem.rings[place], hidden[place]
         first = len(ring.s)
@@ -161,17 +210,25 @@ def list_unknowns(problem: MeasuredMachine) -> Unknowns:
             rolls[magnets.columns[place]],
             -2 * problem.beams[place].setting[ring.magnets],
         )
-        a2 = new(SKEW_DIPOLES, _DIPOLE_A2_RMS, len(ring.b2_nodes))
+        a2 = same_in_each(SKEW_DIPOLES, _DIPOLE_A2_RMS, problem.beams[place], ring.b2_nodes)
         entries.add(first + ring.b2_nodes, a2, ring.typical_strength)
         at = np.flatnonzero(sextupoles[place])
         entries.add(first + ring.magnets[at], new(ORBIT, _ORBIT_RMS, len(at)), sextupoles[place][at])
         if skew:
             wires = skew.effects[place].tocoo()
-            entries.add(first + wires.row, settings[wires.col], np.sign(wires.data) * ring.typical_strength)
+            entries.add(
+                first + wires.row,
+                settings[problem.beams[place].round][wires.col],
+                np.sign(wires.data) * ring.typical_strength,
+            )
 
     in_magnets, effects = relative.matrix(len(own), len(sizes)), []
+    changes = [
+        Change(terms, one.matrix(*in_magnets.shape)) for terms, one in zip(change_terms, changed, strict=True)
+    ]
     for beam, places, entries in zip(problem.beams, magnets.columns, hidden, strict=True):
-        ring, rows = beam.ring, in_magnets[places].tocoo()
+        in_round = in_magnets + changes[beam.round - 1].relative if beam.round else in_magnets
+        ring, rows = beam.ring, in_round[places].tocoo()
         entries.add(ring.magnets[rows.row], rows.col, ring.k1l[ring.magnets[rows.row]] * rows.data)
         if ring.is_coupled:
             # A tilted magnet's error has a skew part.
@@ -180,7 +237,9 @@ def list_unknowns(problem: MeasuredMachine) -> Unknowns:
             )
         effects.append(entries.matrix(len(beam.stacked_setting), len(sizes)).tocsc())
     names = [*magnets.names, *circuits]
-    return Unknowns(names, circuits, effects, in_magnets, np.array(sizes), np.array(groups), scales, rolls)
+    return Unknowns(
+        names, circuits, effects, in_magnets, np.array(sizes), np.array(groups), scales, rolls, changes, bpms
+    )
 
 
 def _sextupoles_beside(ring: Ring) -> Floats:

@@ -17,6 +17,8 @@ from betatron.optics.fit import few_readings
 from betatron.optics.fit.posterior import Posterior
 from betatron.optics.fit.unknowns import (
     ARC,
+    BPMS,
+    CHANGES,
     CIRCUIT,
     DIPOLES,
     EXCITER,
@@ -46,7 +48,8 @@ _FREE_OFFSET, OFFSET_SIGMAS, _RIVAL_SIGMAS = 3e-3, 6.0, 3.0
 # are drawn towards what was stated.
 _FAMILY_WEIGHT, _SCALE_WEIGHT, _NOISE_WEIGHT, _TRUSTED_WEIGHT = 20.0, 3.0, 0.2, 200.0
 _SMALLEST_SCALE = 0.25
-# The groups of unknowns whose size is not learned.
+# The groups of unknowns beside the families, by whether their size is learned.
+_LEARNED = (DIPOLES, ARC, CIRCUIT, ORBIT, CHANGES, *BPMS, *SKEW_GROUPS)
 _KEPT = (FIXED, SCALE, EXCITER, TRIM, OFFSET)
 # The update converges slowly, so a size that keeps moving one way is over-relaxed: its step grows by the
 # first factor each time, up to the second. The third bounds what that adds to the size's logarithm.
@@ -86,16 +89,17 @@ class Variances:
         self._fixed, self._limit = np.zeros(count), np.full(count, np.inf)
         self.noise = np.concatenate([layout.noise_terms for layout in layouts])
         self._limit[: len(unknowns.names)], self._limit[self.noise] = _MAGNET_LIMIT, _NOISE_LIMIT
-        self._limit[unknowns.rolls] = _MAGNET_LIMIT
+        for terms in (unknowns.rolls, *(change.terms for change in unknowns.changes)):
+            self._limit[terms] = _MAGNET_LIMIT
         self._limit[np.flatnonzero(unknowns.group == EXCITER)] = _EXCITER_LIMIT
         self._fixed[: len(unknowns.rms)] = np.isin(unknowns.group, _KEPT) * unknowns.rms**2
         self.excess, self.always_kept = np.zeros(count), np.zeros(count, bool)
         self._offsets = unknowns.offsets
 
-        families = sorted(set(unknowns.group) - {*_KEPT, DIPOLES, ARC, CIRCUIT, ORBIT, *SKEW_GROUPS})
+        families = sorted(set(unknowns.group) - {*_KEPT, *_LEARNED})
         self._families = len(families)
         components = []
-        for group in (*families, DIPOLES, ARC, CIRCUIT, ORBIT, *SKEW_GROUPS):
+        for group in (*families, *_LEARNED):
             terms = np.flatnonzero(unknowns.group == group)
             components.append(_Component(terms, unknowns.rms[terms] ** 2, _SCALE_WEIGHT))
         for beam, layout in zip(beams, layouts, strict=True):
@@ -178,7 +182,7 @@ class Variances:
             if one.phases is not None:
                 if one.phases is not last:
                     noise, last = (
-                        few_readings.draw_noise_sizes(rng, common, one.phases.error.any()),
+                        few_readings.draw_noise_sizes(rng, common, bool(one.phases.error.any())),
                         one.phases,
                     )
                 draws[:, column] = noise[one.slips]

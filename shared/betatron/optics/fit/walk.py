@@ -35,6 +35,8 @@ class Layout:
         local: (kicks, strengths): the local unknowns' change of the `stacked` strengths, in 1/m.
         shared: the shared unknowns that act on this beam, and `shared_effects` their (strengths, shared).
         scales: for each kind of reading that has a common factor, its place in `shared`.
+        course, place: the walks of one course go side by side (see `joint_walk`), each event at its place.
+        phase_rows, bpm_terms: the events of the phases and, in a course of several, their BPMs' errors.
     """
 
     kicks: Indices
@@ -47,6 +49,10 @@ class Layout:
     shared: Indices
     shared_effects: sparse.csr_array
     scales: dict[Observable, int]
+    course: int
+    place: Floats
+    phase_rows: Indices
+    bpm_terms: Indices
 
     @property
     def noise_terms(self) -> Indices:
@@ -58,14 +64,21 @@ class Layout:
 
 
 def local_unknowns(unknowns: Unknowns, beams: Sequence[MeasuredBeam]) -> Mask:
-    """Those that act on one beam with no BPM, IP or reading amid their magnets, and so are a single kick."""
+    """Those that act on one course with no BPM, IP or reading amid their magnets, so in a single kick."""
     kicks = np.zeros(len(unknowns.rms), int)
-    for beam, effects in zip(beams, unknowns.effects, strict=True):
-        read = beam.readings
-        watched = np.unique(np.r_[beam.ring.bpms, beam.ring.ips, read.node, read.exciters])
-        acting = np.flatnonzero(np.diff(effects.indptr))
-        first, last = _first_and_last_nodes(effects, len(beam.ring.s), acting)
-        kicks[acting] += np.where(np.searchsorted(watched, first) == np.searchsorted(watched, last), 1, 2)
+    for course in {beam.course for beam in beams}:
+        first, last, watched = np.full(len(kicks), np.inf), np.full(len(kicks), -np.inf), []
+        for beam, effects in zip(beams, unknowns.effects, strict=True):
+            if beam.course == course:
+                ring, read, acting = beam.ring, beam.readings, np.flatnonzero(np.diff(effects.indptr))
+                watched.append(
+                    beam.places[np.r_[ring.bpms, ring.ips, read.node, read.exciters].astype(np.intp)]
+                )
+                start, end = _first_and_last_nodes(effects, len(ring.s), acting)
+                np.minimum.at(first, acting, beam.places[start])
+                np.maximum.at(last, acting, beam.places[end])
+        passed = np.searchsorted(np.unique(np.concatenate(watched)), [first, last])
+        kicks += np.where(passed[0] == passed[1], 1, 2) * (first <= last)
     if (count := np.count_nonzero(kicks > 1)) > MAX_SHARED:
         raise InputError(f"the model has {count} circuits and shared magnets; the limit is {MAX_SHARED}")
     return kicks == 1
@@ -73,7 +86,9 @@ def local_unknowns(unknowns: Unknowns, beams: Sequence[MeasuredBeam]) -> Mask:
 
 def lay_out(unknowns: Unknowns, is_local: Mask, beams: Sequence[MeasuredBeam]) -> list[Layout]:
     layouts, first_term = [], len(unknowns.rms)
-    for beam, effects, scales in zip(beams, unknowns.effects, unknowns.scales, strict=True):
+    for beam, effects, scales, bpms in zip(
+        beams, unknowns.effects, unknowns.scales, unknowns.bpms, strict=True
+    ):
         read, count, acts = beam.readings, len(beam.ring.s), np.diff(effects.indptr) > 0
         acts[list(scales.values())] = True
         local, shared = np.flatnonzero(acts & is_local), np.flatnonzero(acts & ~is_local)
@@ -87,7 +102,9 @@ def lay_out(unknowns: Unknowns, is_local: Mask, beams: Sequence[MeasuredBeam]) -
         first_term += len(rows) + len(slips)
         places = {kind: int(np.searchsorted(shared, unknown)) for kind, unknown in scales.items()}
         of_unknowns = effects[:, local].T, shared, effects[:, shared].tocsr(), places
-        layouts.append(Layout(kicks, slips, rows, closure, is_reading, term, *of_unknowns))
+        place = np.r_[beam.places, np.inf][np.sort(np.concatenate(groups)).astype(np.intp)]
+        joining = beam.course, place, rows[read.phases], bpms
+        layouts.append(Layout(kicks, slips, rows, closure, is_reading, term, *of_unknowns, *joining))
     return layouts
 
 

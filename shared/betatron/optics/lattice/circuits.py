@@ -76,6 +76,12 @@ class Circuits:
         inside, outside = np.sum([np.array([mask, ~mask]) @ abs(effects) for mask, effects in beams], axis=0)
         return self.only(self.names[column] for column in np.flatnonzero((inside > 0) & (outside == 0)))
 
+    def of_beams(self, indices: Sequence[int]) -> Self:
+        """Those that act on these of the beams, with their effects on them alone."""
+        kept = type(self)(self.names, [self.effects[index] for index in indices], self.limits)
+        acting = np.unique(np.concatenate([effects.indices for effects in kept.effects]))
+        return kept.only(self.names[column] for column in acting)
+
     def members(self, rings: Sequence[Ring], magnets: Magnets) -> dict[str, list[int]]:
         """The circuits that power several magnets, and their places in `magnets`."""
         found: list[set[int]] = [set() for _ in self.names]

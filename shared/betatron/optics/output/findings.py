@@ -1,13 +1,13 @@
 """A magnet job's figures of merit, and the warnings that they call for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 
 import numpy as np
 
 from betatron.arrays import rms, robust_rms
-from betatron.optics.correction.beating import beta_beating
+from betatron.optics.correction.beating import beta_beating, likeliest_suspects
 from betatron.optics.correction.changes import Correction
 from betatron.optics.fit.found_errors import Estimate
 from betatron.optics.fit.verdicts import BetaStar
@@ -18,6 +18,7 @@ from betatron.optics.observations.observable import PLANES
 from betatron.optics.observations.provenance import date_of, measurement_digest, ring_digest
 from betatron.optics.output.correction_findings import compare_corrections, correction_warnings
 from betatron.optics.output.coupling_findings import coupling_cautions, coupling_of_beams
+from betatron.optics.output.rounds import Round, with_all_optics
 from betatron.optics.output.summary import BeamFolder, MagnetsSummary, PlaneSummary
 
 # Errors this many times the prior's usually mean that the machine didn't run the model's settings.
@@ -25,12 +26,11 @@ _SURPRISING_SCALE = 5.0
 _WIDE_GAP = 0.2
 
 
-def summarise(problem: MeasuredMachine, estimate: Estimate, correction: Correction | None) -> MagnetsSummary:
-    beams = problem.beams
+def summarise(problem: MeasuredMachine, estimate: Estimate, rounds: Sequence[Round]) -> MagnetsSummary:
+    beams, correction = problem.beams, with_all_optics(problem, estimate, rounds)
     planes = list(_planes(problem, estimate, correction))
     corrected = np.array([plane.beta_beating_corrected for plane in planes], float)
     coupling = coupling_of_beams(problem, estimate, correction)
-    as_corrected = replace(estimate, optics=estimate.to_correct or estimate.optics)
     return MagnetsSummary(
         method=estimate.method,
         magnets=len(problem.magnets.names),
@@ -42,7 +42,7 @@ def summarise(problem: MeasuredMachine, estimate: Estimate, correction: Correcti
         beta_beating_corrected=rms(corrected) if correction else None,
         correctors=len(correction.circuits) if correction else 0,
         at_limit=correction.at_limit if correction else [],
-        corrections=compare_corrections(as_corrected, correction),
+        corrections=compare_corrections(rounds[0].estimate, rounds[0].correction),
         beams=[_described(beam, estimate) for beam in beams],
         inputs=dict(problem.inputs),
         planes=planes,
@@ -53,10 +53,10 @@ def summarise(problem: MeasuredMachine, estimate: Estimate, correction: Correcti
         roll_suspects=estimate.coupling.suspects if estimate.coupling else [],
         rejected=estimate.rejected,
         warnings=[
-            *_doubts(problem, estimate, planes),
+            *doubts(problem, estimate, planes),
             *_cautions(problem),
-            *correction_warnings(problem, as_corrected, correction),
-            *coupling_cautions(estimate, correction),
+            *_changes(problem, estimate),
+            *_of_corrections(rounds),
         ],
     )
 
@@ -109,7 +109,7 @@ def _described(beam: MeasuredBeam, estimate: Estimate) -> BeamFolder:
     )
 
 
-def _doubts(problem: MeasuredMachine, estimate: Estimate, planes: list[PlaneSummary]) -> Iterator[str]:
+def doubts(problem: MeasuredMachine, estimate: Estimate, planes: list[PlaneSummary]) -> Iterator[str]:
     """Reasons not to trust the estimate."""
     yield from estimate.warnings
     if not estimate.optics_sigma:
@@ -130,10 +130,30 @@ def _doubts(problem: MeasuredMachine, estimate: Estimate, planes: list[PlaneSumm
         yield f"The errors are {scale:.0f} times the prior's: were the machine's settings the model's?"
 
 
+def _changes(problem: MeasuredMachine, estimate: Estimate) -> Iterator[str]:
+    for index, suspects in enumerate(estimate.changes, 1):
+        later = " and ".join(str(beam + 1) for beam in problem.indices_in(index))
+        for one in likeliest_suspects(replace(estimate, suspects=suspects)):
+            yield (
+                f"In measurement {later}, {one.name} changed by {one.error:+.2%}, or one like it did. "
+                "The errors are those of the first round."
+            )
+
+
+def _of_corrections(rounds: Sequence[Round]) -> list[str]:
+    """Each warning once. One that is only of a later round's correction names its folder."""
+    found: dict[str, str] = {}
+    for one in rounds:
+        of_beating = correction_warnings(one.problem, one.estimate, one.correction)
+        for text in (*of_beating, *coupling_cautions(one.estimate, one.correction)):
+            found.setdefault(text, f"{one.folder}/: {text}" if one.index else text)
+    return list(found.values())
+
+
 def _cautions(problem: MeasuredMachine) -> Iterator[str]:
     """What to know before using the files."""
     for beam in problem.beams:
-        if beam_number(beam.ring) not in (None, beam.place):
+        if not beam.is_in_series and beam_number(beam.ring) not in (None, beam.place):
             yield f"{beam.folder}/ holds {beam.name.lower()}: folders follow the order of the measurements."
         if beam.ring.repeats_names:
             yield f"`seterr` skips the repeated names in {beam.folder}/errors.tfs: call errors.madx instead."

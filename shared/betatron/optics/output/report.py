@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 
 from betatron.optics.correction.changes import Correction
 from betatron.optics.fit.found_errors import Estimate
+from betatron.optics.fit.verdicts import BetaStar
 from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
 from betatron.optics.observations.observable import PLANES, on_ring
 from betatron.optics.output.correction_findings import correction_tables
@@ -24,7 +26,7 @@ def magnets_report(
     sections: list[Figure | Table] = [_beating(*plane, estimate, correction) for plane in planes]
     sections += [_phase(*plane, estimate) for plane in planes]
     sections += [_dispersion(beam, estimate) for beam in problem.beams]
-    sections += _errors_by_family(problem, estimate)
+    sections += by_family(problem, estimate.errors, "ERROR", "Gradient errors", "Relative error [10⁻⁴]")
     sections += [table for table in _tables(estimate, correction, summary) if table.rows]
     sections += coupling_sections(problem, estimate, correction)
     before = np.sqrt(np.mean([plane.residual_before**2 for plane in summary.planes]))
@@ -55,22 +57,30 @@ def inputs_table(beams: Sequence[BeamFolder], inputs: Mapping[str, list[str]]) -
     def tunes(values: list[float]) -> str:
         return ", ".join(f"{one:.4f}" for one in values)
 
-    rows = [
-        [
-            *(
-                one.name,
-                f"{one.measurement} ({one.digest})",
-                one.date or "not in its files",
-                tunes(one.tunes),
-            ),
-            *(f"{one.model} ({one.model_digest})", tunes(one.model_tunes), f"{one.folder}/"),
-        ]
-        for one in beams
-    ]
+    def row(one: BeamFolder) -> list[str]:
+        measured = f"{one.measurement} ({one.digest})", one.date or "not in its files", tunes(one.tunes)
+        model = f"{one.model} ({one.model_digest})", tunes(one.model_tunes)
+        return [one.name, *measured, *model, f"{one.folder}/"]
+
     others = "; ".join(f"{option}: {', '.join(names)}" for option, names in inputs.items())
     caption = f"The digests in brackets differ where the contents do. Also given: {others}."
     columns = ["Beam", "Measurement", "Date", "Fitted tunes", "Model", "Model's tunes", "Results in"]
-    return Table("Inputs", columns, rows, caption)
+    return Table("Inputs", columns, list(map(row, beams)), caption)
+
+
+def stars_table(stars: Sequence[BetaStar], names: Mapping[int, str]) -> Table:
+    def row(one: BetaStar) -> list[str | float | None]:
+        beta = one.nominal, one.beta, one.sigma, one.low, one.high
+        return [names[one.beam], one.name, one.plane, *beta, one.nominal_waist, one.waist, one.waist_sigma]
+
+    of_beta, of_waist = (
+        ["Nominal β*", "β*", "σ(β*)", "95% from", "to"],
+        ["Nominal waist", "Waist", "σ(waist)"],
+    )
+    caption = "All in m. The waist counts from the IP towards larger s."
+    return Table(
+        "β* and the waist", ["Beam", "Point", "Plane", *of_beta, *of_waist], list(map(row, stars)), caption
+    )
 
 
 def _percent(fraction: float) -> str:
@@ -137,23 +147,24 @@ def _dispersion(beam: MeasuredBeam, estimate: Estimate) -> Figure:
     return Figure("Normalised dispersion", "s [m]", "Δ(D/√β) [10⁻³ √m]", traces, tab=beam.name)
 
 
-def _errors_by_family(problem: MeasuredMachine, estimate: Estimate) -> list[Figure]:
-    magnets, s = problem.magnets, np.zeros(len(estimate.errors))
+def by_family(
+    problem: MeasuredMachine, found: pd.DataFrame, column: str, title: str, y_title: str
+) -> list[Figure]:
+    """A figure of each family's `column`, with its SIGMA."""
+    magnets, s = problem.magnets, np.zeros(len(found))
     for ring, columns in reversed(list(zip(problem.rings, magnets.columns, strict=True))):
         s[columns] = ring.s[ring.magnets]
     names, families = np.array(magnets.names), np.array([family.name for family in magnets.families], object)
     # A prior file may make each magnet a family.
     largest = {family for family, _ in Counter(families).most_common(_FAMILIES_SHOWN)}
     families[[family not in largest for family in families]] = "others"
-    error, sigma, resolved = (estimate.errors[name].to_numpy() for name in ("ERROR", "SIGMA", "RESOLVED"))
+    error, sigma, resolved = (found[name].to_numpy() for name in (column, "SIGMA", "RESOLVED"))
     figures = []
     for family in sorted(set(families)):
         rows = families == family
         trace = points(family, s[rows], 1e4 * error[rows], 1e4 * sigma[rows], names[rows].tolist())
         caption = f"The measurement removed {resolved[rows].mean():.0%} of these magnets' prior variance."
-        figures.append(
-            Figure("Gradient errors", "s [m]", "Relative error [10⁻⁴]", [trace], caption=caption, tab=family)
-        )
+        figures.append(Figure(title, "s [m]", y_title, [trace], caption=caption, tab=family))
     return figures
 
 
@@ -162,33 +173,11 @@ def _tables(estimate: Estimate, correction: Correction | None, summary: MagnetsS
         [one.fault, one.name, one.probability, 1e4 * one.error, 1e4 * one.sigma] for one in summary.suspects
     ]
     beam = {one.beam: one.name for one in summary.beams}
-    stars = [
-        [
-            *(beam[one.beam], one.name, one.plane, one.nominal, one.beta, one.sigma, one.low, one.high),
-            *(one.nominal_waist, one.waist, one.waist_sigma),
-        ]
-        for one in summary.beta_star
-    ]
     rejected = [[beam[one.beam], one.name, one.quantity, one.reason, one.miss] for one in summary.rejected]
     errors = ["Error [10⁻⁴]", "± [10⁻⁴]"]
-    of_stars = [
-        "Beam",
-        "Point",
-        "Plane",
-        "Nominal β*",
-        "β*",
-        "±",
-        "95% from",
-        "to",
-        "Nominal waist",
-        "Waist",
-        "± ",
-    ]
     tables = [
         Table("Suspect magnets", ["Fault", "Magnet", "Probability", *errors], suspects),
-        Table(
-            "β* and the waist", of_stars, stars, "All in m. The waist counts from the IP towards larger s."
-        ),
+        stars_table(summary.beta_star, beam),
         Table("Rejected readings", ["Beam", "BPM", "Quantity", "Reason", "Miss"], rejected),
     ]
     if estimate.combinations is not None:

@@ -36,6 +36,7 @@ from betatron.optics.observations.measured_machine import MeasuredBeam, Measured
 from betatron.optics.options import MagnetOptions
 from betatron.optics.output.findings import summarise
 from betatron.optics.output.report import magnets_report
+from betatron.optics.output.rounds import Round, corrected_rounds, with_all_optics
 from betatron.optics.output.summary import MagnetsSummary
 from betatron.reports import Report
 
@@ -48,6 +49,7 @@ class MagnetsResult:
     estimate: Estimate
     correction: Correction | None = None
     inputs: tuple[Path, ...] = ()  # The files that were read, which `write` never replaces.
+    later_corrections: tuple[Correction | None, ...] = ()
 
     def __repr__(self) -> str:
         return f"<MagnetsResult: {len(self.table)} magnets, {self.summary.beta_beating:.1%} beta-beating>"
@@ -72,10 +74,12 @@ class MagnetsResult:
         region: str | Sequence[str] = (),
         max_circuits: int | None = None,
         hold_tunes: bool = True,
+        round: int = 1,
     ) -> Correction | None:
         """Compute a correction of the fitted machine, with the command's options of these names.
 
-        It is None if there is nothing to correct with.
+        It is None if there is nothing to correct with. Where a beam was measured several times, it is for the
+        beams' first measurements, or with `round` their second ones, and so on.
 
         >>> result.correct(region="IR5", max_circuits=6).table  # doctest: +SKIP
         """
@@ -85,8 +89,14 @@ class MagnetsResult:
             | {"max_circuits": max_circuits, "hold_tunes": hold_tunes}
             | ({} if max_change is None else {"max_change": max_change})
         )
-        problem, rings = self.problem, self.problem.rings
-        if not isinstance(circuits, Circuits):
+        if round not in range(1, self.problem.rounds + 1):
+            raise InputError(f"there is no round {round}: no beam was measured so often")
+        own = Round.of(self.problem, self.estimate, round - 1)
+        problem, rings = own.problem, own.problem.rings
+        if isinstance(circuits, Circuits) and len(circuits.effects) > len(rings):
+            if not (circuits := circuits.of_beams(self.problem.indices_in(own.index))):
+                return None
+        elif not isinstance(circuits, Circuits):
             sources, known = (
                 [] if circuits is None else [circuits],
                 problem.circuits | lhc.skew_circuits(rings),
@@ -97,15 +107,15 @@ class MagnetsResult:
                 else known.only([])
             )
         upright, skew = upright_and_skew(circuits, rings)
-        machine, coupling = self.estimate.to_correct or self.estimate.optics, None
-        if self.estimate.coupling and any(one.measured for one in self.estimate.coupling.beams):
+        machine, coupling = own.estimate.optics, None
+        if own.estimate.coupling and any(one.measured for one in own.estimate.coupling.beams):
             coupling = correct_coupling(
                 rings, [machine], skew or default_skew_correctors(rings), options.max_change
             )
         elif skew:
             raise InputError(f"circuits: {skew.names[0]} is a skew circuit, and no coupling was measured")
         # The tunes then stay where the coupling's correction leaves them, so either can go in by itself.
-        estimate = replace(self.estimate, optics=coupling.optics if coupling else machine)
+        estimate = replace(own.estimate, optics=coupling.optics if coupling else machine)
         if not (upright := upright or default_correctors(problem, estimate.optics)):
             return None
         how = options.max_change, options.region, options.max_circuits, options.hold_tunes
@@ -116,9 +126,18 @@ class MagnetsResult:
             else correction
         )
 
-    def with_correction(self, correction: Correction | None) -> "MagnetsResult":
-        """The same fit, reported and written with this correction."""
-        return replace(self, correction=correction)
+    def with_correction(self, correction: Correction | None, *later: Correction | None) -> "MagnetsResult":
+        """The same fit, reported and written with this correction, and these of `later` rounds."""
+        return replace(self, correction=correction, later_corrections=later)
+
+    @property
+    def corrections(self) -> list[Correction | None]:
+        """That of each round."""
+        return [self.correction, *self.later_corrections]
+
+    @cached_property
+    def _rounds(self) -> list[Round]:
+        return corrected_rounds(self.problem, self.estimate, self.corrections)
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -133,17 +152,18 @@ class MagnetsResult:
         return pd.DataFrame(labels | dict(self.estimate.errors.items()) | rolls)
 
     def twiss(self, beam: int = 1) -> pd.DataFrame:
-        """The fitted optics of measurement 1 or 2, with error bars, at each BPM, magnet and IP."""
+        """The fitted optics of a measurement, from 1, with error bars, at each BPM, magnet and IP."""
         if beam not in range(1, len(self.problem.beams) + 1):
             raise InputError(f"there is no beam {beam}: they count from 1, in the order of the measurements")
         return pd.DataFrame(self._fitted_columns(self.problem.beams[beam - 1]))
 
     @cached_property
     def summary(self) -> MagnetsSummary:
-        return summarise(self.problem, self.estimate, self.correction)
+        return summarise(self.problem, self.estimate, self._rounds)
 
     def report(self) -> Report:
-        return magnets_report(self.problem, self.estimate, self.correction, self.summary)
+        correction = with_all_optics(self.problem, self.estimate, self._rounds)
+        return magnets_report(self.problem, self.estimate, correction, self.summary)
 
     def _repr_html_(self) -> str:
         return self.report()._repr_html_()
@@ -160,14 +180,19 @@ class MagnetsResult:
             write_table(folder / "combinations.tfs", self.estimate.combinations)
         if self.estimate.coupling:
             write_table(folder / "roll_combinations.tfs", self.estimate.coupling.combinations)
-        if self.correction:
-            self.correction.write(folder / "correction", self.problem)
+        corrected: dict[int, Optics] = {}
+        for one in self._rounds:
+            if one.correction:
+                one.correction.write(folder / one.folder, one.problem)
+                corrected |= dict(
+                    zip((beam.place for beam in one.problem.beams), one.correction.optics, strict=True)
+                )
         for beam in self.problem.beams:
-            self._write_beam(folder / beam.folder, beam)
+            self._write_beam(folder / beam.folder, beam, corrected.get(beam.place))
         (folder / MANIFEST_FILE).write_text(self.summary.model_dump_json(indent=2), "utf-8")
         self.report().write(folder)
 
-    def _write_beam(self, folder: Path, beam: MeasuredBeam) -> None:
+    def _write_beam(self, folder: Path, beam: MeasuredBeam, after: Optics | None) -> None:
         ring, optics = beam.ring, self.estimate.optics[beam.place - 1]
         folder.mkdir(exist_ok=True)
         write_error_files(folder, ring, optics.strengths, beam.name)
@@ -180,8 +205,7 @@ class MagnetsResult:
         fitted = self._fitted_columns(beam)
         write_optics("twiss.tfs", fitted, ring.bpms, optics)
         write_optics("twiss_elements.tfs", fitted, np.union1d(ring.magnets, ring.ips), optics)
-        if self.correction:
-            after = self.correction.optics[beam.place - 1]
+        if after:
             write_optics("twiss_corrected.tfs", _columns(ring, after), ring.bpms, after)
 
     def _fitted_columns(self, beam: MeasuredBeam) -> dict[str, Any]:

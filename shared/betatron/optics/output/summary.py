@@ -7,7 +7,7 @@ from betatron.optics.output.correction_summary import CorrectionSummary
 
 
 class BeamFolder(BaseModel):
-    beam: int = Field(description="1 or 2, in the order of the measurements, here and below.")
+    beam: int = Field(description="From 1, in the order of the measurements, here and below.")
     folder: str = Field(description="Where its files are.")
     name: str = Field(description="What the machine calls it, if its BPMs' names tell.")
     measurement: str = Field(description="The name of the folder or archive that was given.")
@@ -23,7 +23,7 @@ class BeamFolder(BaseModel):
 
 
 class PlaneSummary(BaseModel):
-    beam: int = Field(description="1 or 2, in the order of the measurements.")
+    beam: int = Field(description="From 1, in the order of the measurements.")
     plane: str
     pairs: int = Field(description="Measured phase advances.")
     residual_before: float = Field(description="Robust rms of measured minus nominal advance, in 2π.")

@@ -14,6 +14,7 @@ def channel_summary(
     recording: Recording, answers: Answers, options: TuneOptions, spectrogram: Spectrogram, table_name: str
 ) -> ChannelSummary:
     counts = ChannelSummary.counts(answers.table)
+    last = {line.role: line for line in fitted_lines(answers.oscillations[-1:], options)}
     return ChannelSummary(
         channel=recording.channel.name,
         table=table_name,
@@ -26,6 +27,9 @@ def channel_summary(
             answers, options, spectrogram, counts["last_tune"], SAME_PEAK / recording.turns
         ),
         lines=fitted_lines(answers.oscillations, options),
+        amplitude=last["tune"].amplitude if "tune" in last else None,
+        damping_turns=last["tune"].damping_turns if "tune" in last else None,
+        natural_tune=last["natural tune"].tune if "natural tune" in last else None,
         **counts,
     )
 

@@ -36,6 +36,7 @@ def joined(
             "candidates": summaries[-1].channels[number].candidates,
             "lines": [],
         }
+        shared |= dict.fromkeys(("amplitude", "damping_turns", "natural_tune"))
         for name in ("beam", "plane"):
             if any(getattr(one.channels[number], name) != getattr(first, name) for one in summaries):
                 shared[name] = None
@@ -55,7 +56,6 @@ def joined(
 
 def _file(number: int, summary: TuneSummary, channel: ChannelSummary, table: pd.DataFrame) -> FileSummary:
     sigmas = table["sigma"].dropna()
-    line = next((line for line in reversed(channel.lines) if line.role == "tune"), None)
     return FileSummary(
         number=number,
         file=summary.file,
@@ -65,6 +65,6 @@ def _file(number: int, summary: TuneSummary, channel: ChannelSummary, table: pd.
         frames_ok=channel.frames_ok,
         tune=channel.last_tune,
         sigma=sigmas.iloc[-1] if len(sigmas) else None,
-        amplitude=line.amplitude if line else None,
-        damping_turns=line.damping_turns if line else None,
+        amplitude=channel.amplitude,
+        damping_turns=channel.damping_turns,
     )

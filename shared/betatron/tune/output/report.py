@@ -53,14 +53,12 @@ def _date(seconds: float | None) -> str:
 
 def _kick_facts(channel: ChannelSummary) -> dict[str, str]:
     """Of the last kick or drive."""
-    facts = {}
-    for fitted in channel.lines:
-        if fitted.role == "tune":
-            facts = {"Amplitude": f"{fitted.amplitude:.4g}"}
-            facts |= {"Damping time": f"{fitted.damping_turns:.4g} turns"} if fitted.damping_turns else {}
-        elif fitted.role == "natural tune":
-            facts["Natural tune"] = _with_sigma(fitted.tune, fitted.sigma)
-    return facts
+    facts = {
+        "Natural tune": channel.natural_tune and f"{channel.natural_tune:.5f}",
+        "Amplitude": channel.amplitude and f"{channel.amplitude:.4g}",
+        "Damping time": channel.damping_turns and f"{channel.damping_turns:.4g} turns",
+    }
+    return {name: text for name, text in facts.items() if isinstance(text, str)}
 
 
 def _overview(table: pd.DataFrame, tab: str) -> Figure | Table:

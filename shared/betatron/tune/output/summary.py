@@ -65,6 +65,9 @@ class ChannelSummary(BaseModel):
     last_tune: float | None = Field(description="Of the last frame that has a tune.")
     median_tune: float | None
     median_sigma: float | None
+    amplitude: float | None = Field(None, description="Of the last kick or drive, as in `lines`.")
+    damping_turns: float | None = Field(None, description="The same.")
+    natural_tune: float | None = Field(None, description="Beside the last drive, if its line is seen.")
     statuses: dict[Status, int]
     candidates: list[Candidate] = Field(description="The peaks in the last frames, the highest first.")
     lines: list[FittedLine] = Field([], description="Of each kick or drive, its tune first.")

@@ -1,6 +1,6 @@
 """Letting the evidence choose, frame by frame, between the tracker's answers and those of fitted lines."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -20,6 +20,8 @@ from betatron.tune.options import TuneOptions
 
 LONGEST_FIT = 1 << 17  # Turns. A longer record is fitted in stretches.
 MANY_FRAMES = 16  # From so many answers, the tracker's own show whether the beam can be keeping its phase.
+MOST_FRAMES = 256  # With more answers, the tracker's stand: a fit takes a hundred times as long.
+LOUD = 3.0  # In power, over the usual. No steady signal gets this loud for 256 turns.
 RESTLESS = 0.25  # Bins. Answers that scatter by more follow a resonance, or a tune that moves.
 LEAST_STRENGTH = 25.0  # In χ². In a frame where a line has less, it has faded.
 STRAYING = 30.0  # A line's wander, above which it has no one tune for many frames.
@@ -48,14 +50,17 @@ def with_oscillations(
         raise InputError(
             f"--method harmonics needs turns, and channel {recording.channel.name} holds spectra"
         )
-    is_open = (
+    if options.method == "harmonics":
+        stretches = _stretches(recording)
+    elif (
         options.method == "auto" and recording.form == "turns" and not _is_settled(recording, table, options)
-    )
-    if not (is_open or options.method == "harmonics"):
-        return merger.finish()
+    ):
+        stretches = _likeliest_first(recording, options)
+    else:
+        stretches = []
     # A stretch costs far more than it does the tracker, so a search stops once it is mostly in vain.
     successes = failures = 0
-    for first, stop in _stretches(recording):
+    for first, stop in stretches:
         is_found = merger.take(first, stop, shunned)
         successes, failures = successes + is_found, failures + (not is_found)
         if failures > successes + (recording.cut is None) and options.method == "auto":
@@ -68,14 +73,20 @@ def _is_settled(recording: Recording, table: pd.DataFrame, options: TuneOptions)
     tunes = table["tune"].dropna()
     if len(tunes) < max(MANY_FRAMES, len(table) / 2):
         return False
+    if len(tunes) > MOST_FRAMES:
+        return True
     if recording.cut and robust_rms(tunes.to_numpy() - tunes.median()) * recording.turns > RESTLESS:
         return True
     some = tunes.iloc[:: len(tunes) // MANY_FRAMES]
     if not are_summits(_frames(recording, some.index).real, some.to_numpy()):
         return True
     # Under a comb, a summit may be a harmonic that the resonance has raised.
-    turns = recording.read(slice(0, min(recording.cut[0], LONGEST_FIT) if recording.cut else 1)).ravel()
-    return bool(len(Interference.of(turns, options).tunes) > len(options.ignored_lines))
+    return _has_comb(recording, options)
+
+
+def _has_comb(recording: Recording, options: TuneOptions) -> bool:
+    turns = recording.read(slice(0, min(recording.cut[0], LONGEST_FIT // 4) if recording.cut else 1)).ravel()
+    return len(Interference.of(turns, options).tunes) > len(options.ignored_lines)
 
 
 def _frames(recording: Recording, numbers: Iterable[int]) -> np.ndarray:
@@ -83,23 +94,31 @@ def _frames(recording: Recording, numbers: Iterable[int]) -> np.ndarray:
     return np.array([centred(recording.read(slice(n * step, n * step + size)).ravel()) for n in numbers])
 
 
-def _stretches(recording: Recording) -> Iterator[tuple[int, int]]:
-    """Rows, or the turns of a column, to be fitted together. The likeliest to hold a kick comes first."""
+def _stretches(recording: Recording) -> list[tuple[int, int]]:
+    """Rows, or the turns of a column, to be fitted together."""
     if recording.cut is None:
-        yield from pairwise(range(len(recording.times) + 1))
-        return
+        return list(pairwise(range(len(recording.times) + 1)))
     length = recording.cut[0]
-    stretches = list(pairwise(np.linspace(0, length, -(-length // LONGEST_FIT) + 1).astype(int).tolist()))
-    if len(stretches) > 1:
-        stretches.sort(key=lambda stretch: -_loudest(recording.read(slice(*stretch))))
-    yield from stretches
+    return list(pairwise(np.linspace(0, length, -(-length // LONGEST_FIT) + 1).astype(int).tolist()))
 
 
-def _loudest(turns: np.ndarray) -> float:
-    """The greatest power of 256 successive turns."""
+def _likeliest_first(recording: Recording, options: TuneOptions) -> list[tuple[int, int]]:
+    """The stretches of a long column, by how much they look like a kick. Under a comb, only those that do."""
+    stretches = _stretches(recording)
+    if len(stretches) == 1 or recording.cut is None:
+        return stretches
+    loudness = {stretch: _loudness(recording.read(slice(*stretch))) for stretch in stretches}
+    least = LOUD if _has_comb(recording, options) else 0
+    return sorted((stretch for stretch in stretches if loudness[stretch] >= least), key=loudness.__getitem__)[
+        ::-1
+    ]
+
+
+def _loudness(turns: np.ndarray) -> float:
+    """The greatest power of 256 successive turns, over the usual one."""
     with np.errstate(all="ignore"):
-        steps = np.diff(turns[: (len(turns) - 1) // 256 * 256 + 1].real.astype(np.float32, copy=False))
-        return float(np.nan_to_num(power(steps.reshape(-1, 256))).max())
+        levels = np.nan_to_num(power(np.diff(turns[: len(turns) // 256 * 256].reshape(-1, 256))))
+        return float(np.nan_to_num(levels.max() / np.median(levels)))
 
 
 def _is_above_half(recording: Recording, tunes: np.ndarray) -> bool:

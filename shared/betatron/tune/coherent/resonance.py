@@ -54,11 +54,11 @@ def best_resonance(shifted: np.ndarray) -> Resonance:
         width, best, _ = np.unravel_index(logs.argmax(), logs.shape)
         # Not knowing the width or the height widens the tune's distribution.
         chances = np.exp(logs - logs.max()).sum(axis=(0, 2))
-        centre = np.average(shifts, weights=chances)
+        centre = float(np.average(shifts, weights=chances))
         sigma = np.sqrt(np.average((shifts - centre) ** 2, weights=chances))
         if sigma > reach / 8:
             break
-        centre, reach = shifts[best], reach * 3 / (ZOOM_POINTS - 1)
+        centre, reach = float(shifts[best]), reach * 3 / (ZOOM_POINTS - 1)
     sigma = max(sigma, reach / 8)
     return Resonance(
         float(logs.max()), *(float(bins * bin_width) for bins in (centre, sigma, HALF_WIDTHS[width]))

@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks.tune_campaign.scoring import figures, score
 
-GROUPS = ("coherent",)  # Modules of this package.
+GROUPS = ("coherent", "noise_driven")  # Modules of this package.
 FORMATS = {"Records": "{:,}", "Of the bound": "{:.2f}", "Of nafflib's": "{:.2f}", "CPU ms": "{:.0f}"}
 
 

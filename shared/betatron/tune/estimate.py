@@ -69,7 +69,7 @@ def _estimate(
         for number, recording in enumerate(recordings):
             window = recording.covered((number and chosen.second_window) or chosen.window)
             own = chosen.model_copy(update={"window": window, "frev": recording.frev})
-            method = make_method(recording, own)
+            method = make_method(recording, own, _other_plane(recording, recordings))
             spectrogram = Spectrogram(recording, own.tune_range)
             for run, block in recording.blocks():
                 method.take(run, block)
@@ -96,8 +96,14 @@ def _estimate(
 
 
 def _table(recording: Recording, method: Method) -> pd.DataFrame:
-    tune, sigma, status = method.finish()
-    frames = np.arange(len(tune))
-    return pd.DataFrame(
-        {"frame": frames, "time": recording.times, "tune": tune, "sigma": sigma, "status": status}
-    )
+    frames = np.arange(len(recording.times))
+    return pd.DataFrame({"frame": frames, "time": recording.times, **method.finish()._asdict()})
+
+
+def _other_plane(recording: Recording, recordings: list[Recording]) -> Recording | None:
+    """The same beam's other plane, if that was chosen too and has the same frames."""
+    for other in recordings:
+        mine, theirs = ((one.channel.beam, one.form, one.turns, len(one.times)) for one in (recording, other))
+        if {recording.channel.plane, other.channel.plane} == {"H", "V"} and mine == theirs:
+            return other
+    return None

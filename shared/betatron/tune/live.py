@@ -14,7 +14,7 @@ from betatron.tune.frames.analyser import Analyser
 from betatron.tune.frames.turns_or_spectra import Form, form_of, turns_behind
 from betatron.tune.options import FRAME_TURNS, StreamOptions
 from betatron.tune.stability import Stability, switched_off
-from betatron.tune.tracking.tracker import Tracker, tunes_of
+from betatron.tune.tracking.tracker import Tracker
 
 VERSION = 1
 
@@ -78,7 +78,7 @@ class LiveTracker:
         self._last_time = None if times is None else times[-1]
         if self._stages:
             analyser, tracker = self._stages
-            tunes, sigmas, statuses = tunes_of(tracker.track(analyser.analyse(rows), steps), analyser.turns)
+            tunes, sigmas, statuses, *_ = tracker.tunes(tracker.track(analyser.analyse(rows), steps))
         else:
             tunes = sigmas = np.full(len(rows), np.nan)
             statuses = np.full(len(rows), "gap")

@@ -1,256 +1,212 @@
-"""Following a resonance once it is found.
+"""Locking on to a resonance, and keeping its line shape up to date."""
 
-Each frame gives a likelihood for the tune, which updates the filters. The frames are also averaged, each
-shifted so that its peak lies at the same place. The line shape is fitted to this aligned mean, which a moving
-tune doesn't smear.
-"""
-
-from typing import Any
+from math import exp
 
 import numpy as np
 
-from betatron.tune.tracking import companions, lines, motion, peak
-from betatron.tune.tracking.peak import ABOVE, APART, BELOW, CENTRE, FLOOR, HEIGHT, PARAMETERS, WIDTH
-from betatron.tune.tracking.search import mean_of
-from betatron.tune.tracking.state import (
-    ALIGNED,
-    ALIGNED_WEIGHT,
-    BINS_PER_SAMPLE,
-    BOTH_POWER,
-    BOTH_WEIGHT,
-    EXCESS,
-    NARROW,
-    OK,
-    ONE,
-    PEAK,
-    POWER,
-    RECENT,
-    RECENT_WEIGHT,
-    UNCERTAIN,
-    USABLE,
-    Setup,
-    State,
-    clip,
-    highest,
-    inlined,
-    kernel,
-    squared,
-)
+from betatron.tune.tracking.evidence import MEMORY_REVIEWS, Evidence
+from betatron.tune.tracking.kernels import follow as loop
+from betatron.tune.tracking.kernels.comb import WITH_LINES
+from betatron.tune.tracking.lock import Lock
+from betatron.tune.tracking.spectrum import companions, interference
+from betatron.tune.tracking.spectrum.band import Spectrum, running_mean
+from betatron.tune.tracking.spectrum.lines import NARROW, Line, find_lines, usable_beside
+from betatron.tune.tracking.spectrum.peak import FLOOR, Fit, Shape, fit, log_likelihood
+from betatron.tune.tracking.spectrum.search import Finding, evidence_needed, is_a_line, is_plausible, merit, search
 
-MOST_PRESENCE = 20.0  # The most that `presence` can be.
-PRESENCE_DECAY = 0.2  # What it loses a frame, so that a peak too faint to be refuted is dropped too.
-SHAPE_MEMORY = 40  # Frames.
-EXCESS_MEMORY = 32
-PULSE_MEMORY = 16
-COMPANION_EVIDENCE = 9.0
-# A peak that is higher than this over its floor, and comes in pulses, is a kicked beam.
-HIGHEST_PULSES = 12.0
+EXPLAIN_SHARE, LONGEST_UNEXPLAINED = 0.6, 768  # Of the lock's age, and frames, between tries of other shapes.
+RIVAL_MARGIN, RIVAL_WINS = 0.3, 2  # In `merit`, and searches in a row, for another resonance to take over.
+JUMP_MARGIN = 3.0  # The power at the new tune over that at the old, for a jump to be believed at once.
+FADED = 30.0  # A peak that is lower than the one followed by this factor is another one.
+FIXED_AFTER = 8  # Frames beside a resonance, after which a line counts as interference while it lasts.
+WEAK = 12.0  # Times the floor. A higher peak that comes in pulses is a kicked beam.
+PULSING, MOST_PULSING = 1.4, 4.0  # The mean of `interference.pulsing` that shows pulses, and one frame's most.
+MOST_TEMPERED = 4.0  # Frames.
+LEAST_SCATTER = 0.1  # A kicked beam is measured better than noise of its spectrum, but hardly more than this.
 
 
-@inlined
-def lock(found: np.ndarray, setup: Setup, state: State, samples: float) -> None:
-    """Start from a shape that was found in the recent frames."""
-    memory, bins, shape = state.memory[0], state.bins, state.shape
-    for index in range(PARAMETERS):
-        shape[index] = found[index]
-    memory.following, memory.presence, memory.anchor = PEAK, MOST_PRESENCE / 2, shape[CENTRE]
-    memory.age = memory.followed = memory.rival_wins = memory.sharp_frames = 0
-    memory.misfit = memory.pulsing = 0
-    spare = shape[CENTRE] if shape[WIDTH] < np.log(NARROW) else lines.NOWHERE
-    lines.mask(bins, setup, memory.frames, spare, 0.0)
-    frames = max(bins[RECENT_WEIGHT, highest(bins[RECENT_WEIGHT], setup.first, setup.stop)], 1.0)
-    # The frames of the search may have caught the peak as it moved or grew, so they count for little.
-    share = min(1.0, 2 / frames)
-    for at in range(setup.first, setup.stop):
-        kept = share * (bins[USABLE, at] > 0)
-        bins[ALIGNED, at], bins[ALIGNED_WEIGHT, at] = kept * bins[RECENT, at], kept * bins[RECENT_WEIGHT, at]
-        bins[EXCESS, at] = 1
-    _refit(setup, state, samples / share, setup.can_wait)
-    motion.start(
-        state.belief,
-        shape[CENTRE],
-        np.exp(2 * shape[WIDTH]) * 3 / frames**1.5 / tempering(shape, 0.0) ** 2,
-        setup.unit,
+def find(evidence: Evidence, spectrum: Spectrum, lines: list[Line], held: Shape | None = None) -> Finding:
+    """The best resonance that may be the tune. With one `held`, a better one elsewhere."""
+
+    def is_wanted(shape: Shape) -> bool:
+        centre = shape.centres[0]
+        if _is_the_wings_of_a_line(shape, evidence):
+            return False
+        return bool(evidence.allows(centre)) and not evidence.is_interference(centre, shape.width)
+
+    band, lines = evidence.band, _not_under_the_comb(lines, evidence)
+    if held is None:
+        return search(spectrum, lines, band, is_wanted)
+    trail = abs(evidence.lock.values["rate"]) * 2 * loop.RECENT_FRAMES
+    skipped = band.around(held.middle, np.ptp(held.centres) / 2 + 3 * held.width + trail)
+    return search(spectrum, lines, band, is_wanted, skipped, merit(held) + RIVAL_MARGIN)
+
+
+def _not_under_the_comb(lines: list[Line], evidence: Evidence) -> list[Line]:
+    """A resonance is fitted to spectra from which those are already subtracted."""
+    power = evidence.recent.power
+    return [line for line in lines if not evidence.frame.spacing or power[line.top] > line.power / 3]
+
+
+def _pure_lines(evidence: Evidence) -> list[Line]:
+    return [line for line in _not_under_the_comb(evidence.lines, evidence) if line.is_pure]
+
+
+def _is_the_wings_of_a_line(shape: Shape, evidence: Evidence) -> bool:
+    """A narrow resonance is measured best as a line, unless the line may be a harmonic that it amplifies."""
+    centre = shape.centres[shape.heights.argmax()]
+    return shape.width < NARROW and any(
+        abs(line.position - centre) < 1 and not evidence.may_be_a_harmonic(line.position)
+        for line in _pure_lines(evidence)
     )
 
 
-@kernel
-def tempering(shape: np.ndarray, age: float) -> float:
-    """A factor from 0 to 1 on a frame's log likelihood, `age` frames after the lock.
-
-    It is (age + 1) / (age + 1 + min(12 · floor / height, 4)). At first a weak peak's shape is partly fitted
-    to noise, which would make the tune seem more precise than it is.
-    """
-    return (age + 1) / (age + 1 + clip(12 * np.exp(shape[FLOOR] - shape[HEIGHT]), 0.0, 4.0))
-
-
-@kernel
-def observe(setup: Setup, state: State, samples: float, answer: Any) -> None:
-    """Update the tune with this frame's likelihood, and the line shape too if the frame agrees with it."""
-    memory, shape, bins = state.memory[0], state.shape, state.bins
-    shape[CENTRE] = clip(motion.summarise(state.belief)[0], setup.low, setup.high)
-    width = np.exp(shape[WIDTH])
-    spare = shape[CENTRE] if width < NARROW else lines.NOWHERE
-    lines.mask(bins, setup, memory.frames, spare, 1.0 if width > NARROW else 0.0)
-    first, stop = peak.span(shape, setup)
-    rows = peak.evaluate(shape, first, stop - first)
-    _mask_excess(bins, first, stop, spare, memory.followed)
-    power, usable = bins[BOTH_POWER, first:stop], bins[USABLE, first:stop]
-
-    answer.middle, answer.width = shape[CENTRE], width
-    answer.step = peak.likelihood_curve(
-        shape, rows, power, usable, first, samples * tempering(shape, memory.age), answer.curve
-    )
-    evidence = motion.update(state.belief, answer.curve, answer.middle, answer.step)
-    memory.presence = min(
-        memory.presence + max(evidence, -MOST_PRESENCE / 2.5) - PRESENCE_DECAY, MOST_PRESENCE
-    )
-    answer.status = OK if evidence > -4 and memory.presence > 5 else UNCERTAIN
-
-    top = lines.top_near(bins[POWER], setup, shape[CENTRE], 1.0)
-    sharp = width < NARROW and bins[POWER, top] > 4 * lines.SHARP * lines.sides(bins[POWER], top)
-    wingless = width < NARROW and shape[peak.TAILS] + 2 * shape[WIDTH] < np.log(0.15)
-    memory.sharp_frames = memory.sharp_frames + 1 if sharp or wingless else 0
-    memory.age += 1
-    tune, sigma, _ = motion.summarise(state.belief)
-    # A frame that puts the peak far from where the belief has it would smear the mean.
-    best = highest(answer.curve, 0, len(answer.curve))
-    here = int(clip((tune - answer.middle) / answer.step + peak.NODES // 2 + 0.5, 0.0, peak.NODES - 1.0))
-    agrees = abs(best - here) <= 2 or answer.curve[best] < answer.curve[here] + 5
-    if sigma < width and evidence > -4 and agrees:
-        memory.followed += 1
-        if abs(tune - shape[CENTRE]) < width / 2:
-            _compare(bins, first, rows[PARAMETERS], memory)
-        shape[CENTRE] = clip(tune, setup.low, setup.high)
-        _align(bins, setup, memory, shape[CENTRE])
-        count = int(memory.followed)
-        if count <= 8 or count % (4 if count < 32 else 8) == 0:
-            # One frame can't tell a companion from a ripple.
-            thorough = setup.can_wait and (count % 32 == 0 or count & (count - 1) == 0)
-            moved = _refit(setup, state, samples, thorough)
-            if abs(moved) > 1:
-                motion.start(state.belief, shape[CENTRE], np.exp(2 * shape[WIDTH]) / 9, setup.unit)
-                answer.restarted, answer.step = True, 0
+def begin(lock: Lock, evidence: Evidence, found: Fit) -> None:
+    """Lock on to what a search of the recent frames found. A line that is its top hands over its filters."""
+    values, shape = lock.values, found.shape
+    if values["following"] == loop.LINE and shape.width < NARROW and abs(shape.middle - lock.tune) < 1:
+        values["following"], values["scatter"] = loop.RESONANCE, 1
+        _describe(lock, evidence, shape, evidence.recent, None)
+    else:
+        tune = _describe(lock, evidence, shape, evidence.recent, None)
+        lock.begin(loop.RESONANCE, tune, 3 * shape.width**2 / evidence.n_recent**1.5, evidence.n_recent)
+    lock.memory.explain_at = 0.0
 
 
-@kernel
-def comes_in_pulses(spectrum: np.ndarray, setup: Setup, state: State) -> bool:
-    """Whether a low peak is the spectrum of short pulses of interference, rather than of the beam.
+def _describe(lock: Lock, evidence: Evidence, shape: Shape, spectrum: Spectrum, held: float | None) -> float:
+    """Fit the shape and remember it, and return its tune. When due, other explanations are tried too."""
+    memory, band, age = lock.memory, lock.band, lock.values["age"]
+    spectrum = spectrum.only(usable_beside(_pure_lines(evidence), band))
+    tops = [line for line in _not_under_the_comb(evidence.lines, evidence) if not line.is_pure]
+    if held is not None and _is_moving(lock):
+        tops = []  # They were masked in each frame.
+    if held is None or age >= memory.explain_at:
+        memory.explain_at = float(age + min(EXPLAIN_SHARE * age, LONGEST_UNEXPLAINED))
+        (_, (found, masked)), *others = companions.explain(shape, spectrum, tops, band)
+        memory.masks_tops, memory.doubt = bool(masked), 0.0
+    else:
+        found, others = fit(shape, spectrum.only(usable_beside(tops * memory.masks_tops, band)), band), []
+    reading = companions.read(found, evidence.allows(found.shape.centres), held)
+    for chance, (other, _) in others:
+        if chance > 1e-3:
+            otherwise = companions.read(other, evidence.allows(other.shape.centres), reading.tune)
+            memory.doubt += float(chance) * (otherwise.tune - reading.tune) ** 2
+    shape = found.shape.moved(-reading.tune)
+    memory.shape, memory.pivot, memory.has_sidebands = shape.values.tolist(), shape.pivot, shape.has_sidebands
+    memory.own, lock.values["shape_variance"] = reading.own.tolist(), reading.variance + memory.doubt
+    return reading.tune
 
-    In a stationary signal, Hann bins three or more apart are uncorrelated. A pulse correlates their phases.
-    The statistic is the running mean of
 
-        Σ_l |Σ_j X_j X*_{j+l}|² / (BINS_PER_SAMPLE · Σ_l Σ_j |X_j X*_{j+l}|²),
+def _is_moving(lock: Lock) -> bool:
+    """Whether a fixed line would be smeared in the aligned mean."""
+    return abs(lock.values["rate"]) * min(lock.values["age"], loop.RECENT_FRAMES) > 2
 
-    for the complex spectrum X in the bins j around the peak, and lags l of 3 to 7 bins.
-    """
-    memory, shape = state.memory[0], state.shape
-    if not (setup.has_phases and setup.can_wait) or shape[HEIGHT] - shape[FLOOR] > np.log(HIGHEST_PULSES):
+
+def refit(lock: Lock, evidence: Evidence) -> None:
+    """Fit the shape to the aligned mean, and let go if it has become a line or was never the beam's."""
+    values, memory, band = lock.values, lock.memory, lock.band
+    anchor, spectrum, before = float(values["anchor"]), evidence.aligned, (memory.own, memory.masks_tops)
+    if not spectrum.worth[band.around(anchor, values["reach"])].any():
+        return
+    moved = _describe(lock, evidence, lock.shape_at(anchor), spectrum, anchor) - anchor
+    # Otherwise the filters know better than the mean where the tune is.
+    if (memory.own, memory.masks_tops) != before or abs(moved) > values["width"] / 2:
+        lock.shift(moved)
+    shape = lock.shape_at(lock.tune)
+    is_outside = not band.low - shape.width < lock.tune < band.high + shape.width
+    if is_outside or not is_plausible(lock.shape_at(anchor), band) or not evidence.allowed[round(lock.tune)]:
+        values["following"] = loop.NOTHING
+    elif evidence.is_interference(lock.tune, shape.width):
+        values["following"] = loop.NOTHING
+    elif _is_the_wings_of_a_line(shape, evidence) or is_a_line(shape):
+        values["following"] = loop.LINE
+
+
+def look_for_a_jump(lock: Lock, evidence: Evidence) -> None:
+    """Move the lock if this frame shows the same peak elsewhere, and no longer where it was."""
+    band, values, memory = lock.band, lock.values, lock.memory
+    shape, now = lock.shape_at(lock.tune), evidence.now.only(lock.bins[loop.USABLE])
+    had_jumped, memory.has_jumped = memory.has_jumped, False
+    reach = max(round(shape.width), 1)
+    power = running_mean(now.worth * now.power, reach) / (running_mean(now.worth, reach) + 1e-9)
+    n_recent = evidence.n_recent
+    before = (evidence.with_lines * n_recent - evidence.frame.powers[WITH_LINES]) / max(n_recent - 1, 1)
+    is_new = (power > JUMP_MARGIN * running_mean(before, reach)) & evidence.allows(band.bins)
+    top, was = int((power * is_new).argmax()), shape.centres[(shape.heights * memory.own).argmax()]
+    if not is_new.any() or abs(top - was) < max(shape.width, 1.5) or not band.holds(lock.tune + top - was):
+        return
+    worth = now.worth * (np.minimum(np.abs(band.bins - top), np.abs(band.bins - was)) < values["reach"])
+    scores = []
+    for distance, height in ((top - was, 1), (0, 1), (0, 0)):
+        expected = lock.bins[loop.GROUND] + height * np.dot(memory.own, shape.moved(distance).peaks(band.bins))
+        ratio = now.power / expected
+        scores.append(log_likelihood(ratio * worth.sum() / (worth @ ratio), worth))
+    there, here, nowhere = scores
+    if there - max(here, nowhere) < evidence_needed(band) / 2:
+        return
+    left = power[min(max(round(was), 0), band.size - 1)]
+    is_alike = power[top] > max(shape.heights.max() / FADED, JUMP_MARGIN * left)
+    values["doubted"] = not is_alike or there - nowhere < evidence_needed(band)
+    if not values["doubted"]:
+        # Two jumps in a row are a fast ramp.
+        rate = values["rate"] + top - was if had_jumped and values["in_a_row"] == 1 else 0.0
+        lock.bins[loop.ALIGNED : loop.ALIGNED_WEIGHT + 1] *= lock.bins[loop.USABLE]
+        lock.restart(lock.tune + top - was, shape.width**2, rate)
+        values["presence"], memory.has_jumped = loop.MOST_PRESENCE / 2, True
+        evidence.forget_recent()
+
+
+def look_for_a_rival(lock: Lock, evidence: Evidence) -> None:
+    found = find(evidence, evidence.recent, evidence.lines, lock.shape_at(lock.tune)).best
+    lock.memory.rival_wins = lock.memory.rival_wins + 1 if found else 0
+    if found and lock.memory.rival_wins >= RIVAL_WINS:
+        begin(lock, evidence, found)
+
+
+def prepare(lock: Lock, evidence: Evidence) -> np.ndarray:
+    """Give the loop over frames the template, the ground and the masks. Returns the expected power."""
+    values, memory, band, bins = lock.values, lock.memory, lock.band, lock.bins
+    shape = lock.shape_at(lock.tune)
+    peaks, floor = shape.peaks(band.bins), shape.floor(band.log_frequency)
+    expected = floor + peaks.sum(axis=0)
+    bins[loop.GROUND] = floor + np.dot(np.logical_not(memory.own), peaks)
+
+    pure, strays = _pure_lines(evidence), evidence.lines
+    if strays and not memory.masks_tops:
+        strays = find_lines(evidence.with_lines, evidence.count, band, evidence.mean_log, expected)
+        strays = [line for line in strays if shape.width > NARROW or abs(line.position - lock.tune) > NARROW]
+    strays = _not_under_the_comb(strays, evidence)
+    if min(values["age"], values["frames"]) >= FIXED_AFTER:
+        apart = (line for line in pure + strays if abs(line.position - lock.tune) > NARROW)
+        memory.fixed = [line.position for line in apart if line.is_significant and not line.fades]
+    if values["surprised"] and values["frames"] > 1 and shape.width > NARROW:
+        pure += [line for line in evidence.lines_now if line.is_significant]
+    bins[loop.ALIGNABLE] = usable_beside(pure, band)
+    if values["frames"] < FIXED_AFTER:  # Too few frames since a jump to show them again.
+        for position in memory.fixed:
+            bins[loop.ALIGNABLE, band.around(position, 2)] = 0
+    bins[loop.USABLE] = bins[loop.ALIGNABLE] * usable_beside(strays, band)
+    if _is_moving(lock):
+        bins[loop.ALIGNABLE] = bins[loop.USABLE]
+
+    values["width"], values["reach"] = shape.width, shape.reach(band)
+    values["least_scatter"] = 1.0 if evidence.frame.amplitudes is None else LEAST_SCATTER
+    # At first a weak peak's shape is partly fitted to noise, which makes the tune seem more precise than it is.
+    weakness, frames = WEAK * exp(shape.values[FLOOR]) / shape.heights.max(), values["age"] + 1
+    values["samples"] = evidence.samples * frames / (frames + min(weakness, MOST_TEMPERED))
+    is_pulses = weakness > 1 and _comes_in_pulses(lock, evidence)
+    values["trusted"], values["doubted"] = not is_pulses, is_pulses or values["doubted"]
+    lock.make_template()
+    return expected
+
+
+def _comes_in_pulses(lock: Lock, evidence: Evidence) -> bool:
+    """Whether the peak is the spectrum of short pulses of interference. A beam that noise drives rings on."""
+    memory, amplitudes = lock.memory, evidence.frame.amplitudes
+    if amplitudes is None:
         return False
-    reach = 2 * np.exp(shape[WIDTH]) + 6
-    near = slice(max(int(shape[CENTRE] - reach), setup.first), min(int(shape[CENTRE] + reach), setup.stop))
-    amplitudes, usable = spectrum[near], state.bins[USABLE, near]
-    tied, by_chance = 0.0, 1e-30
-    for lag in range(3, 8):
-        total = 0j
-        for at in range(len(amplitudes) - lag):
-            if usable[at] > 0 and usable[at + lag] > 0:
-                product = complex(amplitudes[at]) * amplitudes[at + lag].conjugate()
-                total += product
-                by_chance += BINS_PER_SAMPLE * squared(product)
-        tied += squared(total)
-    frames = min(memory.age, PULSE_MEMORY)
-    memory.pulsing += (min(tied / by_chance, 4.0) - memory.pulsing) / frames
-    return memory.pulsing > 1.5 + 1 / np.sqrt(frames)  # A beam gives 0.8.
-
-
-@kernel
-def _compare(bins: np.ndarray, first: int, expected: np.ndarray, memory: Any) -> None:
-    """Update the running excess of each bin over the model, and the misfit of all."""
-    power, weight = bins[BOTH_POWER, first:], bins[BOTH_WEIGHT, first:]
-    excess, usable = bins[EXCESS, first:], bins[USABLE, first:]
-    level, total = np.float32(1e-9), np.float32(1e-9)
-    for at in range(len(expected)):
-        level += usable[at] * min(power[at] / expected[at], np.float32(1e3))
-        total += usable[at]
-    alpha, squares, count = np.float32(1 / min(memory.followed + 1, EXCESS_MEMORY)), np.float32(0), ONE
-    for at in range(len(expected)):
-        ratio = min(power[at] / expected[at] * (total / level), np.float32(8))
-        excess[at] += alpha * (ONE + min(weight[at], ONE) * (ratio - ONE) - excess[at])
-        squares += usable[at] * (ratio - ONE) * (ratio - ONE)
-        count += np.float32(usable[at] > 0)
-    memory.misfit += (squares / count - memory.misfit) / min(memory.followed, 16)
-
-
-@kernel
-def _mask_excess(bins: np.ndarray, first: int, stop: int, spare: float, frames: float) -> None:
-    """Mask the lines that are too weak to stand out but against the model."""
-    excess, usable = bins[EXCESS, first:stop], bins[USABLE, first:stop]
-    threshold = 1.25 + 2.2 / np.sqrt(min(frames + 1, 2 * EXCESS_MEMORY))
-    for at in range(3, len(excess) - 3):
-        if excess[at] > threshold and abs(first + at - spare) > 2:  # noqa: SIM102
-            if excess[at] > threshold * max(excess[at - 3], excess[at + 3]):
-                usable[at - 1 : at + 2] = 0
-
-
-@kernel
-def _align(bins: np.ndarray, setup: Setup, memory: Any, tune: float) -> None:
-    """Move the aligned mean by whole bins to keep up with the tune, and add this frame."""
-    band = slice(setup.first, setup.stop)
-    sums, counts = bins[ALIGNED, band], bins[ALIGNED_WEIGHT, band]
-    shift = int(np.rint(tune - memory.anchor))
-    for step in range(len(sums) if shift else 0):
-        at = len(sums) - 1 - step if shift > 0 else step
-        inside = 0 <= at - shift < len(sums)
-        sums[at], counts[at] = (
-            (sums[at - shift], counts[at - shift]) if inside else (np.float32(0), np.float32(0))
-        )
-    forget = 1 / min(4 + memory.followed, SHAPE_MEMORY)
-    memory.anchor += shift + (tune - memory.anchor - shift) * 2 * forget
-    power, usable, keep = bins[BOTH_POWER, band], bins[USABLE, band], np.float32(1 - forget)
-    for at in range(len(sums)):
-        sums[at] = keep * sums[at] + usable[at] * power[at]
-        counts[at] = keep * counts[at] + usable[at]
-
-
-@kernel
-def _refit(setup: Setup, state: State, samples: float, thorough: bool) -> float:
-    """Fit the shape to the aligned mean; if `thorough`, with and without companions.
-
-    Returns how far that moved the centre, which it does only if companions come, go or take over.
-    """
-    memory, shape, tune = state.memory[0], state.shape, state.shape[CENTRE]
-    shape[CENTRE] = memory.anchor
-    first, stop = peak.span(shape, setup)
-    weight = state.bins[ALIGNED_WEIGHT, first:stop]
-    power = mean_of(state.bins[ALIGNED, first:stop], weight)
-    posterior, moved = peak.fit(shape, power, weight, first, samples, setup.turns), 0.0
-    if shape[APART] and not companions.are_distinct(shape):
-        shape[APART] = 0
-        posterior = peak.fit(shape, power, weight, first, samples, setup.turns)
-    if thorough:
-        other = np.zeros(PARAMETERS)
-        for index in range(APART):
-            other[index] = shape[index]
-        if not shape[APART]:
-            companions.propose(other, power, weight, first, samples)
-        if other[APART] or shape[APART]:
-            improvement = peak.fit(other, power, weight, first, samples, setup.turns) - posterior
-            needed = COMPANION_EVIDENCE * max(1.0, memory.misfit * samples * 2)
-            if (
-                (improvement > -needed / 2)
-                if shape[APART]
-                else (improvement > needed and companions.are_distinct(other))
-            ):
-                moved = other[CENTRE] - shape[CENTRE]
-                for index in range(PARAMETERS):
-                    shape[index] = other[index]
-    for side in range(2):
-        offset = shape[APART] * (1 - 2 * side)
-        if offset and shape[ABOVE + side] > shape[HEIGHT] + 0.4 and setup.low < tune + offset < setup.high:
-            shape[HEIGHT], shape[BELOW - side] = shape[ABOVE + side], shape[HEIGHT]
-            shape[ABOVE + side] = shape[HEIGHT] - 4
-            moved += offset
-    memory.anchor = clip(memory.anchor + moved, setup.low, setup.high)
-    shape[CENTRE] = clip(tune + moved, setup.low, setup.high)
-    return moved
+    near = lock.band.around(lock.tune, 2 * lock.values["width"] + 6)
+    tied = interference.pulsing(amplitudes[near] * lock.bins[loop.USABLE, near])
+    memory.pulse_reviews = min(memory.pulse_reviews + 1, MEMORY_REVIEWS)
+    memory.pulsing += (min(tied, MOST_PULSING) - memory.pulsing) / memory.pulse_reviews
+    return memory.pulsing > PULSING + memory.pulse_reviews**-0.5

@@ -1,25 +1,41 @@
 """The tracker, as an object that takes spectra piece by piece and can be stored in between."""
 
-from typing import Self
+import json
+from math import ceil
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from betatron.tune.frames.analyser import Block
-from betatron.tune.options import FRAME_TURNS, TrackingOptions
-from betatron.tune.tracking import motion
-from betatron.tune.tracking.comb import MAINS_TOLERANCE, REACH
-from betatron.tune.tracking.follow import ANSWER, follow
-from betatron.tune.tracking.peak import NARROWEST, PARAMETERS
-from betatron.tune.tracking.state import BIN_ROWS, COMB, HARMONIC, MEMORY, OK, OVERALL, STATUSES, Setup, State
+from betatron.tune.options import TrackingOptions
+from betatron.tune.tracking.spectrum.band import Band
+from betatron.tune.tracking.cleaning import Cleaned, Cleaner
+from betatron.tune.tracking.kernels.comb import FRAME, WITH_LINES
+from betatron.tune.tracking.kernels.follow import BRIEF, RECENT_FRAMES, answer_type, follow
+from betatron.tune.tracking.kernels.levels import FIRST, MISSING, NEW
+from betatron.tune.tracking.kernels.smoother import smooth
+from betatron.tune.tracking.evidence import Frame
+from betatron.tune.tracking.lock import Lock, Memory
+from betatron.tune.tracking.review import review
 
-STATE_VERSION = b"betatron tracker 2\n"
+STATE_VERSION = b"betatron tracker 3\n"
 
-MARGIN = 20  # Bins beside the window, which show the peak's tails and the floor.
-FEWEST_BINS = 96
-CLOSEST_HARMONICS = 4.0  # Bins.
-# A real peak isn't quite the model's shape. That moves its centre by about this much of its half-width.
-SHAPE_ERROR = 0.015
+# Of a frame. The power in Hann-windowed frames this far apart is correlated by under 3%.
+INDEPENDENT_STEP = 0.5
 LONGEST_SILENCE = 64  # Frames. A longer gap counts as this long.
+# The largest sigma of an answer: in half-widths, plus bins. Beyond it, the filters are torn between two tunes.
+SIGMA_IN_WIDTHS, SIGMA_IN_BINS = 0.3, 0.4
+SHORT_RECORD = 8  # Frames.
+
+
+class Tunes(NamedTuple):
+    """For each frame, in tune units. The numbers are NaN unless the status is "ok"."""
+
+    tune: np.ndarray
+    sigma: np.ndarray
+    status: np.ndarray
+    raw_tune: np.ndarray
+    raw_sigma: np.ndarray
 
 
 class Tracker:
@@ -27,67 +43,129 @@ class Tracker:
 
     Args:
         has_phases: whether the spectra are complex, or only magnitudes.
-        can_wait: whether there is more than a frame or two, so that a doubtful answer can wait.
+        step: the turns from one frame to the next, if the options don't say.
     """
 
-    def __init__(self, turns: int, options: TrackingOptions, has_phases: bool, can_wait: bool = True) -> None:
-        size = turns // 2 + 1
-        low, high = (tune * turns for tune in options.tune_range)
-        margin = max(MARGIN, (FEWEST_BINS - (high - low)) / 2)
-        first, stop = max(round(low - margin), 2), min(round(high + margin) + 1, size - 1)
-        spacing = options.mains / options.frev * turns
-        spacing = spacing if spacing >= CLOSEST_HARMONICS else 0.0
-        self.setup = Setup(
-            low, high, first, stop, spacing, float(turns), turns / FRAME_TURNS, has_phases, can_wait
-        )
-        self.ignored = np.array(options.ignored_lines, float) / options.frev * turns
+    def __init__(self, turns: int, options: TrackingOptions, has_phases: bool, step: float | None = None) -> None:
+        self.band = band = Band.of(turns, options)
+        self.cleaner, self.other_cleaner = Cleaner(band, has_phases), Cleaner(band, has_phases)
+        self.lock = Lock(band)
+        # The LHC's known lines come with its comb. Without one, a line there is as good as any.
+        self.listed_with_comb = np.array(options.ignored_lines, float) / options.frev * turns - band.origin
+        self.listed = self.listed_with_comb if options.ignore else np.empty(0)
+        # Of frames that overlap more, only one in so many is learnt from.
+        step = step or options.step_for(turns)
+        self.stride = ceil(round(INDEPENDENT_STEP * turns / step, 3)) or 1
+        self.lock.values["frame_steps"] = turns / (self.stride * step)
+        self.waited = np.full(1, self.stride)
+        self.previous = np.ones(band.size, np.float32)
+        self.other_plane, self.n_other = np.zeros(band.size), 0
+        self.answer_type = answer_type(len(self.lock.modes))
 
-        positions = np.arange(spacing, size, spacing) if spacing else np.empty(0)
-        slack = REACH + 2 + MAINS_TOLERANCE * positions
-        near = (positions > first - REACH / 2) & (positions < stop + REACH / 2)
-        numbers = 1 + np.flatnonzero(near & (positions > slack) & (positions + slack < size))
-        self.state = State(
-            memory=np.zeros(1, MEMORY),
-            comb=np.zeros(1, COMB),
-            harmonics=np.zeros(len(numbers), HARMONIC),
-            bins=np.zeros((BIN_ROWS, size), np.float32),
-            shape=np.zeros(PARAMETERS),
-            belief=np.zeros((motion.MODES, motion.COLUMNS)),
-        )
-        self.state.harmonics["number"] = numbers
-        self.state.comb["spacing"], self.state.comb["variance"] = spacing, spacing**2
+    def track(self, block: Block, steps: np.ndarray, other_plane: Block | None = None) -> np.ndarray:
+        """An answer for each frame, as `tunes` and `smooth` take them.
 
-    def track(self, block: Block, steps: np.ndarray) -> np.ndarray:
-        """An `ANSWER` for each frame, with the tune and sigma in bins.
-
-        `steps` is the time since the frame before each, in frames: 1, unless some are missing.
+        `steps` is the time since the frame before each, in frames: 1, unless some are missing. With the same
+        frames of the `other_plane`, its tune is never taken for this one's.
         """
-        answers = np.zeros(len(block.amplitudes), ANSWER)
-        answers["steps"] = np.clip(np.rint(steps), 1, LONGEST_SILENCE)
-        amplitudes, between = map(np.ascontiguousarray, block)
-        follow(amplitudes, between, self.setup, self.ignored, self.state, answers)
+        answers = np.zeros(len(block.amplitudes), self.answer_type)
+        answers["steps"], is_new = self._pace(np.maximum(np.rint(steps), 1))
+        cleaned, lock = self.cleaner.clean(block, is_new), self.lock
+        other = other_plane and self.other_cleaner.clean(other_plane, is_new)
+        answers["kind"] = cleaned.kinds[:, FRAME]
+        learnt = np.flatnonzero(cleaned.kinds[:, FRAME] >= NEW)
+        frame, is_reviewed, merged = 0, False, 0
+        while True:
+            arrays = (lock.state, lock.bins, lock.template, lock.modes, lock.beliefs)
+            frame = follow(frame, is_reviewed, *cleaned[:4], *arrays, answers)
+            if other:
+                self._average_other_plane(other, slice(merged, merged := frame + 1))
+            if frame == len(answers):
+                break
+            if cleaned.kinds[frame, FRAME] == FIRST:
+                lock.memory = Memory()
+            earlier = learnt[learnt < frame]
+            previous = cleaned.powers[earlier[-1], FRAME] if len(earlier) else self.previous
+            shown = Frame(
+                cleaned.powers[frame],
+                cleaned.weights[frame],
+                cleaned.spectra[frame, FRAME] if self.cleaner.has_phases else None,
+                float(cleaned.spacings[frame]),
+                block.amplitudes[frame],
+                previous,
+                self.listed_with_comb if cleaned.spacings[frame] else self.listed,
+                self.other_plane * self.cleaner.levels["scale"] ** 2 if other else None,
+            )
+            review(lock, shown)
+            answers["restarted"][frame], is_reviewed = lock.restarted, True
+        if len(learnt):
+            self.previous[:] = cleaned.powers[learnt[-1], FRAME]
         return answers
 
-    def _remembered(self) -> list[np.ndarray]:
-        *others, bins = self.state
-        return [*others, bins[OVERALL], *bins[OVERALL + 1 :, self.setup.first : self.setup.stop]]
+    def _pace(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The time since the last frame that was learnt from, in strides, and which frames to learn from."""
+        if self.stride == 1:
+            return np.minimum(steps, LONGEST_SILENCE), np.ones(len(steps), bool)
+        waited = np.empty(len(steps))
+        for frame, step in enumerate(steps):
+            waited[frame] = self.waited[0] + step
+            self.waited[0] = waited[frame] * (waited[frame] < self.stride)
+        return np.minimum(waited / self.stride, LONGEST_SILENCE), waited >= self.stride
+
+    def _average_other_plane(self, other: Cleaned, frames: slice) -> None:
+        """Its running mean power, in the unit in which it came."""
+        powers = other.powers[frames, WITH_LINES][other.kinds[frames, FRAME] >= NEW]
+        for power in powers / self.other_cleaner.levels["scale"] ** 2:
+            self.n_other = min(self.n_other + 1, RECENT_FRAMES)
+            self.other_plane += (power - self.other_plane) / self.n_other
+
+    @staticmethod
+    def brief(answers: np.ndarray) -> np.ndarray:
+        """The answers without what only `smooth` needs, which is most of their size."""
+        kept = np.dtype({name: answers.dtype.fields[name] for name in BRIEF})
+        return answers.view(np.uint8).reshape(len(answers), -1)[:, : kept.itemsize].copy().view(kept).ravel()
+
+    def smooth(self, answers: np.ndarray) -> None:
+        """Let each answer of a whole record use the later frames too."""
+        smooth(answers, self.lock.modes, np.zeros_like(self.lock.beliefs))
+
+    def tunes(self, answers: np.ndarray, is_whole_record: bool = False) -> Tunes:
+        """The answers in tune units, with their statuses.
+
+        Some answers are held back until later frames confirm them. A whole record that is short, or that ends
+        before any is confirmed, gets those too.
+        """
+        band, is_gap = self.band, answers["kind"] == MISSING
+        sigma = np.sqrt(answers["variance"] + answers["shape_variance"])
+        is_there = answers["seen"] & band.holds(answers["tune"]) & ~is_gap
+        is_ok = is_there & answers["trusted"] & (sigma < SIGMA_IN_WIDTHS * answers["width"] + SIGMA_IN_BINS)
+        if is_whole_record and (len(answers) <= SHORT_RECORD * self.stride or (is_there[-1] and not is_ok.any())):
+            is_ok = is_there
+        status = np.select([is_ok, is_gap, answers["following"]], ["ok", "gap", "uncertain"], "no_peak")
+        has_raw = is_ok & (answers["raw_variance"] > 0)
+        return Tunes(
+            np.where(is_ok, (answers["tune"] + band.origin) / band.turns, np.nan),
+            np.where(is_ok, sigma / band.turns, np.nan),
+            status,
+            np.where(has_raw, (answers["raw_tune"] + band.origin) / band.turns, np.nan),
+            np.where(has_raw, np.sqrt(answers["raw_variance"] + answers["shape_variance"]) / band.turns, np.nan),
+        )
+
+    def _arrays(self) -> list[np.ndarray]:
+        return [*self.cleaner.arrays, *self.lock.arrays, self.waited, self.previous]
 
     def to_bytes(self) -> bytes:
-        return b"".join([STATE_VERSION, *(array.tobytes() for array in self._remembered())])
+        memory = json.dumps(vars(self.lock.memory)).encode()
+        return b"".join([STATE_VERSION, memory, b"\n", *(array.tobytes() for array in self._arrays())])
 
     def restore(self, stored: bytes) -> Self:
         """Carry on from `to_bytes`, unless another version wrote it."""
-        arrays, offset = self._remembered(), len(STATE_VERSION)
-        if stored.startswith(STATE_VERSION) and len(stored) == offset + sum(array.nbytes for array in arrays):
+        memory, _, numbers = stored.removeprefix(STATE_VERSION).partition(b"\n")
+        arrays, offset = self._arrays(), 0
+        if stored.startswith(STATE_VERSION) and len(numbers) == sum(array.nbytes for array in arrays):
             for array in arrays:
-                array.ravel()[:] = np.frombuffer(stored, array.dtype, array.size, offset)
+                array.ravel()[:] = np.frombuffer(numbers, array.dtype, array.size, offset)
                 offset += array.nbytes
+            self.lock.memory = Memory(**json.loads(memory))
+            self.lock.make_template()
         return self
-
-
-def tunes_of(answers: np.ndarray, turns: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each answer's tune and sigma in tune units, NaN unless it is "ok", and its status."""
-    found = answers["status"] == OK
-    sigma = np.hypot(answers["sigma"], SHAPE_ERROR * np.maximum(answers["width"] - NARROWEST, 0))
-    tune, sigma = (np.where(found, bins / turns, np.nan) for bins in (answers["tune"], sigma))
-    return tune, sigma, np.array(STATUSES)[answers["status"]]

@@ -1,0 +1,158 @@
+"""What the frames so far show, worked out when a review asks for it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from betatron.tune.tracking.kernels import follow as loop
+from betatron.tune.tracking.kernels.comb import FRAME, WITH_LINES
+from betatron.tune.tracking.lock import Lock
+from betatron.tune.tracking.spectrum import interference
+from betatron.tune.tracking.spectrum.band import BINS_PER_SAMPLE, Spectrum
+from betatron.tune.tracking.spectrum.lines import NARROW, Line, find_lines
+
+MEMORY_REVIEWS = 12
+MOST_AVERAGED, MOST_REPEATED = 100.0, 0.95  # Spectra in one, and the correlation between frames.
+SCATTER_SLACK = 0.8  # The scatter between bins or frames is itself noisy. Above this share, it counts as full.
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The frame under review.
+
+    Attributes:
+        powers, weights, amplitudes, spacing: its rows of `Cleaned`. Magnitudes have no `amplitudes`.
+        whole: its whole spectrum, as it came.
+        previous: the power of the frame before.
+        listed: the lines that are known as interference.
+        other_plane: the recent mean power there, if both planes are tracked.
+    """
+
+    powers: np.ndarray
+    weights: np.ndarray
+    amplitudes: np.ndarray | None
+    spacing: float
+    whole: np.ndarray
+    previous: np.ndarray
+    listed: np.ndarray
+    other_plane: np.ndarray | None
+
+
+class Evidence:
+    """Making one adds the frame to what the reviews remember of the noise.
+
+    Attributes:
+        averaged: how many spectra were averaged into each.
+        independent: what a frame is worth among others, (1 − ρ) / (1 + ρ) for a correlation ρ between them.
+    """
+
+    def __init__(self, lock: Lock, frame: Frame) -> None:
+        self.lock, self.frame, self.band, memory = lock, frame, lock.band, lock.memory
+        memory.reviews += 1
+        alpha = 1 / min(memory.reviews, MEMORY_REVIEWS)
+        whole = np.square(np.abs(frame.whole), dtype=float)
+        lock.overall += alpha * (whole / whole.sum() - lock.overall)
+        power, seen = frame.powers[FRAME], frame.weights[FRAME] * self.band.inside
+        others, both = np.array([power[3:], frame.previous[:-3]]), seen[:-3] * seen[3:]
+        steps = (power[:-3] - others) / (power[:-3] + others)
+        across, along = (steps**2 @ both / (both.sum() + 1e-9)).tolist()
+        memory.bin_scatter += alpha * (across - memory.bin_scatter)
+        along = along if memory.reviews > 1 else across
+        memory.frame_scatter += (along - memory.frame_scatter) / min(max(memory.reviews - 1, 1), MEMORY_REVIEWS)
+        # For the mean of n exponentials, the scatter is 1 / (2n + 1).
+        averaged = (SCATTER_SLACK / (memory.bin_scatter + 1e-9) - 1) / 2 + 0.2
+        self.averaged = min(max(averaged, 1.0), MOST_AVERAGED) if frame.amplitudes is None else 1.0
+        repeated = 1 - memory.frame_scatter / (SCATTER_SLACK * memory.bin_scatter + 1e-9)
+        repeated = min(max(repeated, 0.0), MOST_REPEATED)
+        self.independent = (1 - repeated) / (1 + repeated)
+
+    @property
+    def samples(self) -> float:
+        """How many independent exponential samples one bin of one frame is worth."""
+        return self.averaged * self.independent / BINS_PER_SAMPLE
+
+    @property
+    def n_recent(self) -> float:
+        """The sum of the frames' weights in the recent means."""
+        keep = 1 - 1 / loop.RECENT_FRAMES
+        return (1 - keep ** float(self.lock.values["frames"])) / (1 - keep)
+
+    @property
+    def count(self) -> float:
+        """How many independent spectra those are worth."""
+        return self.averaged * max(self.n_recent * self.independent, 1.0)
+
+    @cached_property
+    def recent(self) -> Spectrum:
+        bins, samples = self.lock.bins, self.count / self.n_recent / BINS_PER_SAMPLE
+        return Spectrum.of_sums(bins[loop.RECENT], bins[loop.RECENT_WEIGHT], samples).only(self.band.inside)
+
+    @property
+    def aligned(self) -> Spectrum:
+        """The mean since the lock, with the tune at the lock's anchor."""
+        bins, least = self.lock.bins, self.averaged / BINS_PER_SAMPLE / (self.lock.values["age"] + 1)
+        spectrum = Spectrum.of_sums(bins[loop.ALIGNED], bins[loop.ALIGNED_WEIGHT], max(self.samples, least))
+        return spectrum.only(self.band.inside)
+
+    @cached_property
+    def now(self) -> Spectrum:
+        worth = self.frame.weights[FRAME] * (self.band.inside * self.averaged / BINS_PER_SAMPLE)
+        return Spectrum(self.frame.powers[FRAME].astype(float) + 1e-12, worth)
+
+    @cached_property
+    def with_lines(self) -> np.ndarray:
+        """The recent mean power, with the lines that lie under the comb."""
+        return self.lock.bins[loop.OWN].astype(float) / self.n_recent
+
+    @cached_property
+    def mean_log(self) -> np.ndarray:
+        return self.lock.bins[loop.OWN_LOG] / self.n_recent
+
+    @cached_property
+    def lines(self) -> list[Line]:
+        return find_lines(self.with_lines, self.count, self.band, self.mean_log)
+
+    @cached_property
+    def lines_now(self) -> list[Line]:
+        return find_lines(self.frame.powers[WITH_LINES].astype(float), self.averaged, self.band)
+
+    @cached_property
+    def allowed(self) -> np.ndarray:
+        """The bins whose power isn't the other plane's."""
+        if self.frame.other_plane is None:
+            return self.band.inside
+        return ~interference.other_planes_bins(self.with_lines, self.frame.other_plane, self.band)
+
+    def allows(self, positions: np.ndarray | float) -> np.ndarray:
+        """Whether the tune may lie there."""
+        return self.band.holds(positions) & self.allowed.take(np.rint(positions).astype(int), mode="clip")
+
+    def forget_recent(self) -> None:
+        """Start the recent means again from this frame."""
+        bins, powers, weights = self.lock.bins, self.frame.powers, self.frame.weights
+        bins[loop.RECENT], bins[loop.RECENT_WEIGHT] = powers[FRAME] * weights[FRAME], weights[FRAME]
+        bins[loop.OWN], bins[loop.OWN_LOG] = powers[WITH_LINES], np.log(powers[WITH_LINES])
+        self.lock.values["frames"] = 1
+        for name in ("recent", "with_lines", "mean_log", "lines"):
+            vars(self).pop(name, None)
+
+    def may_be_a_harmonic(self, position: float) -> bool:
+        return interference.may_be_a_harmonic(position, self.frame.spacing, self.band)
+
+    def is_interference(self, position: float, width: float) -> bool:
+        """Whether a line, of width 0, or a peak is shown not to be the beam's."""
+        band, memory, spacing = self.band, self.lock.memory, self.frame.spacing or self.band.spacing
+        # In a short frame, whose bins are wide, a whole resonance is as narrow as a wandering line.
+        is_narrow = width < NARROW * min(max(band.unit, 0.5), 1.0)
+        if is_narrow and interference.is_listed(position, np.append(self.frame.listed, memory.fixed)):
+            return True
+        if spacing > max(2, 2 * width) and interference.repeats_with_the_comb(
+            position, self.with_lines, spacing, band
+        ):
+            return True
+        tolerance = 1.5 + width / 2 if width else 0.4
+        if width > NARROW and not any(abs(line.position - position) < tolerance for line in self.lines):
+            return False
+        count = min(memory.reviews, MEMORY_REVIEWS)
+        return interference.in_a_series(position, tolerance, self.lock.overall, count, band)

@@ -1,0 +1,85 @@
+"""Deciding what to follow. The loop over frames stops for a review now and then, and at any surprise."""
+
+from math import log
+
+import numpy as np
+
+from betatron.tune.tracking import line, resonance
+from betatron.tune.tracking.evidence import Evidence, Frame
+from betatron.tune.tracking.kernels import follow as loop
+from betatron.tune.tracking.kernels.follow import LINE, NOTHING, RESONANCE
+from betatron.tune.tracking.lock import Lock
+from betatron.tune.tracking.spectrum.band import running_mean
+from betatron.tune.tracking.spectrum.lines import find_lines
+from betatron.tune.tracking.spectrum.search import search
+
+REVIEW_SHARE = 0.5  # Of the lock's age: the time to the next review.
+LONGEST_LOCKED, LONGEST_IDLE, LONGEST_DOUBT = 128, 48, 6  # Frames between reviews.
+FALSE_SURPRISE = 1e-3  # The chance that a frame of noise raises the alarm.
+
+
+def review(lock: Lock, frame: Frame) -> None:
+    """Keep, move or drop the lock, and set all that the loop needs until the next review."""
+    values, evidence, has_hint = lock.values, Evidence(lock, frame), False
+    lock.restarted = False
+    if not values["surprised"]:
+        lock.memory.has_jumped = False
+    elif values["following"] == RESONANCE:
+        resonance.look_for_a_jump(lock, evidence)
+    if values["following"] and values["presence"] <= 0:
+        values["following"] = NOTHING
+        evidence.forget_recent()
+    if values["following"] == RESONANCE and not lock.restarted:
+        resonance.refit(lock, evidence)
+        if values["following"] == RESONANCE and values["frames"] > 1:
+            resonance.look_for_a_rival(lock, evidence)
+    elif values["following"] != RESONANCE:
+        has_hint = _look_for_a_resonance(lock, evidence)
+    if values["following"] != RESONANCE:
+        line.choose(lock, evidence)
+
+    expected = resonance.prepare(lock, evidence) if values["following"] == RESONANCE else 0.0
+    if values["following"] == LINE:
+        line.prepare(lock, evidence, has_hint)
+    if values["frames"] >= resonance.FIXED_AFTER:
+        lock.memory.fixed = [
+            at for at in lock.memory.fixed if any(abs(one.position - at) < 1.5 for one in evidence.lines)
+        ]
+    _schedule(lock, evidence, expected)
+
+
+def _look_for_a_resonance(lock: Lock, evidence: Evidence) -> bool:
+    """Lock on to one, or say whether there is a hint of one."""
+    values = lock.values
+    if values["surprised"] and values["frames"] > 1 and not values["following"]:
+        if found := resonance.find(evidence, evidence.now, evidence.lines_now).best:
+            evidence.forget_recent()
+            resonance.begin(lock, evidence, found)
+            return False
+    found, has_hint = resonance.find(evidence, evidence.recent, evidence.lines)
+    if (found or has_hint) and values["following"] == LINE and abs(values["rate"]) * evidence.n_recent > 1:
+        # A line that moves leaves a trail like a resonance, but not in the aligned mean.
+        aligned = evidence.aligned
+        lines = find_lines(aligned.power, evidence.count, lock.band)
+        again = search(aligned, lines, lock.band, lambda _: True).best
+        if not again or abs(again.shape.middle - values["anchor"]) < loop.LINE_REACH:
+            return False
+    if found:
+        resonance.begin(lock, evidence, found)
+    return has_hint
+
+
+def _schedule(lock: Lock, evidence: Evidence, expected: np.ndarray | float) -> None:
+    """Set the time of the next review, and the power that calls for one before then."""
+    values, band, power = lock.values, lock.band, evidence.with_lines
+    age, longest = (values["age"], LONGEST_LOCKED) if values["following"] else (values["frames"], LONGEST_IDLE)
+    if values["following"] and (lock.memory.rival_wins or not values["trusted"]):
+        longest = LONGEST_DOUBT
+    wait = min(max(int(REVIEW_SHARE * min(age, 4 * values["frames"])), 1), longest)
+    values["review_at"] = values["frames"] + wait
+    level = np.maximum(np.maximum(power, running_mean(power[band.mirrored], 3)), expected)
+    # The mean of a few frames is low by chance in some bins.
+    alarm = level * log(band.size / FALSE_SURPRISE) * (1 + 3 / evidence.n_recent)
+    if values["following"]:  # A change of the tune is seen otherwise.
+        alarm[band.around(lock.tune, abs(values["rate"]) * wait + 2 * values["width"] + 1)] = np.inf
+    lock.bins[loop.ALARM] = np.where(band.inside, alarm, np.inf)

@@ -1,0 +1,1 @@
+"""What one mean spectrum shows: plain functions, which remember nothing."""

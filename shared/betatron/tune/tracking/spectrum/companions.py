@@ -1,0 +1,160 @@
+"""Peaks beside the tune's, such as synchrotron sidebands or the other plane's tune, and which is which."""
+
+from collections.abc import Iterator
+from math import exp
+from typing import NamedTuple
+
+import numpy as np
+
+from betatron.tune.tracking.spectrum.band import Band, Spectrum, running_mean
+from betatron.tune.tracking.spectrum.lines import Line, usable_beside
+from betatron.tune.tracking.spectrum.peak import CENTRES, HEIGHTS, ORDERS, Fit, Shape, fit
+
+MOST_NEIGHBOURS = 2
+# The log likelihood that must be gained by a further peak, by a pattern of sidebands, and by masking a line.
+# Noise does each about once in 200 tries.
+PEAK_COST, SIDEBANDS_COST, LINE_COST = 7.0, 7.5, 8.0
+WORTH_TRYING = 2.3  # Standard deviations of what a fit leaves, over about half a width.
+LARGEST_SYNCHROTRON_TUNE = 0.012
+# The logs of the factors within which two peaks may be equally high, and by which another must be higher to
+# take over from the one that is followed.
+EQUAL, TO_TAKE_OVER = 0.2, 0.4
+KNOWN_HEIGHT = 0.15  # The error of a log height at which the carrier between two sidebands would have shown.
+# A real peak isn't quite the model's shape. That moves its centre by about this much of its half-width.
+SHAPE_ERROR = 0.012
+
+
+class Explanation(NamedTuple):
+    """A fit, and the lines that were masked for it as interference."""
+
+    fit: Fit
+    masked: list[Line]
+
+    def cost(self) -> float:
+        shape = self.fit.shape
+        neighbours = len(shape.centres) - shape.n_own
+        return PEAK_COST * neighbours + SIDEBANDS_COST * shape.has_sidebands + LINE_COST * len(self.masked)
+
+
+class Reading(NamedTuple):
+    """What a shape says of the tune.
+
+    Attributes:
+        own: which peaks are the beam's in this plane, and so move with the tune.
+        variance: what the doubt about the shape adds to that of the tune.
+    """
+
+    tune: float
+    own: np.ndarray
+    variance: float
+
+
+def explain(
+    shape: Shape, spectrum: Spectrum, tops: list[Line], band: Band
+) -> list[tuple[float, Explanation]]:
+    """The ways to explain the spectrum around a peak, each with its probability, the likeliest first.
+
+    Peaks are added and dropped while the evidence asks for it. The narrow `tops` are tried both as
+    interference and as the tops of peaks.
+    """
+    span = shape.span(band)
+    tops = [top for top in tops if span.start <= top.top < span.stop]
+    tried: list[Explanation] = []
+    for masked in ([], tops)[: 1 + bool(tops)]:
+        usable = spectrum.only(usable_beside(masked, band))
+        best = Explanation(fit(_merged(shape) if masked else shape, usable, band, span), masked)
+        tried.append(best)
+        for _ in range(MOST_NEIGHBOURS + 1):
+            rivals = [Explanation(fit(one, usable, band, span), masked) for one in _proposals(best.fit, usable, band)]
+            tried += rivals
+            held, best = best, [best, *rivals][_scores([best, *rivals]).argmax()]
+            if best is held:
+                break
+        if all(best.fit.ratio[top.top - span.start] < 2 and top.fades for top in tops):
+            break
+    scores = _scores(tried)
+    odds = np.exp(scores - scores.max())
+    return [(odds[one] / odds.sum(), tried[one]) for one in np.argsort(-scores, kind="stable")]
+
+
+def _scores(explanations: list[Explanation]) -> np.ndarray:
+    dispersion = min(one.fit.dispersion for one in explanations)
+    return np.array([one.fit.log_posterior / dispersion - one.cost() for one in explanations])
+
+
+def _merged(shape: Shape) -> Shape:
+    """One peak in place of all that are near the highest."""
+    centres, heights = shape.centres, shape.heights
+    shares = heights * (np.abs(centres - centres[heights.argmax()]) < 12 * shape.width)
+    centre = np.average(centres, weights=shares)
+    spread = np.sqrt(np.average((centres - centre) ** 2, weights=shares))
+    return shape.with_peaks(np.array([centre]), heights.max(keepdims=True), 1 + spread / shape.width)
+
+
+def _proposals(found: Fit, spectrum: Spectrum, band: Band) -> Iterator[Shape]:
+    """With fewer peaks; with one more where most is unexplained; and as a pattern of sidebands."""
+    shape, (bins, power, worth) = found.shape, (row[found.span] for row in (band.bins, *spectrum))
+    centres, heights, n_neighbours = shape.centres, shape.heights, len(shape.centres) - shape.n_own
+    if n_neighbours:
+        kept = np.arange(len(centres)) != len(centres) - 1 - heights[::-1][: n_neighbours + (not shape.has_sidebands)].argmin()
+        yield shape.with_peaks(centres[kept], heights[kept], has_sidebands=shape.has_sidebands)
+    elif shape.has_sidebands:
+        yield _merged(shape)
+    reach = max(1, int(shape.width / 3))
+    counts = running_mean(worth, reach) + 1e-9
+    excess = running_mean(worth * (found.ratio - 1), reach) / counts
+    # The cube root of a mean of exponentials is close to normal.
+    errors = 1 / np.sqrt(counts * (2 * reach + 1))
+    sigmas = 3 * (np.cbrt(1 + excess) - 1) / errors
+    is_rough, smooth = np.abs(sigmas).max() > WORTH_TRYING, running_mean(worth * power, reach) / counts + 1e-12
+    if is_rough and n_neighbours < MOST_NEIGHBOURS:
+        at = int(sigmas.argmax())
+        added = smooth[at] * max(excess[at] / (1 + excess[at]), 0.3)
+        yield shape.with_peaks(np.append(centres, bins[at]), np.append(heights, added), 0.8, shape.has_sidebands)
+    if is_rough or (n_neighbours and not shape.has_sidebands):
+        yield _sidebands(shape, bins, smooth, errors, band)
+
+
+def _sidebands(shape: Shape, bins: np.ndarray, smooth: np.ndarray, errors: np.ndarray, band: Band) -> Shape:
+    """The symmetric pattern through the two highest maxima that holds most power. With one, a flat top."""
+    level = np.log(smooth)
+    tops = 1 + np.flatnonzero((level[1:-1] > level[:-2]) & (level[1:-1] >= level[2:]))
+    first, *others = tops[np.argsort(-level[tops])].tolist() or [int(level.argmax())]
+    patterns = np.array([(_merged(shape).centres[0], shape.width)])
+    for other in others[:6]:
+        apart, dip = abs(other - first), level[other] - level[min(first, other) : max(first, other)].min()
+        if dip > errors[other] and 2 < apart < 2 * LARGEST_SYNCHROTRON_TUNE * band.turns:
+            middle = (bins[first] + bins[other]) / 2
+            patterns = np.array([(bins[first], apart), (bins[other], apart), (middle, apart / 2)])
+            break
+    centres = patterns[:, :1] + patterns[:, 1:] * ORDERS
+    heights = np.interp(centres, bins, smooth)
+    heights = np.minimum(heights, heights[:, ::-1])
+    best = int(heights.sum(axis=1).argmax())
+    return shape.with_peaks(centres[best], 0.7 * heights[best], min(1.0, patterns[best, 1] / 3 / shape.width), True)
+
+
+def read(found: Fit, allowed: np.ndarray, held: float | None = None) -> Reading:
+    """The tune is the centre of the highest peak that is `allowed`, or of its pattern of sidebands.
+
+    `held` is the tune that is being followed.
+    """
+    shape, covariance = found.shape, np.linalg.inv(found.information) * found.dispersion
+    centres, heights, doubts = shape.centres, np.log(shape.heights), np.diag(covariance)[HEIGHTS]
+    index, variance = np.arange(len(centres)), (SHAPE_ERROR * shape.width) ** 2
+    groups = np.maximum(index, shape.n_own - 1)
+    merit = heights - 1e3 * ~allowed
+    if held is not None:
+        merit[groups == groups[np.abs(centres - held).argmin()]] += TO_TAKE_OVER
+    main = int(merit.argmax())
+    own = groups == groups[main]
+    middle = int(np.median(index[own]))
+    for other in index[~own & allowed]:
+        # A peak that may be as high may be the tune, or both may be sidebands whose carrier is yet to show.
+        doubt, lead = doubts[main] + doubts[other], max(heights[main] - heights[other], 0)
+        chance = exp(-(lead**2) / (2 * (doubt + EQUAL**2))) / 2 * (doubt > 2 * KNOWN_HEIGHT**2)
+        variance += chance * (centres[other] - centres[middle]) ** 2 / 2
+    # The filter knows the error of a known shape. What is not known of the shape adds the rest.
+    known = found.dispersion / (own @ found.information[CENTRES, CENTRES] @ own)
+    variance += max(covariance[CENTRES, CENTRES][middle, middle] - known, 0)
+    return Reading(float(centres[middle]), own, float(variance))

@@ -6,12 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from betatron.tune.tracking.kernels import follow as loop
-from betatron.tune.tracking.kernels.comb import FRAME, WITH_LINES
+from betatron.tune.tracking.kernels.comb import FRAME
 from betatron.tune.tracking.lock import Lock
 from betatron.tune.tracking.spectrum import interference
-from betatron.tune.tracking.spectrum.band import BINS_PER_SAMPLE, Spectrum
+from betatron.tune.tracking.spectrum.band import BINS_PER_SAMPLE, Spectrum, running_mean
 from betatron.tune.tracking.spectrum.lines import NARROW, Line, find_lines
 
+CLEAR = 30.0  # Times the floor: 15 dB.
 MEMORY_REVIEWS = 12
 MOST_AVERAGED, MOST_REPEATED = 100.0, 0.95  # Spectra in one, and the correlation between frames.
 SCATTER_SLACK = 0.8  # The scatter between bins or frames is itself noisy. Above this share, it counts as full.
@@ -25,7 +26,7 @@ class Frame:
         powers, weights, amplitudes, spacing: its rows of `Cleaned`. Magnitudes have no `amplitudes`.
         whole: its whole spectrum, as it came.
         previous: the power of the frame before.
-        listed: the lines that are known as interference.
+        listed, known: the lines that the user lists as interference, and those that the ring is known for.
         other_plane: the recent mean power there, if both planes are tracked.
     """
 
@@ -36,6 +37,7 @@ class Frame:
     whole: np.ndarray
     previous: np.ndarray
     listed: np.ndarray
+    known: np.ndarray
     other_plane: np.ndarray | None
 
 
@@ -100,9 +102,14 @@ class Evidence:
         worth = self.frame.weights[FRAME] * (self.band.inside * self.averaged / BINS_PER_SAMPLE)
         return Spectrum(self.frame.powers[FRAME].astype(float) + 1e-12, worth)
 
+    @property
+    def own_power(self) -> np.ndarray:
+        """This frame's part of `with_lines`."""
+        return self.frame.powers[self.lock.values["own_row"]].astype(float)
+
     @cached_property
     def with_lines(self) -> np.ndarray:
-        """The recent mean power, with the lines that lie under the comb."""
+        """The recent mean power, with the lines under the comb unless a broad resonance is followed."""
         return self.lock.bins[loop.OWN].astype(float) / self.n_recent
 
     @cached_property
@@ -115,7 +122,7 @@ class Evidence:
 
     @cached_property
     def lines_now(self) -> list[Line]:
-        return find_lines(self.frame.powers[WITH_LINES].astype(float), self.averaged, self.band)
+        return find_lines(self.own_power, self.averaged, self.band)
 
     @cached_property
     def allowed(self) -> np.ndarray:
@@ -132,27 +139,42 @@ class Evidence:
         """Start the recent means again from this frame."""
         bins, powers, weights = self.lock.bins, self.frame.powers, self.frame.weights
         bins[loop.RECENT], bins[loop.RECENT_WEIGHT] = powers[FRAME] * weights[FRAME], weights[FRAME]
-        bins[loop.OWN], bins[loop.OWN_LOG] = powers[WITH_LINES], np.log(powers[WITH_LINES])
+        bins[loop.OWN], bins[loop.OWN_LOG] = self.own_power, np.log(self.own_power)
         self.lock.values["frames"] = 1
         for name in ("recent", "with_lines", "mean_log", "lines"):
             vars(self).pop(name, None)
 
+    def forget_lines_under_the_comb(self) -> None:
+        bins = self.lock.bins
+        is_put_back = (self.with_lines > 2 * self.recent.power) & self.band.inside
+        power = np.where(self.recent.worth > 0, self.recent.power, running_mean(self.with_lines * ~is_put_back, 3))
+        change = np.where(is_put_back, power / self.with_lines, 1)
+        bins[loop.OWN] *= change
+        bins[loop.OWN_LOG] += self.n_recent * np.log(change + 1e-30)
+
     def may_be_a_harmonic(self, position: float) -> bool:
         return interference.may_be_a_harmonic(position, self.frame.spacing, self.band)
 
-    def is_interference(self, position: float, width: float) -> bool:
-        """Whether a line, of width 0, or a peak is shown not to be the beam's."""
+    def is_interference(self, position: float, width: float, prominence: float) -> bool:
+        """Whether a line, of width 0, or a peak is shown not to be the beam's.
+
+        `prominence` is its height over the floor.
+        """
         band, memory, spacing = self.band, self.lock.memory, self.frame.spacing or self.band.spacing
         # In a short frame, whose bins are wide, a whole resonance is as narrow as a wandering line.
         is_narrow = width < NARROW * min(max(band.unit, 0.5), 1.0)
-        if is_narrow and interference.is_listed(position, np.append(self.frame.listed, memory.fixed)):
+        # A ring's known lines come with its comb, or are faint. A clear line alone is as good there as anywhere.
+        known = self.frame.known if self.frame.spacing or prominence < CLEAR else ()
+        if is_narrow and interference.is_listed(position, np.array([*self.frame.listed, *known, *memory.fixed])):
             return True
-        if spacing > max(2, 2 * width) and interference.repeats_with_the_comb(
+        if spacing > max(2, 4 * width) and interference.repeats_with_the_comb(
             position, self.with_lines, spacing, band
         ):
             return True
         tolerance = 1.5 + width / 2 if width else 0.4
-        if width > NARROW and not any(abs(line.position - position) < tolerance for line in self.lines):
-            return False
-        count = min(memory.reviews, MEMORY_REVIEWS)
-        return interference.in_a_series(position, tolerance, self.lock.overall, count, band)
+        is_a_skirt = prominence < CLEAR or any(abs(line.position - position) < tolerance for line in self.lines)
+        return (width < NARROW or is_a_skirt) and self.in_a_series(position, tolerance)
+
+    def in_a_series(self, position: float, tolerance: float) -> bool:
+        count = min(self.lock.memory.reviews, MEMORY_REVIEWS)
+        return interference.in_a_series(position, tolerance, self.lock.overall, count, self.band)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from betatron.tune.tracking.evidence import Evidence
+from betatron.tune.tracking.evidence import CLEAR, Evidence
 from betatron.tune.tracking.kernels import follow as loop
 from betatron.tune.tracking.kernels.comb import WITH_LINES
 from betatron.tune.tracking.lock import Lock
@@ -13,28 +13,35 @@ from betatron.tune.tracking.spectrum.peak import NARROWEST
 MOST_TRIED = 6  # Lines.
 TO_TAKE_OVER = 4.5  # The factor in power by which another line must be stronger.
 NEW = 3.0  # Times the recent mean power in its bin: a line that has just come.
-CLEAR = 30.0  # Times the noise. In a weaker line, the noise alone looks like fading.
+GONE = 1e-3  # Of a line's usual power. One that fades falls so low in as small a share of the frames.
+SERIES_WITHIN = 2.5  # Bins, by which the lines of a sparse series wander.
+OFF_GRID_SIGMAS, OFF_GRID_FRAMES = 2.5, 2  # What it takes to tell a line from the changes of a harmonic.
 SETTLING = 6  # Frames for which a doubtful line waits: a comb, or which line fades, takes that long to show.
 # What a narrow resonance's power 5 to 6 bins from its top counts, as noise on its position in one frame.
 WANDER_PER_WINGS, WINGS = 12.0, np.array([-6, -5, 5, 6])
+LEAST_SCATTER = 0.5
 AMPLIFIED_SIGMA = 0.5  # Bins. A narrow resonance amplifies a harmonic that is about this far from its centre.
 
 
-def _may_be_the_tune(position: float, evidence: Evidence, lines: list[Line]) -> bool:
+def _may_be_the_tune(position: float, prominence: float, evidence: Evidence, lines: list[Line]) -> bool:
     spacing, band = evidence.frame.spacing, evidence.band
     return (
         bool(evidence.allows(position))
         and not (spacing and interference.off_grid(position, spacing, band) < interference.ON_GRID)
         and not interference.is_one_of_many(position, lines, band)
-        and not evidence.is_interference(position, 0)
+        and not evidence.is_interference(position, 0, prominence)
     )
 
 
 def best_of(lines: list[Line], evidence: Evidence) -> Line | None:
     """The strongest that may be the tune, or the middle of its sidebands. One that fades goes first."""
-    lines, power = [line for line in lines if line.is_significant], evidence.frame.powers[WITH_LINES]
+    every, lines, power = lines, [line for line in lines if line.is_significant], evidence.frame.powers[WITH_LINES]
+    if lines and evidence.in_a_series(lines[0].position, SERIES_WITHIN):
+        # Those that don't fade are its products.
+        lines[1:] = [line for line in lines[1:] if line.fades and line.power > CLEAR * line.noise]
+    # In a line that isn't clear, the noise alone looks like fading.
     for line in sorted(lines[:MOST_TRIED], key=lambda line: not (line.fades and line.power > CLEAR * line.noise)):
-        if power[line.top] > loop.FAINTEST_LINE * line.noise and _may_be_the_tune(line.position, evidence, lines):
+        if power[line.top] > loop.FAINTEST_LINE * line.noise and _may_be_the_tune(line.position, line.power / line.noise, evidence, every):
             return middle_of_sidebands(line, lines, evidence.count, evidence.band)
     return None
 
@@ -42,18 +49,23 @@ def best_of(lines: list[Line], evidence: Evidence) -> Line | None:
 def choose(lock: Lock, evidence: Evidence) -> None:
     """Keep the line that is followed, or lock on to a better one."""
     values, band = lock.values, lock.band
-    is_held = values["following"] == loop.LINE and _may_be_the_tune(lock.tune, evidence, evidence.lines)
+    is_held, power = values["following"] == loop.LINE, evidence.frame.powers[WITH_LINES]
+    if is_held:
+        level = evidence.aligned.power[band.around(values["anchor"], 1)].max(initial=power[round(lock.tune)] * (values["age"] < 2))
+        if power[band.around(lock.tune, 2 * loop.LINE_REACH)].max(initial=0) < GONE * level:
+            is_held = False
+            evidence.forget_recent()
+        is_held = is_held and _may_be_the_tune(lock.tune, level / (values["noise"] or 1e-9), evidence, evidence.lines)
     values["following"] = loop.LINE if is_held else loop.NOTHING
     best = best_of(evidence.lines, evidence)
     new = best_of(evidence.lines_now, evidence) if values["surprised"] and values["frames"] > 1 else None
     if is_held:
-        level = evidence.aligned.power[band.around(values["anchor"], 1)].max(initial=0)
         held = next((line for line in evidence.lines if abs(line.position - lock.tune) < 1), None)
         # A weaker line is ahead only by its place in a pattern, or by fading. A moving one leaves a trail.
         if best and not (best.power > TO_TAKE_OVER * level or (held and best.power < held.power)):
             best = None
         if new and new.power > min(NEW, evidence.n_recent / 2) * evidence.with_lines[new.top]:
-            here = evidence.frame.powers[WITH_LINES, band.around(lock.tune, 0.5)].max(initial=0)
+            here = power[band.around(lock.tune, 0.5)].max(initial=0)
             if abs(new.position - lock.tune) > loop.LINE_REACH and new.power * CLEAR > level:
                 is_ahead = new.power > TO_TAKE_OVER * here and (here * NEW < level or new.power > TO_TAKE_OVER * level)
                 values["doubted"] = not is_ahead and new.power * NEW > here
@@ -85,11 +97,19 @@ def prepare(lock: Lock, evidence: Evidence, has_hint: bool) -> None:
         power, centre = evidence.aligned.power, round(values["anchor"])
     wings = np.sort(power.take(centre + WINGS, mode="clip"))[:-1].mean()  # Another line may stand on one side.
     values["noise"], values["wings"] = noise, WANDER_PER_WINGS * max(wings - noise / 2, 0)
-    values["least_scatter"] = noise / (noise + values["wings"])
+    # A line that fades wanders as its wings say. A steady one may do better.
+    is_steady = any(line.fades is False and abs(line.position - lock.tune) < 1 for line in evidence.lines)
+    values["least_scatter"] = max(noise / (noise + values["wings"]), 0.0 if is_steady else LEAST_SCATTER)
+    values["refused"] = False
+    if spacing := evidence.frame.spacing:
+        # A harmonic whose size changes leaves a line too, but one that lies on the grid in the long run.
+        off_grid = interference.off_grid(lock.tune, spacing, band) - interference.ON_GRID
+        is_young = values["age"] < OFF_GRID_FRAMES
+        values["refused"] = off_grid < (loop.LINE_REACH / 2 if is_young else OFF_GRID_SIGMAS * lock.sigma)
     values["width"] = NARROWEST
     is_amplified = evidence.may_be_a_harmonic(lock.tune) and wings > NEW * noise + 1e-5 * power[centre]
     values["shape_variance"] = is_amplified * AMPLIFIED_SIGMA**2
-    has_rival = sum(line.is_significant for line in evidence.lines) > 1
+    has_rival = sum(line.power * TO_TAKE_OVER > power[centre] for line in evidence.lines) > 1
     is_early = lock.memory.reviews < SETTLING and (evidence.frame.spacing or has_rival)
     values["trusted"] = not (is_early or (has_hint and values["age"] < loop.RECENT_FRAMES))
     lock.bins[loop.ALIGNABLE] = band.inside

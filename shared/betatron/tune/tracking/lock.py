@@ -25,9 +25,11 @@ class Memory:
         masks_tops: whether the narrow maxima around it were found to be interference.
         doubt: the variance that other explanations of the spectrum add to the tune's.
         explain_at: the lock's age at which those are next tried.
+        idle_since: the count of frames at which something was last followed.
     """
 
     reviews: int = 0
+    has_comb: bool = False
     bin_scatter: float = 0.0
     frame_scatter: float = 0.0
     fixed: list[float] = field(default_factory=list)
@@ -38,6 +40,7 @@ class Memory:
     masks_tops: bool = False
     doubt: float = 0.0
     explain_at: float = 0.0
+    idle_since: float = 0.0
     rival_wins: int = 0
     pulsing: float = 0.0
     pulse_reviews: int = 0
@@ -64,6 +67,12 @@ class Lock:
         """As predicted for the frame under review."""
         return float(self.values["tune"])
 
+    @property
+    def sigma(self) -> float:
+        """Of the likeliest mode."""
+        belief = self.beliefs[0]
+        return float(np.sqrt(belief[belief[:, filters.PROBABILITY].argmax(), filters.TUNE_VARIANCE]))
+
     def shape_at(self, tune: float) -> Shape:
         memory = self.memory
         return Shape(np.array(memory.shape), memory.pivot, memory.has_sidebands).moved(tune)
@@ -89,8 +98,8 @@ class Lock:
         values["following"], values["presence"] = following, loop.MOST_PRESENCE / 2
         values["age"], values["anchor"], values["scatter"] = 0, tune, 1
         memory.rival_wins = memory.pulse_reviews = 0
-        # Those frames may have caught the peak as it moved or grew, so they count as a few at most.
-        share = (1 - 1 / n_recent) / np.sqrt(n_recent)
+        # Those frames may have caught the peak as it moved or grew, so they count for half.
+        share = (1 - 1 / n_recent) / 2
         self.bins[loop.ALIGNED] = share * self.bins[loop.RECENT]
         self.bins[loop.ALIGNED_WEIGHT] = share * self.bins[loop.RECENT_WEIGHT]
 

@@ -1,28 +1,29 @@
 """Locking on to a resonance, and keeping its line shape up to date."""
 
-from math import exp
-
 import numpy as np
 
+from betatron.tune.tracking import line as line_lock
 from betatron.tune.tracking.evidence import MEMORY_REVIEWS, Evidence
 from betatron.tune.tracking.kernels import follow as loop
-from betatron.tune.tracking.kernels.comb import WITH_LINES
 from betatron.tune.tracking.lock import Lock
 from betatron.tune.tracking.spectrum import companions, interference
 from betatron.tune.tracking.spectrum.band import Spectrum, running_mean
 from betatron.tune.tracking.spectrum.lines import NARROW, Line, find_lines, usable_beside
-from betatron.tune.tracking.spectrum.peak import FLOOR, Fit, Shape, fit, log_likelihood
+from betatron.tune.tracking.spectrum.peak import Fit, Shape, fit, log_likelihood
 from betatron.tune.tracking.spectrum.search import Finding, evidence_needed, is_a_line, is_plausible, merit, search
 
-EXPLAIN_SHARE, LONGEST_UNEXPLAINED = 0.6, 768  # Of the lock's age, and frames, between tries of other shapes.
+EXPLAIN_SHARE, LONGEST_UNEXPLAINED = 0.8, 1024  # Of the lock's age, and frames, between tries of other shapes.
 RIVAL_MARGIN, RIVAL_WINS = 0.3, 2  # In `merit`, and searches in a row, for another resonance to take over.
 JUMP_MARGIN = 3.0  # The power at the new tune over that at the old, for a jump to be believed at once.
 FADED = 30.0  # A peak that is lower than the one followed by this factor is another one.
 FIXED_AFTER = 8  # Frames beside a resonance, after which a line counts as interference while it lasts.
 WEAK = 12.0  # Times the floor. A higher peak that comes in pulses is a kicked beam.
 PULSING, MOST_PULSING = 1.4, 4.0  # The mean of `interference.pulsing` that shows pulses, and one frame's most.
+CONFIRMING = 2  # Frames that must follow those in which a weak peak was found.
+ESTABLISHED = 100  # Frames, after which a broad resonance has shown that it is no interference.
 MOST_TEMPERED = 4.0  # Frames.
 LEAST_SCATTER = 0.1  # A kicked beam is measured better than noise of its spectrum, but hardly more than this.
+AMPLIFIED_SIGMA = 0.25  # Of the comb's spacing: how far from a narrow resonance the nearest harmonic lies.
 
 
 def find(evidence: Evidence, spectrum: Spectrum, lines: list[Line], held: Shape | None = None) -> Finding:
@@ -30,9 +31,9 @@ def find(evidence: Evidence, spectrum: Spectrum, lines: list[Line], held: Shape 
 
     def is_wanted(shape: Shape) -> bool:
         centre = shape.centres[0]
-        if _is_the_wings_of_a_line(shape, evidence):
-            return False
-        return bool(evidence.allows(centre)) and not evidence.is_interference(centre, shape.width)
+        return bool(evidence.allows(centre)) and not (
+            _is_the_wings_of_a_line(shape, evidence) or _is_ruled_out(shape, centre, evidence)
+        )
 
     band, lines = evidence.band, _not_under_the_comb(lines, evidence)
     if held is None:
@@ -42,22 +43,47 @@ def find(evidence: Evidence, spectrum: Spectrum, lines: list[Line], held: Shape 
     return search(spectrum, lines, band, is_wanted, skipped, merit(held) + RIVAL_MARGIN)
 
 
+def _is_ruled_out(shape: Shape, tune: float, evidence: Evidence) -> bool:
+    """By being interference. Or by a far stronger line, if it is about as narrow and isn't seen to fade."""
+    if evidence.is_interference(tune, shape.width, shape.prominence):
+        return True
+    if shape.width > NARROW / 2 or any(one.fades for one in evidence.lines if abs(one.position - tune) < 1):
+        return False
+    if interference.is_one_of_many(tune, evidence.lines, evidence.band):
+        return True
+    best = line_lock.best_of(evidence.lines, evidence)
+    return best is not None and best.power > FADED * shape.heights.max() and not evidence.may_be_a_harmonic(best.position)
+
+
 def _not_under_the_comb(lines: list[Line], evidence: Evidence) -> list[Line]:
     """A resonance is fitted to spectra from which those are already subtracted."""
     power = evidence.recent.power
     return [line for line in lines if not evidence.frame.spacing or power[line.top] > line.power / 3]
 
 
-def _pure_lines(evidence: Evidence) -> list[Line]:
-    return [line for line in _not_under_the_comb(evidence.lines, evidence) if line.is_pure]
+def _sort_lines(evidence: Evidence, shape: Shape) -> tuple[list[Line], list[Line]]:
+    """Those that are no part of the resonance, and those that may be tops of it.
+
+    Beside a broad one, only a line that is seen to fade gets that benefit of the doubt.
+    """
+    is_strict = shape.width > NARROW and evidence.count > FIXED_AFTER
+    lines = _not_under_the_comb(evidence.lines, evidence)
+    fixed = np.array(evidence.lock.memory.fixed)
+    strays = [
+        line
+        for line in lines
+        if line.is_pure or (is_strict and not line.fades) or interference.is_listed(line.position, fixed)
+    ]
+    return strays, [line for line in lines if line not in strays]
 
 
 def _is_the_wings_of_a_line(shape: Shape, evidence: Evidence) -> bool:
     """A narrow resonance is measured best as a line, unless the line may be a harmonic that it amplifies."""
     centre = shape.centres[shape.heights.argmax()]
+    lines = evidence.lines if shape.width < NARROW / 2 else _sort_lines(evidence, shape)[0]
     return shape.width < NARROW and any(
-        abs(line.position - centre) < 1 and not evidence.may_be_a_harmonic(line.position)
-        for line in _pure_lines(evidence)
+        line.is_pure and abs(line.position - centre) < 1 and not evidence.may_be_a_harmonic(line.position)
+        for line in lines
     )
 
 
@@ -70,27 +96,29 @@ def begin(lock: Lock, evidence: Evidence, found: Fit) -> None:
     else:
         tune = _describe(lock, evidence, shape, evidence.recent, None)
         lock.begin(loop.RESONANCE, tune, 3 * shape.width**2 / evidence.n_recent**1.5, evidence.n_recent)
-    lock.memory.explain_at = 0.0
+    lock.memory.explain_at = float(values["age"] + EXPLAIN_SHARE * (evidence.n_recent - 1))
 
 
 def _describe(lock: Lock, evidence: Evidence, shape: Shape, spectrum: Spectrum, held: float | None) -> float:
     """Fit the shape and remember it, and return its tune. When due, other explanations are tried too."""
     memory, band, age = lock.memory, lock.band, lock.values["age"]
-    spectrum = spectrum.only(usable_beside(_pure_lines(evidence), band))
-    tops = [line for line in _not_under_the_comb(evidence.lines, evidence) if not line.is_pure]
-    if held is not None and _is_moving(lock):
+    strays, tops = _sort_lines(evidence, shape)
+    spectrum = spectrum.only(usable_beside(strays, band))
+    is_held = held is not None
+    if is_held and _is_moving(lock):
         tops = []  # They were masked in each frame.
-    if held is None or age >= memory.explain_at:
+    if held is None or age >= memory.explain_at or memory.doubt > (shape.width / 3) ** 2:
         memory.explain_at = float(age + min(EXPLAIN_SHARE * age, LONGEST_UNEXPLAINED))
-        (_, (found, masked)), *others = companions.explain(shape, spectrum, tops, band)
-        memory.masks_tops, memory.doubt = bool(masked), 0.0
+        (_, (found, masked)), *others = companions.explain(shape, spectrum, tops, band, is_held and memory.masks_tops)
+        memory.masks_tops, memory.doubt = bool(masked) if tops else is_held and memory.masks_tops, 0.0
     else:
+        memory.doubt /= 2
         found, others = fit(shape, spectrum.only(usable_beside(tops * memory.masks_tops, band)), band), []
     reading = companions.read(found, evidence.allows(found.shape.centres), held)
     for chance, (other, _) in others:
         if chance > 1e-3:
             otherwise = companions.read(other, evidence.allows(other.shape.centres), reading.tune)
-            memory.doubt += float(chance) * (otherwise.tune - reading.tune) ** 2
+            memory.doubt += companions.doubt_of(chance, otherwise.tune - reading.tune, found.shape.width)
     shape = found.shape.moved(-reading.tune)
     memory.shape, memory.pivot, memory.has_sidebands = shape.values.tolist(), shape.pivot, shape.has_sidebands
     memory.own, lock.values["shape_variance"] = reading.own.tolist(), reading.variance + memory.doubt
@@ -116,7 +144,7 @@ def refit(lock: Lock, evidence: Evidence) -> None:
     is_outside = not band.low - shape.width < lock.tune < band.high + shape.width
     if is_outside or not is_plausible(lock.shape_at(anchor), band) or not evidence.allowed[round(lock.tune)]:
         values["following"] = loop.NOTHING
-    elif evidence.is_interference(lock.tune, shape.width):
+    elif (shape.width < NARROW or values["age"] < ESTABLISHED) and _is_ruled_out(shape, lock.tune, evidence):
         values["following"] = loop.NOTHING
     elif _is_the_wings_of_a_line(shape, evidence) or is_a_line(shape):
         values["following"] = loop.LINE
@@ -130,7 +158,7 @@ def look_for_a_jump(lock: Lock, evidence: Evidence) -> None:
     reach = max(round(shape.width), 1)
     power = running_mean(now.worth * now.power, reach) / (running_mean(now.worth, reach) + 1e-9)
     n_recent = evidence.n_recent
-    before = (evidence.with_lines * n_recent - evidence.frame.powers[WITH_LINES]) / max(n_recent - 1, 1)
+    before = (evidence.with_lines * n_recent - evidence.own_power) / max(n_recent - 1, 1)
     is_new = (power > JUMP_MARGIN * running_mean(before, reach)) & evidence.allows(band.bins)
     top, was = int((power * is_new).argmax()), shape.centres[(shape.heights * memory.own).argmax()]
     if not is_new.any() or abs(top - was) < max(shape.width, 1.5) or not band.holds(lock.tune + top - was):
@@ -171,14 +199,17 @@ def prepare(lock: Lock, evidence: Evidence) -> np.ndarray:
     expected = floor + peaks.sum(axis=0)
     bins[loop.GROUND] = floor + np.dot(np.logical_not(memory.own), peaks)
 
-    pure, strays = _pure_lines(evidence), evidence.lines
+    pure, strays = _sort_lines(evidence, shape)[0], evidence.lines
     if strays and not memory.masks_tops:
         strays = find_lines(evidence.with_lines, evidence.count, band, evidence.mean_log, expected)
         strays = [line for line in strays if shape.width > NARROW or abs(line.position - lock.tune) > NARROW]
     strays = _not_under_the_comb(strays, evidence)
-    if min(values["age"], values["frames"]) >= FIXED_AFTER:
-        apart = (line for line in pure + strays if abs(line.position - lock.tune) > NARROW)
-        memory.fixed = [line.position for line in apart if line.is_significant and not line.fades]
+    if values["frames"] >= FIXED_AFTER and values["presence"] > loop.MOST_PRESENCE - 1:
+        for line in pure + strays:
+            is_new = not interference.is_listed(line.position, np.array(memory.fixed))
+            is_apart = abs(line.position - lock.tune) > NARROW
+            if is_new and line.fades is False and (is_apart or shape.width > NARROW):
+                memory.fixed.append(line.position)
     if values["surprised"] and values["frames"] > 1 and shape.width > NARROW:
         pure += [line for line in evidence.lines_now if line.is_significant]
     bins[loop.ALIGNABLE] = usable_beside(pure, band)
@@ -190,12 +221,18 @@ def prepare(lock: Lock, evidence: Evidence) -> np.ndarray:
         bins[loop.ALIGNABLE] = bins[loop.USABLE]
 
     values["width"], values["reach"] = shape.width, shape.reach(band)
-    values["least_scatter"] = 1.0 if evidence.frame.amplitudes is None else LEAST_SCATTER
     # At first a weak peak's shape is partly fitted to noise, which makes the tune seem more precise than it is.
-    weakness, frames = WEAK * exp(shape.values[FLOOR]) / shape.heights.max(), values["age"] + 1
+    weakness, frames = WEAK / shape.prominence, values["age"] + 1
     values["samples"] = evidence.samples * frames / (frames + min(weakness, MOST_TEMPERED))
-    is_pulses = weakness > 1 and _comes_in_pulses(lock, evidence)
-    values["trusted"], values["doubted"] = not is_pulses, is_pulses or values["doubted"]
+    is_pulsed = _comes_in_pulses(lock, evidence)
+    values["least_scatter"] = LEAST_SCATTER if is_pulsed else 1.0
+    values["refused"] = is_pulsed and weakness > 1
+    values["trusted"] = weakness < 1 or (memory.pulsing < PULSING and frames > CONFIRMING)
+    # Until it is seen to fade, a narrow top on the mains grid may be a harmonic that the beam amplifies.
+    tops = [line for line in _not_under_the_comb(evidence.lines, evidence) if abs(line.position - lock.tune) < 1]
+    if shape.width < NARROW and not memory.masks_tops and evidence.may_be_a_harmonic(lock.tune):
+        if any(line.fades is None for line in tops):
+            values["shape_variance"] = max(values["shape_variance"], (AMPLIFIED_SIGMA * band.spacing) ** 2)
     lock.make_template()
     return expected
 

@@ -7,14 +7,15 @@ import numpy as np
 from betatron.tune.tracking import line, resonance
 from betatron.tune.tracking.evidence import Evidence, Frame
 from betatron.tune.tracking.kernels import follow as loop
+from betatron.tune.tracking.kernels.comb import FRAME, WITH_LINES
 from betatron.tune.tracking.kernels.follow import LINE, NOTHING, RESONANCE
 from betatron.tune.tracking.lock import Lock
 from betatron.tune.tracking.spectrum.band import running_mean
-from betatron.tune.tracking.spectrum.lines import find_lines
+from betatron.tune.tracking.spectrum.lines import NARROW, find_lines
 from betatron.tune.tracking.spectrum.search import search
 
 REVIEW_SHARE = 0.5  # Of the lock's age: the time to the next review.
-LONGEST_LOCKED, LONGEST_IDLE, LONGEST_DOUBT = 128, 48, 6  # Frames between reviews.
+LONGEST_LOCKED, LONGEST_IDLE, LONGEST_DOUBT = 256, 96, 6  # Frames between reviews.
 FALSE_SURPRISE = 1e-3  # The chance that a frame of noise raises the alarm.
 
 
@@ -22,6 +23,13 @@ def review(lock: Lock, frame: Frame) -> None:
     """Keep, move or drop the lock, and set all that the loop needs until the next review."""
     values, evidence, has_hint = lock.values, Evidence(lock, frame), False
     lock.restarted = False
+    if values["following"]:
+        lock.memory.idle_since = float(values["frames"])
+    if frame.spacing and not lock.memory.has_comb and values["frames"] > 1:
+        # The means hold the harmonics from before the comb was seen.
+        values["following"] *= values["following"] == RESONANCE and values["width"] > NARROW or values["age"] > loop.RECENT_FRAMES
+        evidence.forget_recent()
+    lock.memory.has_comb |= bool(frame.spacing)
     if not values["surprised"]:
         lock.memory.has_jumped = False
     elif values["following"] == RESONANCE:
@@ -33,7 +41,7 @@ def review(lock: Lock, frame: Frame) -> None:
         resonance.refit(lock, evidence)
         if values["following"] == RESONANCE and values["frames"] > 1:
             resonance.look_for_a_rival(lock, evidence)
-    elif values["following"] != RESONANCE:
+    if values["following"] != RESONANCE:
         has_hint = _look_for_a_resonance(lock, evidence)
     if values["following"] != RESONANCE:
         line.choose(lock, evidence)
@@ -45,6 +53,11 @@ def review(lock: Lock, frame: Frame) -> None:
         lock.memory.fixed = [
             at for at in lock.memory.fixed if any(abs(one.position - at) < 1.5 for one in evidence.lines)
         ]
+    # A harmonic changes as a resonance passes it, which must not be taken for a line under it.
+    is_broad = values["following"] == RESONANCE and values["width"] > NARROW / 2
+    if is_broad and values["own_row"] != FRAME and frame.spacing:
+        evidence.forget_lines_under_the_comb()
+    values["own_row"] = FRAME if is_broad else WITH_LINES
     _schedule(lock, evidence, expected)
 
 
@@ -72,10 +85,14 @@ def _look_for_a_resonance(lock: Lock, evidence: Evidence) -> bool:
 def _schedule(lock: Lock, evidence: Evidence, expected: np.ndarray | float) -> None:
     """Set the time of the next review, and the power that calls for one before then."""
     values, band, power = lock.values, lock.band, evidence.with_lines
-    age, longest = (values["age"], LONGEST_LOCKED) if values["following"] else (values["frames"], LONGEST_IDLE)
-    if values["following"] and (lock.memory.rival_wins or not values["trusted"]):
-        longest = LONGEST_DOUBT
-    wait = min(max(int(REVIEW_SHARE * min(age, 4 * values["frames"])), 1), longest)
+    idle_since = lock.memory.idle_since = min(lock.memory.idle_since, float(values["frames"]))
+    age, longest = (values["age"], LONGEST_LOCKED) if values["following"] else (values["frames"] - idle_since, LONGEST_IDLE)
+    is_in_doubt = not values["trusted"] or values["shape_variance"] > (values["width"] / 3) ** 2
+    if values["following"] and (lock.memory.rival_wins or is_in_doubt):
+        longest = max(LONGEST_DOUBT, int(age / 8))
+    if values["following"] == LINE and values["refused"]:
+        age /= 4
+    wait = min(max(int(REVIEW_SHARE * min(age, 8 * values["frames"])), 1), longest)
     values["review_at"] = values["frames"] + wait
     level = np.maximum(np.maximum(power, running_mean(power[band.mirrored], 3)), expected)
     # The mean of a few frames is low by chance in some bins.

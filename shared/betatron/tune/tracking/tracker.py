@@ -25,6 +25,7 @@ INDEPENDENT_STEP = 0.5
 LONGEST_SILENCE = 64  # Frames. A longer gap counts as this long.
 # The largest sigma of an answer: in half-widths, plus bins. Beyond it, the filters are torn between two tunes.
 SIGMA_IN_WIDTHS, SIGMA_IN_BINS = 0.3, 0.4
+LARGEST_SIGMA = 2.0  # In 1/2048 in tune. From a less precise answer, the step to the next would trip a feedback.
 SHORT_RECORD = 8  # Frames.
 
 
@@ -50,9 +51,8 @@ class Tracker:
         self.band = band = Band.of(turns, options)
         self.cleaner, self.other_cleaner = Cleaner(band, has_phases), Cleaner(band, has_phases)
         self.lock = Lock(band)
-        # The LHC's known lines come with its comb. Without one, a line there is as good as any.
-        self.listed_with_comb = np.array(options.ignored_lines, float) / options.frev * turns - band.origin
-        self.listed = self.listed_with_comb if options.ignore else np.empty(0)
+        self.known = np.array(options.ignored_lines, float) / options.frev * turns - band.origin
+        self.listed = self.known if options.ignore else np.empty(0)
         # Of frames that overlap more, only one in so many is learnt from.
         step = step or options.step_for(turns)
         self.stride = ceil(round(INDEPENDENT_STEP * turns / step, 3)) or 1
@@ -93,7 +93,8 @@ class Tracker:
                 float(cleaned.spacings[frame]),
                 block.amplitudes[frame],
                 previous,
-                self.listed_with_comb if cleaned.spacings[frame] else self.listed,
+                self.listed,
+                self.known,
                 self.other_plane * self.cleaner.levels["scale"] ** 2 if other else None,
             )
             review(lock, shown)
@@ -132,14 +133,15 @@ class Tracker:
     def tunes(self, answers: np.ndarray, is_whole_record: bool = False) -> Tunes:
         """The answers in tune units, with their statuses.
 
-        Some answers are held back until later frames confirm them. A whole record that is short, or that ends
-        before any is confirmed, gets those too.
+        Some answers are held back until later frames confirm them. A whole record that is short, or that shows a
+        peak in most frames and ends before any is confirmed, gets those too.
         """
         band, is_gap = self.band, answers["kind"] == MISSING
         sigma = np.sqrt(answers["variance"] + answers["shape_variance"])
         is_there = answers["seen"] & band.holds(answers["tune"]) & ~is_gap
-        is_ok = is_there & answers["trusted"] & (sigma < SIGMA_IN_WIDTHS * answers["width"] + SIGMA_IN_BINS)
-        if is_whole_record and (len(answers) <= SHORT_RECORD * self.stride or (is_there[-1] and not is_ok.any())):
+        limit = np.minimum(SIGMA_IN_WIDTHS * answers["width"] + SIGMA_IN_BINS, LARGEST_SIGMA * max(band.unit, 1))
+        is_ok = is_there & answers["trusted"] & (sigma < limit)
+        if is_whole_record and (len(answers) <= SHORT_RECORD * self.stride or (is_there.mean() > 0.5 and not is_ok.any())):
             is_ok = is_there
         status = np.select([is_ok, is_gap, answers["following"]], ["ok", "gap", "uncertain"], "no_peak")
         has_raw = is_ok & (answers["raw_variance"] > 0)

@@ -27,9 +27,11 @@ LOCK = np.dtype(
     [
         # What the reviews set.
         ("following", np.int64),
+        ("own_row", np.int64),  # Of a frame's spectra, the one in which lines are looked for.
         ("review_at", float),  # The count of `frames` at which the next is due.
         ("trusted", float),  # Whether the answers may be given out.
         ("doubted", float),  # Whether this one frame's may not.
+        ("refused", float),  # Whether it is followed only to see if it stays interference.
         ("width", float),  # At half power.
         ("shape_variance", float),  # What errors of the line shape add to the tune's.
         ("samples", float),  # How many independent exponential samples a bin of one spectrum is worth.
@@ -42,6 +44,7 @@ LOCK = np.dtype(
         ("frames", float),  # In the recent means.
         ("age", float),  # Frames since the lock.
         ("presence", float),  # The log odds that it is still there.
+        ("was_seen", bool),  # In the last frame that was learnt from.
         ("surprised", float),  # Whether this frame's peak isn't where it should be, or there is a new one.
         ("tune", float),  # As predicted for this frame.
         ("rate", float),
@@ -49,12 +52,13 @@ LOCK = np.dtype(
         ("scatter", float),  # The variance that the frames' own estimates show, over that which they state.
         ("in_a_row", float),
         ("last", float, (2, 2)),  # The last two of those estimates, each with its variance.
-    ]
+    ],
+    align=True,
 )
 
 # The rows of `bins`. The first are running sums over the recent frames.
 RECENT, RECENT_WEIGHT = 0, 1  # Of frames and midpoint frames, weighted.
-OWN, OWN_LOG = 2, 3  # Of the frames `WITH_LINES`: the power and its logarithm.
+OWN, OWN_LOG = 2, 3  # Of each frame's `own_row`: the power and its logarithm.
 ALIGNED, ALIGNED_WEIGHT = 4, 5  # As `RECENT`, but since the lock, and moved along with the tune.
 # The reviews set these.
 USABLE = 6  # 1, or 0 around interference.
@@ -128,7 +132,7 @@ def follow(
     for frame in range(start, len(answers)):
         answer, kind, is_fresh = answers[frame], kinds[frame, FRAME], frame > start or not is_reviewed
         if kind == FIRST and is_fresh:
-            lock.following, lock.frames, lock.review_at = NOTHING, 0, 0
+            lock.following, lock.frames, lock.review_at, lock.own_row = NOTHING, 0, 0, WITH_LINES
         if lock.following and is_fresh and kind != OVERLAPPING:
             for _ in range(int(answer.steps)):
                 predict(beliefs, modes)
@@ -147,7 +151,7 @@ def follow(
         if not answer.following:
             continue
 
-        curve, answer.seen = answer.curve, True
+        curve, answer.seen = answer.curve, lock.was_seen
         if kind >= OVERLAPPING:
             if lock.following == LINE:
                 middle, step = _line_curve(powers[frame, WITH_LINES], lock, variance, curve), LINE_STEP
@@ -167,7 +171,7 @@ def follow(
             moved = rate * _loudest_moment(spectra[frame, FRAME], raw, lock.width) * lock.frame_steps
             if is_there:
                 answer.raw_tune, answer.raw_variance = raw, raw_variance * lock.scatter + moved * moved
-            answer.seen = not is_missed
+            answer.seen &= not is_missed
             if kind >= NEW:
                 lock.in_a_row = lock.in_a_row + 1 if is_there else 0
                 _measure_scatter(lock, raw - moved, raw_variance)
@@ -184,11 +188,12 @@ def follow(
                 lock.review_at *= lock.presence > 0
                 lock.age += 1
                 tune, variance, rate = summarise(belief)
-                answer.seen = evidence > REFUTED and not lock.doubted
+                answer.seen = lock.was_seen = evidence > REFUTED and not lock.doubted
                 lock.doubted = False
                 if answer.seen and variance < 2 * lock.width * lock.width:
                     _align(tune + moved, lock, bins)
         answer.tune, answer.variance = tune + answer.lead, variance
+        answer.seen &= not lock.refused
         answer.trusted = lock.trusted and lock.presence > MOST_PRESENCE / 4
         answer.width, answer.shape_variance = lock.width, lock.shape_variance
         for mode in range(len(belief)):
@@ -215,11 +220,11 @@ def _average(
         bins[RECENT, at] = keep * bins[RECENT, at] + weight[at] * power[at]
         bins[RECENT_WEIGHT, at] = keep * bins[RECENT_WEIGHT, at] + weight[at]
     for at in range(powers.shape[1]):
-        own = powers[WITH_LINES, at]
+        own = powers[lock.own_row, at]
         bins[OWN, at] = keep * bins[OWN, at] + own
         bins[OWN_LOG, at] = keep * bins[OWN_LOG, at] + fast_log(own)
     for at in range(powers.shape[1]):
-        n_alarms += np.int32(powers[WITH_LINES, at] > bins[ALARM, at])
+        n_alarms += np.int32(powers[lock.own_row, at] > bins[ALARM, at])
     return n_alarms > 0
 
 

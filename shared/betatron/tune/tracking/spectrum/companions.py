@@ -1,24 +1,31 @@
 """Peaks beside the tune's, such as synchrotron sidebands or the other plane's tune, and which is which."""
 
 from collections.abc import Iterator
-from math import exp
+from math import erfc, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
 from betatron.tune.tracking.spectrum.band import Band, Spectrum, running_mean
+from betatron.tune.tracking.spectrum.interference import may_be_a_harmonic
 from betatron.tune.tracking.spectrum.lines import Line, usable_beside
 from betatron.tune.tracking.spectrum.peak import CENTRES, HEIGHTS, ORDERS, Fit, Shape, fit
 
 MOST_NEIGHBOURS = 2
 # The log likelihood that must be gained by a further peak, by a pattern of sidebands, and by masking a line.
 # Noise does each about once in 200 tries.
-PEAK_COST, SIDEBANDS_COST, LINE_COST = 7.0, 7.5, 8.0
+PEAK_COST, SIDEBANDS_COST, LINE_COST = 7.0, 7.5, 6.0
+HELD = 6.0  # What tops that were interference before must gain beyond that, to count as peaks.
+HARMONIC_COST = 2.0  # The same for a line that lies where a harmonic of the mains would.
+# And for shapes that a beam seldom has: two peaks alike within so many half-widths, which are rather one flat
+# top; and sidebands above their carrier without a second pair within so many times their height.
+RARE_COST, UNRESOLVED, ALIKE, SECOND_PAIR = 8.0, 3.5, 0.3, 12.0
 WORTH_TRYING = 2.3  # Standard deviations of what a fit leaves, over about half a width.
 LARGEST_SYNCHROTRON_TUNE = 0.012
 # The logs of the factors within which two peaks may be equally high, and by which another must be higher to
 # take over from the one that is followed.
 EQUAL, TO_TAKE_OVER = 0.2, 0.4
+UNLIKELY = 0.1
 KNOWN_HEIGHT = 0.15  # The error of a log height at which the carrier between two sidebands would have shown.
 # A real peak isn't quite the model's shape. That moves its centre by about this much of its half-width.
 SHAPE_ERROR = 0.012
@@ -30,10 +37,18 @@ class Explanation(NamedTuple):
     fit: Fit
     masked: list[Line]
 
-    def cost(self) -> float:
+    def cost(self, band: Band) -> float:
         shape = self.fit.shape
-        neighbours = len(shape.centres) - shape.n_own
-        return PEAK_COST * neighbours + SIDEBANDS_COST * shape.has_sidebands + LINE_COST * len(self.masked)
+        centres, heights = shape.centres, shape.heights
+        cost = PEAK_COST * (len(centres) - shape.n_own) + SIDEBANDS_COST * shape.has_sidebands
+        if shape.has_sidebands:
+            carrier, first, second = (heights[: len(ORDERS)] @ (np.abs(ORDERS) == order) for order in range(3))
+            cost += RARE_COST * (first > 2 * carrier and first > SECOND_PAIR * second)
+        elif len(centres) > 1:
+            main = heights.argmax()
+            alike = (np.abs(centres - centres[main]) < UNRESOLVED * shape.width) & (heights > ALIKE * heights[main])
+            cost += RARE_COST * (alike.sum() > 1)
+        return cost + sum(HARMONIC_COST if may_be_a_harmonic(line.position, 0, band) else LINE_COST for line in self.masked)
 
 
 class Reading(NamedTuple):
@@ -50,36 +65,36 @@ class Reading(NamedTuple):
 
 
 def explain(
-    shape: Shape, spectrum: Spectrum, tops: list[Line], band: Band
+    shape: Shape, spectrum: Spectrum, tops: list[Line], band: Band, were_masked: bool = False
 ) -> list[tuple[float, Explanation]]:
     """The ways to explain the spectrum around a peak, each with its probability, the likeliest first.
 
     Peaks are added and dropped while the evidence asks for it. The narrow `tops` are tried both as
-    interference and as the tops of peaks.
+    interference and as the tops of peaks. `were_masked` says which they were for `shape`.
     """
     span = shape.span(band)
     tops = [top for top in tops if span.start <= top.top < span.stop]
     tried: list[Explanation] = []
     for masked in ([], tops)[: 1 + bool(tops)]:
         usable = spectrum.only(usable_beside(masked, band))
-        best = Explanation(fit(_merged(shape) if masked else shape, usable, band, span), masked)
+        best = Explanation(fit(_merged(shape) if masked and not were_masked else shape, usable, band, span), masked)
         tried.append(best)
         for _ in range(MOST_NEIGHBOURS + 1):
             rivals = [Explanation(fit(one, usable, band, span), masked) for one in _proposals(best.fit, usable, band)]
             tried += rivals
-            held, best = best, [best, *rivals][_scores([best, *rivals]).argmax()]
+            held, best = best, [best, *rivals][_scores([best, *rivals], band).argmax()]
             if best is held:
                 break
         if all(best.fit.ratio[top.top - span.start] < 2 and top.fades for top in tops):
             break
-    scores = _scores(tried)
+    scores = _scores(tried, band) + HELD * np.array([were_masked and bool(one.masked) for one in tried])
     odds = np.exp(scores - scores.max())
     return [(odds[one] / odds.sum(), tried[one]) for one in np.argsort(-scores, kind="stable")]
 
 
-def _scores(explanations: list[Explanation]) -> np.ndarray:
+def _scores(explanations: list[Explanation], band: Band) -> np.ndarray:
     dispersion = min(one.fit.dispersion for one in explanations)
-    return np.array([one.fit.log_posterior / dispersion - one.cost() for one in explanations])
+    return np.array([one.fit.log_posterior / dispersion - one.cost(band) for one in explanations])
 
 
 def _merged(shape: Shape) -> Shape:
@@ -134,6 +149,11 @@ def _sidebands(shape: Shape, bins: np.ndarray, smooth: np.ndarray, errors: np.nd
     return shape.with_peaks(centres[best], 0.7 * heights[best], min(1.0, patterns[best, 1] / 3 / shape.width), True)
 
 
+def doubt_of(chance: float, distance: float, width: float) -> float:
+    """The variance that another possible tune adds. If it is unlikely and far, no error bar can allow for it."""
+    return float(chance * (distance if chance > UNLIKELY else min(abs(distance), 2 * width)) ** 2)
+
+
 def read(found: Fit, allowed: np.ndarray, held: float | None = None) -> Reading:
     """The tune is the centre of the highest peak that is `allowed`, or of its pattern of sidebands.
 
@@ -152,8 +172,9 @@ def read(found: Fit, allowed: np.ndarray, held: float | None = None) -> Reading:
     for other in index[~own & allowed]:
         # A peak that may be as high may be the tune, or both may be sidebands whose carrier is yet to show.
         doubt, lead = doubts[main] + doubts[other], max(heights[main] - heights[other], 0)
-        chance = exp(-(lead**2) / (2 * (doubt + EQUAL**2))) / 2 * (doubt > 2 * KNOWN_HEIGHT**2)
-        variance += chance * (centres[other] - centres[middle]) ** 2 / 2
+        if doubt > 2 * KNOWN_HEIGHT**2:
+            chance = erfc(lead / sqrt(2 * (doubt + EQUAL**2))) / 2
+            variance += doubt_of(chance, centres[other] - centres[middle], shape.width)
     # The filter knows the error of a known shape. What is not known of the shape adds the rest.
     known = found.dispersion / (own @ found.information[CENTRES, CENTRES] @ own)
     variance += max(covariance[CENTRES, CENTRES][middle, middle] - known, 0)

@@ -6,7 +6,7 @@ import numpy as np
 
 from betatron.tune.tracking.spectrum.band import BINS_PER_SAMPLE, Band, running_mean
 from betatron.tune.tracking.kernels.comb import MAINS_TOLERANCE
-from betatron.tune.tracking.spectrum.lines import FARTHEST_SIDEBAND, Line, position_of, sides_of
+from betatron.tune.tracking.spectrum.lines import FARTHEST_SIDEBAND, ROUNDING, Line, position_of, sides_of
 
 LISTED_WITHIN = 1.3  # Bins.
 ON_GRID = 0.1  # Bins. In a comb, a line this close to a harmonic is what is left of that.
@@ -32,13 +32,13 @@ def off_grid(position: float, spacing: float, band: Band) -> float:
 
 def may_be_a_harmonic(position: float, spacing: float, band: Band) -> bool:
     """`spacing` is the comb's, or 0 if none is seen. Where that would hold for most places, it says nothing."""
-    slack = 3 * ON_GRID if spacing else ON_GRID + USUAL_MAINS_ERROR * (position + band.origin)
+    slack = 1.5 * ON_GRID if spacing else ON_GRID + USUAL_MAINS_ERROR * (position + band.origin)
     return band.spacing > 4 * slack and off_grid(position, spacing or band.spacing, band) < slack
 
 
 def is_one_of_many(position: float, lines: list[Line], band: Band) -> bool:
     power = max((line.power for line in lines if abs(line.position - position) < 1), default=np.inf)
-    apart = np.array([abs(line.top - position) for line in lines if line.is_significant and line.power * ALIKE > power])
+    apart = np.array([abs(line.top - position) for line in lines if line.power > max(power / ALIKE, CLEAR_PEAK * line.noise)])
     return (apart > FARTHEST_SIDEBAND * band.turns).sum() > MOST_STRAYS or len(apart) > MOST_SIDEBANDS + 1
 
 
@@ -74,6 +74,7 @@ def in_a_series(position: float, tolerance: float, overall: np.ndarray, count: f
         beside = np.rint(np.add.outer([other, number], [-3, -1, 1, 3]) * spacing).astype(int)
         if (
             contrast[top] > 2 + 10 / count
+            and overall[top] > 100 * ROUNDING * overall.max()
             and (contrast.take(beside, mode="clip") > 2 + 2 / count).sum() <= 2
             and abs(spacing / band.spacing - 1) < MAINS_TOLERANCE
             and abs(number * spacing - position) < tolerance

@@ -1,6 +1,5 @@
 """Narrow lines in a spectrum: where they are, and what each is like."""
 
-from math import exp
 from typing import NamedTuple
 
 import numpy as np
@@ -12,21 +11,27 @@ FALSE_MASK = 2e-3  # The chance that a bin of noise is masked as a line.
 SIDE_SAMPLES = 2.5  # What the bins 3 and 4 away on both sides are worth.
 NOISE_REACH, NOISE_SAMPLES = 20, 12.0  # Bins on each side that give the noise, and what their log mean is worth.
 NARROW = 2.5  # Bins of half-width, below which a peak's top looks like a line.
+LOWEST_LINE = 5.0  # Times the noise. A real pickup has many lines below that, and no frame measures one.
 FARTHEST_SIDEBAND = 0.022  # In tune units.
 SIDEBAND_OFFSET, SIDEBAND_RATIO = 0.8, 1.0  # How far two may differ from mirror images: in bins, and log power.
 SHARP = 150.0  # A peak this many times its sides is under 0.2 bins in half-width.
 # Noise-driven power has a mean logarithm that is 0.58 below the logarithm of its mean. With less than this
-# share of that, over at least so many frames, a line is steady.
-STEADY_SHARE, STEADY_FRAMES = 0.35, 6
+# share of that a line is steady, and with more than the second it fades. In a mean of few frames, the first
+# is the third times their number, which a fading line goes under once in 50 times.
+STEADY_SHARE, FADING_SHARE, STEADY_SHARE_A_FRAME, STEADY_FRAMES = 0.4, 0.65, 0.025, 4
+ROUNDING = 1e-11  # Of a line's power: the floor that float32 puts around it.
+FLOOR_SPREAD = 3.0  # The floor under a sharp line is taken as at most this many times the median.
 NEGLIGIBLE_LEAK = 0.15  # Of the power beside it. A line is masked as far as its skirts exceed this.
 
 
 class Line(NamedTuple):
     """`power` is that of the bin `top`, `sides` that 3 to 4 bins away, and `noise` that around them.
 
+    `floor` is the same without the line's own sidelobes.
+
     Attributes:
         is_significant: whether noise would give such a line anywhere in the window only by a false alarm.
-        fades: whether its power comes and goes like that of a beam that noise drives; None if it's too early.
+        fades: whether its power comes and goes like that of a beam that noise drives; None if unclear.
     """
 
     top: int
@@ -34,6 +39,7 @@ class Line(NamedTuple):
     power: float
     sides: float
     noise: float
+    floor: float
     is_significant: bool
     fades: bool | None
 
@@ -90,20 +96,24 @@ def find_lines(
     level = np.log(power)
     noise = noise_of(level, count)
     chance = FALSE_ALARM / max(band.high - band.low, BINS_PER_SAMPLE)
-    significant = special.fdtri(2 * count, 2 * count * NOISE_SAMPLES, 1 - chance)
+    significant = max(special.fdtri(2 * count, 2 * count * NOISE_SAMPLES, 1 - chance), LOWEST_LINE)
     fades: list[bool | None] = [None] * len(tops)
     if mean_log is not None and count >= STEADY_FRAMES:
         deficit = level - mean_log
-        fades = (deficit[tops] > STEADY_SHARE * np.median(deficit[band.inside])).tolist()
+        shares = (deficit[tops] / (deficit[band.inside].mean() + 1e-9)).tolist()
+        steady = min(STEADY_SHARE, STEADY_SHARE_A_FRAME * count)
+        fades = [True if share > FADING_SHARE else False if share < steady else None for share in shares]
+    floor = np.minimum(np.minimum(noise, sides)[tops], FLOOR_SPREAD * np.partition(power, len(power) // 2)[len(power) // 2])
+    floor = np.where(power[tops] > SHARP * sides[tops], floor, sides[tops]).tolist()
     lines = [
-        Line(top, position_of(power, top), power[top], sides[top], noise[top], power[top] > significant * noise[top], fading)
-        for top, fading in zip(tops.tolist(), fades, strict=True)
+        Line(top, position_of(power, top), power[top], sides[top], noise[top], lowest, power[top] > significant * noise[top], fading)
+        for top, lowest, fading in zip(tops.tolist(), floor, fades, strict=True)
     ]
-    # The window's sidelobes fall as 1 / (π d³) in amplitude, and the rounding errors are below 1e-11 in power.
+    # The window's sidelobes fall as 1 / (π d³) in amplitude.
     lines.sort(key=lambda line: -line.power)
     first = lines[0]
     return [first] + [
-        line for line in lines[1:] if line.power > first.power * (3 / (line.top - first.top) ** 6 + 1e-11)
+        line for line in lines[1:] if line.power > first.power * (3 / (line.top - first.top) ** 6 + ROUNDING)
     ]
 
 
@@ -123,7 +133,9 @@ def usable_beside(lines: list[Line], band: Band) -> np.ndarray:
     """Which bins the lines leave undisturbed."""
     usable = band.inside.copy()
     for line in lines:
-        ratio = line.power / (NEGLIGIBLE_LEAK * min(line.sides, line.noise * exp(2)))
+        ratio = line.power / (NEGLIGIBLE_LEAK * line.floor)
+        if line.floor < ROUNDING * line.power:
+            usable[:] = False
         radius = 1.5 if ratio < 40 else max(2.0, (ratio / np.pi**2) ** (1 / 6) + 0.3)
         usable[max(int(line.position - radius) + 1, 0) : int(line.position + radius) + 1] = False
     return usable

@@ -17,10 +17,9 @@ from typing import Self
 
 import numpy as np
 
+from betatron.tune.tracking.kernels.scoring import FLOOR, LEAST_ROOT, SHARED, SLOPE, TAILS, TILT, WIDTH, score
 from betatron.tune.tracking.spectrum.band import BINS_PER_SAMPLE, Band, Spectrum
 
-# The parameters. A centre and a height follow for each peak. Widths, tails, floors and heights are logarithms.
-WIDTH, TAILS, TILT, FLOOR, SLOPE, SHARED = range(6)
 CENTRES, HEIGHTS = slice(SHARED, None, 2), slice(SHARED + 1, None, 2)
 
 NARROWEST = 1.0  # The window's own width.
@@ -73,6 +72,11 @@ class Shape:
         return exp(self.values[WIDTH]) * (1 + exp(self.values[TAILS])) / 2
 
     @property
+    def prominence(self) -> float:
+        """The highest peak's height over the floor."""
+        return exp(self.values[HEIGHTS].max() - self.values[FLOOR])
+
+    @property
     def wings(self) -> float:
         """The profile far from the centre, times the distance squared."""
         return exp(self.values[TAILS] + 2 * self.values[WIDTH])
@@ -101,25 +105,10 @@ class Shape:
 
     def peaks(self, bins: np.ndarray) -> np.ndarray:
         """Each peak's power in these bins, a row each."""
-        return self._parts(bins)[0]
-
-    def _parts(self, bins: np.ndarray) -> tuple[np.ndarray, ...]:
-        distance = bins - self.centres[:, None]
-        scaled, tails = distance * exp(-self.values[WIDTH]), exp(self.values[TAILS])
-        u = 1 / (1 + scaled * scaled)
-        root = np.maximum(1 - self.values[TILT] / 2 * distance, 0.4)  # It stops short of the mirror image.
-        lorentzian, core = self.heights[:, None] * u / (root * root), (1 - tails) * u * u
-        return lorentzian * (tails + core), lorentzian, core, u, scaled, distance / root
-
-    def with_derivatives(self, bins: np.ndarray, log_frequency: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The expected power, and its derivative by each parameter."""
-        (peaks, lorentzian, core, u, scaled, lever), tails = self._parts(bins), exp(self.values[TAILS])
-        floor, flank = self.floor(log_frequency), 2 * lorentzian * u * (tails + 3 * core) * scaled
-        rows = np.empty((len(self.values), len(bins)))
-        rows[WIDTH], rows[TAILS] = (flank * scaled).sum(0), tails * (lorentzian * (1 - u * u)).sum(0)
-        rows[TILT], rows[FLOOR], rows[SLOPE] = (peaks * lever).sum(0), floor, floor * (log_frequency - self.pivot)
-        rows[CENTRES], rows[HEIGHTS] = flank * exp(-self.values[WIDTH]), peaks
-        return floor + peaks.sum(0), rows
+        distance, tails = bins - self.centres[:, None], exp(self.values[TAILS])
+        u = 1 / (1 + distance * distance * exp(-2 * self.values[WIDTH]))
+        root = np.maximum(1 - self.values[TILT] / 2 * distance, LEAST_ROOT)
+        return self.heights[:, None] * u * (tails + (1 - tails) * u * u) / (root * root)
 
 
 @dataclass(frozen=True)
@@ -183,44 +172,34 @@ def _sideband_ties() -> tuple[np.ndarray, np.ndarray]:
 
 
 def fit(shape: Shape, spectrum: Spectrum, band: Band, span: slice | None = None) -> Fit:
-    """Maximise the posterior by Fisher scoring. Each step δ of the parameters θ solves
-
-        (F + D + 1 / σ²) δ = g − (θ − μ) / σ²,
-        g_a = Σ n_j (P_j − S_j) ∂_a S_j / S_j²,    F_ab = Σ n_j ∂_a S_j ∂_b S_j / S_j².
-
-    μ and σ are the priors' means and widths. D is a damping that keeps steps short along what the data
-    doesn't decide, and a step that lowers the posterior is shortened.
-    """
-    span = span or shape.span(band)
-    bins, frequency, power, worth = (row[span] for row in (band.bins, band.log_frequency, *spectrum))
-    means, precisions = _priors(shape, band)
-    best, step, trial = -np.inf, np.zeros(len(shape.values)), shape
+    """Maximise the posterior by Fisher scoring (`kernels.scoring`). A step that lowers it is shortened."""
+    span, count = span or shape.span(band), len(shape.values)
+    data = np.array([band.bins[span], band.log_frequency[span] - shape.pivot, *(row[span] for row in spectrum)])
+    priors, best, values, trial = _priors(shape, band), -np.inf, shape.values, shape.values
+    rows, trial_rows = np.ones((2, count + 1, data.shape[1]))
+    system, trial_system = np.zeros((2, count + 1, count))
+    step, units = np.zeros(count), np.ones(count)
     for _ in range(MOST_STEPS):
-        expected, rows = trial.with_derivatives(bins, frequency)
-        pull, trial_ratio = precisions @ (trial.values - means), power / expected
-        posterior = log_likelihood(trial_ratio, worth) - float(pull @ (trial.values - means)) / 2
+        posterior = score(trial, data, *priors, trial_rows, trial_system)
         if posterior > best:
-            best, shape, ratio = posterior, trial, trial_ratio
-            rows /= expected
-            weighted, units = rows * worth, np.ones(len(step))
-            units[CENTRES] = shape.width
-            gradient, damping = weighted @ (ratio - 1) - pull, 0.25 / units**2
+            best, values, rows, trial_rows, system, trial_system = posterior, trial, trial_rows, rows, trial_system, system
             # These stay at their bounds.
-            damping[TAILS] += 1e9 * (shape.values[TAILS] >= 0 and gradient[TAILS] > 0)
-            damping[WIDTH] += 1e9 * (shape.values[WIDTH] <= log(NARROWEST) and gradient[WIDTH] < 0)
-            information = weighted @ rows.T + precisions
-            information.ravel()[:: len(step) + 1] += damping
-            step = np.linalg.solve(information, gradient)
-            step /= max(1.0, np.abs(step / units).max())
+            if values[TAILS] >= 0 and system[-1, TAILS] > 0:
+                system[TAILS, TAILS] += 1e9
+            if values[WIDTH] <= log(NARROWEST) and system[-1, WIDTH] < 0:
+                system[WIDTH, WIDTH] += 1e9
+            step, units[CENTRES] = np.linalg.solve(system[:-1], system[-1]), exp(values[WIDTH])
+            step /= max(1.0, *map(abs, (step / units).tolist()))
         else:
             step *= 0.3
-        if gradient @ step < 2 * CONVERGED:
+        if system[-1] @ step < 2 * CONVERGED:
             break
-        values = shape.values + step
-        values[TAILS], values[WIDTH] = min(values[TAILS], 0), max(values[WIDTH], log(NARROWEST))
-        trial = Shape(values, shape.pivot, shape.has_sidebands)
+        trial = values + step
+        trial[TAILS], trial[WIDTH] = min(trial[TAILS], 0), max(trial[WIDTH], log(NARROWEST))
     # The deviance of a mean of n exponentials is 1 + 1/6n on average, and a bin holds more than its worth.
-    seen = worth[worth > 0] * BINS_PER_SAMPLE
-    usual = np.sum(1 + 1 / (6 * np.maximum(seen, 1)))
-    dispersion = -2 * BINS_PER_SAMPLE * log_likelihood(ratio, worth) / max(usual, 1)
-    return Fit(shape, span, best, ratio, max(dispersion, 1.0), information)
+    worth = data[-1]
+    seen = np.count_nonzero(worth)
+    usual = seen * (1 + 1 / (6 * max(worth.sum() * BINS_PER_SAMPLE / (seen or 1), 1)))
+    dispersion = -2 * BINS_PER_SAMPLE * log_likelihood(rows[-1], worth) / (usual or 1)
+    found = Shape(values, shape.pivot, shape.has_sidebands)
+    return Fit(found, span, best, rows[-1], max(dispersion, 1.0), system[:-1])

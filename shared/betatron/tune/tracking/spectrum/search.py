@@ -7,17 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betatron.tune.tracking.kernels.scoring import FLOOR, SHARED
 from betatron.tune.tracking.spectrum.band import FALSE_ALARM, Band, Spectrum, running_mean
-from betatron.tune.tracking.spectrum.companions import LINE_COST
 from betatron.tune.tracking.spectrum.lines import NARROW, Line, usable_beside
-from betatron.tune.tracking.spectrum.peak import FLOOR, SHARED, Fit, Shape, fit
+from betatron.tune.tracking.spectrum.peak import Fit, Shape, fit
 
 TRIES = 4  # Candidates that are fitted in one search.
 WORTH_FITTING = 3.2  # Standard deviations.
 LOWEST = 0.5  # A peak's height over its floor.
 WIDEST = 0.016  # Half-width, in tune units. Anything wider is the pickup's own response.
 FAINTEST_WINGS = 0.25  # `Shape.wings` of a resonance 0.3 bins in half-width. With less, a peak is a line.
+LINE_ON_TOP = 8.0  # The log likelihood that a peak must gain by a separate line on its top.
 BUMP_SLACK = 0.5  # How much more merit a fitted peak may have than its bump.
+HIDDEN_TOP = 3.0  # Bins. A peak needs some that aren't masked this near to its centre, or within its width.
 HIDDEN_FLOOR = 4.0  # A floor this far below the height, in logarithms, is hidden by the peak's tails.
 WIDE_WINDOW = 0.15  # In tune units. Across more than this, a real pickup's floor has humps of its own.
 # The height over the floor that most such humps stay under, and that all do: tops 5 and 8 dB above it.
@@ -104,7 +106,7 @@ def _fit_bump(bump: Bump, spectrum: Spectrum, masked: Spectrum, lines: list[Line
     guess = Shape.guess(band, top.position, 1.5, top.power, min(bump.floor, top.noise))
     usable = spectrum.only(usable_beside(others, band))
     whole = fit(guess, usable, band, alone.span)
-    is_its_top = (alone.log_posterior - whole.log_posterior) / alone.dispersion < LINE_COST
+    is_its_top = (alone.log_posterior - whole.log_posterior) / alone.dispersion < LINE_ON_TOP
     return (whole, usable) if is_its_top else (alone, masked)
 
 
@@ -120,6 +122,8 @@ def is_resonance(found: Fit, spectrum: Spectrum, band: Band) -> bool:
     if not is_plausible(shape, band) or is_a_line(shape):
         return False
     power, worth = spectrum.power[found.span], spectrum.worth[found.span]
+    if not spectrum.worth[band.around(shape.middle, max(shape.width, HIDDEN_TOP))].any():
+        return False
     values = shape.values[:SHARED].copy()
     values[FLOOR] = log(worth @ power / (worth.sum() + 1e-9) + 1e-12)
     bare = fit(Shape(values, shape.pivot), spectrum, band, found.span)
@@ -129,7 +133,7 @@ def is_resonance(found: Fit, spectrum: Spectrum, band: Band) -> bool:
 
 
 def is_a_line(shape: Shape) -> bool:
-    return shape.width < NARROW / 2 and shape.wings < FAINTEST_WINGS
+    return shape.width < NARROW / 2 and shape.wings < FAINTEST_WINGS and not shape.has_sidebands
 
 
 def _falls_on_both_sides(shape: Shape, spectrum: Spectrum, band: Band) -> bool:
@@ -143,15 +147,15 @@ def _falls_on_both_sides(shape: Shape, spectrum: Spectrum, band: Band) -> bool:
 
 def is_a_hump(shape: Shape, spectrum: Spectrum, band: Band) -> bool:
     """In a wide window, a peak must stand clear of its floor, and a low one above the rest of the window."""
-    height = shape.heights.max()
-    prominence = height / np.exp(shape.values[FLOOR])
+    height, prominence = shape.heights.max(), shape.prominence
     if band.high - band.low <= WIDE_WINDOW * band.turns or prominence > HIGHEST_HUMP:
         return False
     reach = max(int(WIDEST * band.turns), 4)
     counts = running_mean(spectrum.worth, reach)
     level = running_mean(spectrum.worth * np.log(spectrum.power), reach) / (counts + 1e-30)
     elsewhere = band.holds(band.bins) & (np.abs(band.bins - shape.centres[0]) > 3 * reach) & (counts > 0)
-    return prominence < USUAL_HUMP or level[elsewhere].max(initial=-np.inf) + CLEARANCE > log(height)
+    is_low = prominence < USUAL_HUMP or shape.width < NARROW / 2
+    return is_low or level[elsewhere].max(initial=-np.inf) + CLEARANCE > log(height)
 
 
 @lru_cache(16)

@@ -13,7 +13,7 @@ from scipy import signal
 from benchmarks.tune_campaign.records import REVOLUTION_FREQUENCIES, Record, draw_window, log_uniform
 
 MOST_TURNS = 220_000
-COMB_TABLE = 1 << 16  # Samples of one mains period.
+COMB_TABLE = 1 << 18  # Samples of one mains period.
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def tone(setting, decibels):
 
 def comb(rng, setting, wander):
     """Every harmonic at about unit amplitude. `wander` is the mains' swing, in Hz, within 8 to 45 s."""
-    number = min(int(setting.frev / 2 / setting.mains) - 1, COMB_TABLE // 64)
+    number = int(setting.frev / 2 / setting.mains) - 1
     seconds = setting.turn / setting.frev
     rate = 2 * np.pi / rng.uniform(8, 45)
     periods = (setting.mains + rng.normal(0, 0.02)) * seconds
@@ -109,7 +109,9 @@ def record(rng, setting, tunes, half_width, *, swing=0.0, beside=0.0, kicks=0.0,
     ) / np.sqrt(len(offsets))
     # A narrow peak's height in a bin is less than its gain.
     height = 10 ** (rng.uniform(8, 35) / 20) * np.sqrt(1 + 0.5 / (half_width * setting.frame))
-    turns = height * present * (beam + beside) + floor(rng, setting, tunes.mean()) + rng.choice([0, 0.3]) * hum
+    turns = (
+        height * present * (beam + beside) + floor(rng, setting, tunes.mean()) + rng.choice([0, 0.3]) * hum
+    )
     window = draw_window(rng, tunes.mean())
     if window:
         travel = np.ptp(tunes) + 3 * half_width + 4 / setting.frame
@@ -142,7 +144,9 @@ def ramp(rng):
     """Straight between two corners, or curved all the way."""
     setting = draw_setting(rng, 30)
     progress = np.clip((setting.turn / setting.count - rng.uniform(-0.1, 0.3)) / rng.uniform(0.5, 1.1), 0, 1)
-    moved = [progress, progress**2, np.sin(np.pi / 2 * progress) ** 2, 1 - np.exp(-4 * progress)][rng.integers(4)]
+    moved = [progress, progress**2, np.sin(np.pi / 2 * progress) ** 2, 1 - np.exp(-4 * progress)][
+        rng.integers(4)
+    ]
     return record(rng, setting, draw_tune(rng) + _travel(rng, setting) * moved, draw_half_width(rng, setting))
 
 
@@ -225,7 +229,9 @@ def bursts_of_noise(rng):
 
 def wandering_comb(rng):
     """Up to 55 dB, at the LHC."""
-    setting = draw_setting(rng, 30, frev=REVOLUTION_FREQUENCIES[0], frame=rng.choice([2048] * 4 + [1024, 4096]))
+    setting = draw_setting(
+        rng, 30, frev=REVOLUTION_FREQUENCIES[0], frame=rng.choice([2048] * 4 + [1024, 4096])
+    )
     hum = tone(setting, rng.choice([55, rng.uniform(10, 55)])) * comb(rng, setting, rng.uniform(0.03, 0.08))
     return _without_a_beam(rng, setting, hum)
 

@@ -13,9 +13,13 @@ from betatron.tune.tracking.spectrum.band import BINS_PER_SAMPLE, Spectrum, runn
 from betatron.tune.tracking.spectrum.lines import NARROW, Line, find_lines
 
 CLEAR = 30.0  # Times the floor: 15 dB.
+FROZEN, HIGHEST_OUTLIER = 0.5, 100.0  # What such frames are worth, and their harmonics' most over the floor.
+LOW_PEAK = 10.0  # The same, that a peak needs below the usual range of tunes.
 MEMORY_REVIEWS = 12
 MOST_AVERAGED, MOST_REPEATED = 100.0, 0.95  # Spectra in one, and the correlation between frames.
-SCATTER_SLACK = 0.8  # The scatter between bins or frames is itself noisy. Above this share, it counts as full.
+SCATTER_SLACK = (
+    0.8  # The scatter between bins or frames is itself noisy. Above this share, it counts as full.
+)
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,9 @@ class Evidence:
         across, along = (steps**2 @ both / (both.sum() + 1e-9)).tolist()
         memory.bin_scatter += alpha * (across - memory.bin_scatter)
         along = along if memory.reviews > 1 else across
-        memory.frame_scatter += (along - memory.frame_scatter) / min(max(memory.reviews - 1, 1), MEMORY_REVIEWS)
+        memory.frame_scatter += (along - memory.frame_scatter) / min(
+            max(memory.reviews - 1, 1), MEMORY_REVIEWS
+        )
         # For the mean of n exponentials, the scatter is 1 / (2n + 1).
         averaged = (SCATTER_SLACK / (memory.bin_scatter + 1e-9) - 1) / 2 + 0.2
         self.averaged = min(max(averaged, 1.0), MOST_AVERAGED) if frame.amplitudes is None else 1.0
@@ -147,10 +153,16 @@ class Evidence:
     def forget_lines_under_the_comb(self) -> None:
         bins = self.lock.bins
         is_put_back = (self.with_lines > 2 * self.recent.power) & self.band.inside
-        power = np.where(self.recent.worth > 0, self.recent.power, running_mean(self.with_lines * ~is_put_back, 3))
+        power = np.where(
+            self.recent.worth > 0, self.recent.power, running_mean(self.with_lines * ~is_put_back, 3)
+        )
         change = np.where(is_put_back, power / self.with_lines, 1)
         bins[loop.OWN] *= change
         bins[loop.OWN_LOG] += self.n_recent * np.log(change + 1e-30)
+
+    def fades(self, position: float) -> bool:
+        """Whether a line there is seen to come and go like a beam."""
+        return any(line.fades for line in self.lines if abs(line.position - position) < 1)
 
     def may_be_a_harmonic(self, position: float) -> bool:
         return interference.may_be_a_harmonic(position, self.frame.spacing, self.band)
@@ -161,18 +173,30 @@ class Evidence:
         `prominence` is its height over the floor.
         """
         band, memory, spacing = self.band, self.lock.memory, self.frame.spacing or self.band.spacing
+        if position < band.usual_low and (
+            prominence < LOW_PEAK or (width < NARROW / 2 and not self.fades(position))
+        ):
+            return True
         # In a short frame, whose bins are wide, a whole resonance is as narrow as a wandering line.
         is_narrow = width < NARROW * min(max(band.unit, 0.5), 1.0)
         # A ring's known lines come with its comb, or are faint. A clear line alone is as good there as anywhere.
         known = self.frame.known if self.frame.spacing or prominence < CLEAR else ()
-        if is_narrow and interference.is_listed(position, np.array([*self.frame.listed, *known, *memory.fixed])):
+        if is_narrow and interference.is_listed(
+            position, np.array([*self.frame.listed, *known, *memory.fixed])
+        ):
+            return True
+        # A floor that hardly changes from frame to frame is a comb too dense to remove, with outliers of its own.
+        is_frozen = self.frame.amplitudes is not None and self.independent < FROZEN and not self.frame.spacing
+        if is_frozen and width < NARROW and prominence < HIGHEST_OUTLIER:
             return True
         if spacing > max(2, 4 * width) and interference.repeats_with_the_comb(
             position, self.with_lines, spacing, band
         ):
             return True
         tolerance = 1.5 + width / 2 if width else 0.4
-        is_a_skirt = prominence < CLEAR or any(abs(line.position - position) < tolerance for line in self.lines)
+        is_a_skirt = prominence < CLEAR or any(
+            abs(line.position - position) < tolerance for line in self.lines
+        )
         return (width < NARROW or is_a_skirt) and self.in_a_series(position, tolerance)
 
     def in_a_series(self, position: float, tolerance: float) -> bool:

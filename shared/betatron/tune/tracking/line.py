@@ -33,15 +33,27 @@ def _may_be_the_tune(position: float, prominence: float, evidence: Evidence, lin
     )
 
 
-def best_of(lines: list[Line], evidence: Evidence) -> Line | None:
+def best_of(lines: list[Line], evidence: Evidence, lowest: float = 0.0) -> Line | None:
     """The strongest that may be the tune, or the middle of its sidebands. One that fades goes first."""
-    every, lines, power = lines, [line for line in lines if line.is_significant], evidence.frame.powers[WITH_LINES]
+    every, lines, power = (
+        lines,
+        [line for line in lines if line.is_significant and line.position > lowest],
+        evidence.frame.powers[WITH_LINES],
+    )
     if lines and evidence.in_a_series(lines[0].position, SERIES_WITHIN):
         # Those that don't fade are its products.
         lines[1:] = [line for line in lines[1:] if line.fades and line.power > CLEAR * line.noise]
     # In a line that isn't clear, the noise alone looks like fading.
-    for line in sorted(lines[:MOST_TRIED], key=lambda line: not (line.fades and line.power > CLEAR * line.noise)):
-        if power[line.top] > loop.FAINTEST_LINE * line.noise and _may_be_the_tune(line.position, line.power / line.noise, evidence, every):
+    for line in sorted(
+        lines[:MOST_TRIED],
+        key=lambda line: (
+            line.position < evidence.band.usual_low,
+            not (line.fades and line.power > CLEAR * line.noise),
+        ),
+    ):
+        if power[line.top] > loop.FAINTEST_LINE * line.noise and _may_be_the_tune(
+            line.position, line.power / line.noise, evidence, every
+        ):
             return middle_of_sidebands(line, lines, evidence.count, evidence.band)
     return None
 
@@ -51,11 +63,15 @@ def choose(lock: Lock, evidence: Evidence) -> None:
     values, band = lock.values, lock.band
     is_held, power = values["following"] == loop.LINE, evidence.frame.powers[WITH_LINES]
     if is_held:
-        level = evidence.aligned.power[band.around(values["anchor"], 1)].max(initial=power[round(lock.tune)] * (values["age"] < 2))
+        level = evidence.aligned.power[band.around(values["anchor"], 1)].max(
+            initial=power[round(lock.tune)] * (values["age"] < 2)
+        )
         if power[band.around(lock.tune, 2 * loop.LINE_REACH)].max(initial=0) < GONE * level:
             is_held = False
             evidence.forget_recent()
-        is_held = is_held and _may_be_the_tune(lock.tune, level / (values["noise"] or 1e-9), evidence, evidence.lines)
+        is_held = is_held and _may_be_the_tune(
+            lock.tune, level / (values["noise"] or 1e-9), evidence, evidence.lines
+        )
     values["following"] = loop.LINE if is_held else loop.NOTHING
     best = best_of(evidence.lines, evidence)
     new = best_of(evidence.lines_now, evidence) if values["surprised"] and values["frames"] > 1 else None
@@ -67,7 +83,9 @@ def choose(lock: Lock, evidence: Evidence) -> None:
         if new and new.power > min(NEW, evidence.n_recent / 2) * evidence.with_lines[new.top]:
             here = power[band.around(lock.tune, 0.5)].max(initial=0)
             if abs(new.position - lock.tune) > loop.LINE_REACH and new.power * CLEAR > level:
-                is_ahead = new.power > TO_TAKE_OVER * here and (here * NEW < level or new.power > TO_TAKE_OVER * level)
+                is_ahead = new.power > TO_TAKE_OVER * here and (
+                    here * NEW < level or new.power > TO_TAKE_OVER * level
+                )
                 values["doubted"] = not is_ahead and new.power * NEW > here
                 if is_ahead:
                     _jump(lock, evidence, new)
@@ -95,7 +113,9 @@ def prepare(lock: Lock, evidence: Evidence, has_hint: bool) -> None:
     power, centre = evidence.with_lines, top
     if values["age"] > 1:
         power, centre = evidence.aligned.power, round(values["anchor"])
-    wings = np.sort(power.take(centre + WINGS, mode="clip"))[:-1].mean()  # Another line may stand on one side.
+    wings = np.sort(power.take(centre + WINGS, mode="clip"))[
+        :-1
+    ].mean()  # Another line may stand on one side.
     values["noise"], values["wings"] = noise, WANDER_PER_WINGS * max(wings - noise / 2, 0)
     # A line that fades wanders as its wings say. A steady one may do better.
     is_steady = any(line.fades is False and abs(line.position - lock.tune) < 1 for line in evidence.lines)

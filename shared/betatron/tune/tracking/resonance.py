@@ -10,20 +10,35 @@ from betatron.tune.tracking.spectrum import companions, interference
 from betatron.tune.tracking.spectrum.band import Spectrum, running_mean
 from betatron.tune.tracking.spectrum.lines import NARROW, Line, find_lines, usable_beside
 from betatron.tune.tracking.spectrum.peak import Fit, Shape, fit, log_likelihood
-from betatron.tune.tracking.spectrum.search import Finding, evidence_needed, is_a_line, is_plausible, merit, search
+from betatron.tune.tracking.spectrum.search import (
+    Finding,
+    evidence_needed,
+    is_a_line,
+    is_plausible,
+    merit,
+    search,
+)
 
-EXPLAIN_SHARE, LONGEST_UNEXPLAINED = 0.8, 1024  # Of the lock's age, and frames, between tries of other shapes.
+EXPLAIN_SHARE, LONGEST_UNEXPLAINED = (
+    0.9,
+    2000,
+)  # Of the lock's age, and frames, between tries of other shapes.
 RIVAL_MARGIN, RIVAL_WINS = 0.3, 2  # In `merit`, and searches in a row, for another resonance to take over.
 JUMP_MARGIN = 3.0  # The power at the new tune over that at the old, for a jump to be believed at once.
 FADED = 30.0  # A peak that is lower than the one followed by this factor is another one.
 FIXED_AFTER = 8  # Frames beside a resonance, after which a line counts as interference while it lasts.
 WEAK = 12.0  # Times the floor. A higher peak that comes in pulses is a kicked beam.
-PULSING, MOST_PULSING = 1.4, 4.0  # The mean of `interference.pulsing` that shows pulses, and one frame's most.
+PULSING, MOST_PULSING = (
+    1.4,
+    4.0,
+)  # The mean of `interference.pulsing` that shows pulses, and one frame's most.
 CONFIRMING = 2  # Frames that must follow those in which a weak peak was found.
 ESTABLISHED = 100  # Frames, after which a broad resonance has shown that it is no interference.
+NEGLIGIBLE_CHANCE = 0.005
 MOST_TEMPERED = 4.0  # Frames.
 LEAST_SCATTER = 0.1  # A kicked beam is measured better than noise of its spectrum, but hardly more than this.
-AMPLIFIED_SIGMA = 0.25  # Of the comb's spacing: how far from a narrow resonance the nearest harmonic lies.
+# How far from a narrow resonance a harmonic lies that it amplifies so: of the spacing, and at most in bins.
+AMPLIFIED_SIGMA, MOST_AMPLIFIED = 0.13, 1.5
 
 
 def find(evidence: Evidence, spectrum: Spectrum, lines: list[Line], held: Shape | None = None) -> Finding:
@@ -40,19 +55,29 @@ def find(evidence: Evidence, spectrum: Spectrum, lines: list[Line], held: Shape 
         return search(spectrum, lines, band, is_wanted)
     trail = abs(evidence.lock.values["rate"]) * 2 * loop.RECENT_FRAMES
     skipped = band.around(held.middle, np.ptp(held.centres) / 2 + 3 * held.width + trail)
-    return search(spectrum, lines, band, is_wanted, skipped, merit(held) + RIVAL_MARGIN)
+    return search(spectrum, lines, band, is_wanted, skipped, merit(held, band) + RIVAL_MARGIN)
 
 
 def _is_ruled_out(shape: Shape, tune: float, evidence: Evidence) -> bool:
     """By being interference. Or by a far stronger line, if it is about as narrow and isn't seen to fade."""
     if evidence.is_interference(tune, shape.width, shape.prominence):
         return True
-    if shape.width > NARROW / 2 or any(one.fades for one in evidence.lines if abs(one.position - tune) < 1):
-        return False
-    if interference.is_one_of_many(tune, evidence.lines, evidence.band):
+    if tune < evidence.band.usual_low and line_lock.best_of(
+        evidence.lines, evidence, evidence.band.usual_low
+    ):
         return True
+    if shape.width > NARROW or evidence.fades(tune):
+        return False
+    if not shape.has_sidebands and interference.is_one_of_many(tune, evidence.lines, evidence.band):
+        return True
+    if shape.width > NARROW / 2:
+        return False
     best = line_lock.best_of(evidence.lines, evidence)
-    return best is not None and best.power > FADED * shape.heights.max() and not evidence.may_be_a_harmonic(best.position)
+    return (
+        best is not None
+        and best.power > FADED * shape.heights.max()
+        and not evidence.may_be_a_harmonic(best.position)
+    )
 
 
 def _not_under_the_comb(lines: list[Line], evidence: Evidence) -> list[Line]:
@@ -109,14 +134,16 @@ def _describe(lock: Lock, evidence: Evidence, shape: Shape, spectrum: Spectrum, 
         tops = []  # They were masked in each frame.
     if held is None or age >= memory.explain_at or memory.doubt > (shape.width / 3) ** 2:
         memory.explain_at = float(age + min(EXPLAIN_SHARE * age, LONGEST_UNEXPLAINED))
-        (_, (found, masked)), *others = companions.explain(shape, spectrum, tops, band, is_held and memory.masks_tops)
+        (_, (found, masked)), *others = companions.explain(
+            shape, spectrum, tops, band, is_held and memory.masks_tops
+        )
         memory.masks_tops, memory.doubt = bool(masked) if tops else is_held and memory.masks_tops, 0.0
     else:
         memory.doubt /= 2
         found, others = fit(shape, spectrum.only(usable_beside(tops * memory.masks_tops, band)), band), []
     reading = companions.read(found, evidence.allows(found.shape.centres), held)
     for chance, (other, _) in others:
-        if chance > 1e-3:
+        if chance > NEGLIGIBLE_CHANCE:
             otherwise = companions.read(other, evidence.allows(other.shape.centres), reading.tune)
             memory.doubt += companions.doubt_of(chance, otherwise.tune - reading.tune, found.shape.width)
     shape = found.shape.moved(-reading.tune)
@@ -142,9 +169,7 @@ def refit(lock: Lock, evidence: Evidence) -> None:
         lock.shift(moved)
     shape = lock.shape_at(lock.tune)
     is_outside = not band.low - shape.width < lock.tune < band.high + shape.width
-    if is_outside or not is_plausible(lock.shape_at(anchor), band) or not evidence.allowed[round(lock.tune)]:
-        values["following"] = loop.NOTHING
-    elif (shape.width < NARROW or values["age"] < ESTABLISHED) and _is_ruled_out(shape, lock.tune, evidence):
+    if is_outside or not is_plausible(lock.shape_at(anchor), band) or not evidence.allowed[round(lock.tune)] or ((shape.width < NARROW or values["age"] < ESTABLISHED) and _is_ruled_out(shape, lock.tune, evidence)):
         values["following"] = loop.NOTHING
     elif _is_the_wings_of_a_line(shape, evidence) or is_a_line(shape):
         values["following"] = loop.LINE
@@ -166,7 +191,9 @@ def look_for_a_jump(lock: Lock, evidence: Evidence) -> None:
     worth = now.worth * (np.minimum(np.abs(band.bins - top), np.abs(band.bins - was)) < values["reach"])
     scores = []
     for distance, height in ((top - was, 1), (0, 1), (0, 0)):
-        expected = lock.bins[loop.GROUND] + height * np.dot(memory.own, shape.moved(distance).peaks(band.bins))
+        expected = lock.bins[loop.GROUND] + height * np.dot(
+            memory.own, shape.moved(distance).peaks(band.bins)
+        )
         ratio = now.power / expected
         scores.append(log_likelihood(ratio * worth.sum() / (worth @ ratio), worth))
     there, here, nowhere = scores
@@ -200,7 +227,7 @@ def prepare(lock: Lock, evidence: Evidence) -> np.ndarray:
     bins[loop.GROUND] = floor + np.dot(np.logical_not(memory.own), peaks)
 
     pure, strays = _sort_lines(evidence, shape)[0], evidence.lines
-    if strays and not memory.masks_tops:
+    if len(strays) > len(pure) and not memory.masks_tops:
         strays = find_lines(evidence.with_lines, evidence.count, band, evidence.mean_log, expected)
         strays = [line for line in strays if shape.width > NARROW or abs(line.position - lock.tune) > NARROW]
     strays = _not_under_the_comb(strays, evidence)
@@ -229,10 +256,15 @@ def prepare(lock: Lock, evidence: Evidence) -> np.ndarray:
     values["refused"] = is_pulsed and weakness > 1
     values["trusted"] = weakness < 1 or (memory.pulsing < PULSING and frames > CONFIRMING)
     # Until it is seen to fade, a narrow top on the mains grid may be a harmonic that the beam amplifies.
-    tops = [line for line in _not_under_the_comb(evidence.lines, evidence) if abs(line.position - lock.tune) < 1]
-    if shape.width < NARROW and not memory.masks_tops and evidence.may_be_a_harmonic(lock.tune):
-        if any(line.fades is None for line in tops):
-            values["shape_variance"] = max(values["shape_variance"], (AMPLIFIED_SIGMA * band.spacing) ** 2)
+    tops = [
+        line for line in _not_under_the_comb(evidence.lines, evidence) if abs(line.position - lock.tune) < 1
+    ]
+    may_be_amplified = not memory.masks_tops and evidence.may_be_a_harmonic(lock.tune)
+    may_be_amplified &= any(line.fades is None for line in tops)
+    # And the harmonics on a beam with sidebands have sidebands too.
+    if shape.width < NARROW and (may_be_amplified or (shape.has_sidebands and evidence.frame.spacing)):
+        sigma = min(AMPLIFIED_SIGMA * band.spacing, MOST_AMPLIFIED)
+        values["shape_variance"] = max(values["shape_variance"], sigma**2)
     lock.make_template()
     return expected
 

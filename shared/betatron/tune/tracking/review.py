@@ -14,8 +14,9 @@ from betatron.tune.tracking.spectrum.band import running_mean
 from betatron.tune.tracking.spectrum.lines import NARROW, find_lines
 from betatron.tune.tracking.spectrum.search import search
 
-REVIEW_SHARE = 0.5  # Of the lock's age: the time to the next review.
-LONGEST_LOCKED, LONGEST_IDLE, LONGEST_DOUBT = 256, 96, 6  # Frames between reviews.
+REVIEW_SHARE = 0.7  # Of the lock's age: the time to the next review.
+LONGEST_LOCKED, LONGEST_IDLE, LONGEST_DOUBT = 512, 192, 6  # Frames between reviews.
+FARTHEST_MOVE = 3.0  # Half-widths.
 FALSE_SURPRISE = 1e-3  # The chance that a frame of noise raises the alarm.
 
 
@@ -27,7 +28,11 @@ def review(lock: Lock, frame: Frame) -> None:
         lock.memory.idle_since = float(values["frames"])
     if frame.spacing and not lock.memory.has_comb and values["frames"] > 1:
         # The means hold the harmonics from before the comb was seen.
-        values["following"] *= values["following"] == RESONANCE and values["width"] > NARROW or values["age"] > loop.RECENT_FRAMES
+        values["following"] *= (
+            (values["following"] == RESONANCE
+            and values["width"] > NARROW)
+            or values["age"] > loop.RECENT_FRAMES
+        )
         evidence.forget_recent()
     lock.memory.has_comb |= bool(frame.spacing)
     if not values["surprised"]:
@@ -86,12 +91,21 @@ def _schedule(lock: Lock, evidence: Evidence, expected: np.ndarray | float) -> N
     """Set the time of the next review, and the power that calls for one before then."""
     values, band, power = lock.values, lock.band, evidence.with_lines
     idle_since = lock.memory.idle_since = min(lock.memory.idle_since, float(values["frames"]))
-    age, longest = (values["age"], LONGEST_LOCKED) if values["following"] else (values["frames"] - idle_since, LONGEST_IDLE)
+    age, longest = (
+        (values["age"], LONGEST_LOCKED)
+        if values["following"]
+        else (values["frames"] - idle_since, LONGEST_IDLE)
+    )
     is_in_doubt = not values["trusted"] or values["shape_variance"] > (values["width"] / 3) ** 2
     if values["following"] and (lock.memory.rival_wins or is_in_doubt):
-        longest = max(LONGEST_DOUBT, int(age / 8))
+        longest = max(LONGEST_DOUBT, int(age / 4))
     if values["following"] == LINE and values["refused"]:
         age /= 4
+    if values["following"]:  # The masks and the ground were set for the present tune.
+        longest = min(
+            longest,
+            max(int(FARTHEST_MOVE * values["width"] / (abs(values["rate"]) + 1e-9)), loop.RECENT_FRAMES),
+        )
     wait = min(max(int(REVIEW_SHARE * min(age, 8 * values["frames"])), 1), longest)
     values["review_at"] = values["frames"] + wait
     level = np.maximum(np.maximum(power, running_mean(power[band.mirrored], 3)), expected)

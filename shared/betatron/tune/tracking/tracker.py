@@ -8,24 +8,27 @@ import numpy as np
 
 from betatron.tune.frames.analyser import Block
 from betatron.tune.options import TrackingOptions
-from betatron.tune.tracking.spectrum.band import Band
 from betatron.tune.tracking.cleaning import Cleaned, Cleaner
+from betatron.tune.tracking.evidence import Frame
 from betatron.tune.tracking.kernels.comb import FRAME, WITH_LINES
 from betatron.tune.tracking.kernels.follow import BRIEF, RECENT_FRAMES, answer_type, follow
 from betatron.tune.tracking.kernels.levels import FIRST, MISSING, NEW
 from betatron.tune.tracking.kernels.smoother import smooth
-from betatron.tune.tracking.evidence import Frame
 from betatron.tune.tracking.lock import Lock, Memory
 from betatron.tune.tracking.review import review
+from betatron.tune.tracking.spectrum.band import Band
 
 STATE_VERSION = b"betatron tracker 3\n"
 
 # Of a frame. The power in Hann-windowed frames this far apart is correlated by under 3%.
 INDEPENDENT_STEP = 0.5
 LONGEST_SILENCE = 64  # Frames. A longer gap counts as this long.
-# The largest sigma of an answer: in half-widths, plus bins. Beyond it, the filters are torn between two tunes.
+# The largest sigma of the filters: in half-widths, plus bins. Beyond it, they are torn between two tunes.
 SIGMA_IN_WIDTHS, SIGMA_IN_BINS = 0.3, 0.4
-LARGEST_SIGMA = 2.0  # In 1/2048 in tune. From a less precise answer, the step to the next would trip a feedback.
+LARGEST_SIGMA = (
+    2.0  # In 1/2048 in tune. From a less precise answer, the step to the next would trip a feedback.
+)
+STATUSES = np.array(["ok", "gap", "uncertain", "no_peak"], object)
 SHORT_RECORD = 8  # Frames.
 
 
@@ -47,7 +50,9 @@ class Tracker:
         step: the turns from one frame to the next, if the options don't say.
     """
 
-    def __init__(self, turns: int, options: TrackingOptions, has_phases: bool, step: float | None = None) -> None:
+    def __init__(
+        self, turns: int, options: TrackingOptions, has_phases: bool, step: float | None = None
+    ) -> None:
         self.band = band = Band.of(turns, options)
         self.cleaner, self.other_cleaner = Cleaner(band, has_phases), Cleaner(band, has_phases)
         self.lock = Lock(band)
@@ -139,18 +144,22 @@ class Tracker:
         band, is_gap = self.band, answers["kind"] == MISSING
         sigma = np.sqrt(answers["variance"] + answers["shape_variance"])
         is_there = answers["seen"] & band.holds(answers["tune"]) & ~is_gap
-        limit = np.minimum(SIGMA_IN_WIDTHS * answers["width"] + SIGMA_IN_BINS, LARGEST_SIGMA * max(band.unit, 1))
-        is_ok = is_there & answers["trusted"] & (sigma < limit)
-        if is_whole_record and (len(answers) <= SHORT_RECORD * self.stride or (is_there.mean() > 0.5 and not is_ok.any())):
+        is_decided = answers["variance"] < (SIGMA_IN_WIDTHS * answers["width"] + SIGMA_IN_BINS) ** 2
+        is_ok = is_there & answers["trusted"] & is_decided & (sigma < LARGEST_SIGMA * max(band.unit, 1))
+        if is_whole_record and (
+            len(answers) <= SHORT_RECORD * self.stride or (is_there.mean() > 0.5 and not is_ok.any())
+        ):
             is_ok = is_there
-        status = np.select([is_ok, is_gap, answers["following"]], ["ok", "gap", "uncertain"], "no_peak")
+        status = STATUSES[np.select([is_ok, is_gap, answers["following"]], [0, 1, 2], 3)]
         has_raw = is_ok & (answers["raw_variance"] > 0)
         return Tunes(
             np.where(is_ok, (answers["tune"] + band.origin) / band.turns, np.nan),
             np.where(is_ok, sigma / band.turns, np.nan),
             status,
             np.where(has_raw, (answers["raw_tune"] + band.origin) / band.turns, np.nan),
-            np.where(has_raw, np.sqrt(answers["raw_variance"] + answers["shape_variance"]) / band.turns, np.nan),
+            np.where(
+                has_raw, np.sqrt(answers["raw_variance"] + answers["shape_variance"]) / band.turns, np.nan
+            ),
         )
 
     def _arrays(self) -> list[np.ndarray]:

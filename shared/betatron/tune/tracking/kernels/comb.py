@@ -126,7 +126,11 @@ def remove_comb(
             kind = kinds[frame, min(which, FRAME)]
             if kind < OVERLAPPING:
                 continue
-            spectrum, power, weight = spectra[frame, min(which, FRAME)], powers[frame, which], weights[frame, which]
+            spectrum, power, weight = (
+                spectra[frame, min(which, FRAME)],
+                powers[frame, which],
+                weights[frame, which],
+            )
             learns = kind >= NEW
             if which == WITH_LINES:
                 for at in range(len(power)):
@@ -249,7 +253,11 @@ def _fit_sinusoids(spectrum: np.ndarray, comb: Any, harmonics: np.ndarray) -> fl
 def _subtract(spectrum: np.ndarray, harmonic: Any, amplitude: complex, chirp: float) -> None:
     shapes, near = SHAPES[harmonic.row], spectrum[harmonic.top - REACH :].view(np.float32)
     rest = np.float32(harmonic.position - harmonic.top + 0.5 - harmonic.row / OFFSETS)
-    real, imag, bend = np.float32(amplitude.real), np.float32(amplitude.imag), np.float32(harmonic.number * chirp)
+    real, imag, bend = (
+        np.float32(amplitude.real),
+        np.float32(amplitude.imag),
+        np.float32(harmonic.number * chirp),
+    )
     for tap in range(2 * REACH):
         shape, quadrature = shapes[SINUSOID, tap] + rest * shapes[SHIFT, tap], bend * shapes[CHIRP, tap]
         near[2 * tap] -= real * shape - imag * quadrature
@@ -280,7 +288,12 @@ def _weigh(comb: Any, harmonics: np.ndarray, alpha: float, power: np.ndarray, we
         lower = below if below < above else above
         background = harmonic.background = clip((below + above) / 2, 1e-12, (2 + 8 * alpha) * lower)
         if not comb.present:
-            harmonic.residual, harmonic.power, harmonic.phasor, harmonic.surprise = background, background, 0, 0
+            harmonic.residual, harmonic.power, harmonic.phasor, harmonic.surprise = (
+                background,
+                background,
+                0,
+                0,
+            )
             continue
         near = (_between(power, centre - 1.1) + _between(power, centre + 1.1)) / (2 * LEFT_BESIDE)
         harmonic.residual += alpha * (near - harmonic.residual)
@@ -306,7 +319,12 @@ def _weigh(comb: Any, harmonics: np.ndarray, alpha: float, power: np.ndarray, we
 
 @kernel
 def _put_lines_back(
-    spectrum: np.ndarray, comb: Any, harmonics: np.ndarray, learns: bool, power: np.ndarray, weight: np.ndarray
+    spectrum: np.ndarray,
+    comb: Any,
+    harmonics: np.ndarray,
+    learns: bool,
+    power: np.ndarray,
+    weight: np.ndarray,
 ) -> None:
     """Restore the part of a harmonic that earlier frames don't predict, if the rest of the comb is steady.
 
@@ -343,7 +361,9 @@ def _put_lines_back(
         harmonic.amplitude -= harmonic.phasor * phase
         is_known = harmonic.phasor.real != 0
         harmonic.phasor += (alpha if is_known else 1.0) * harmonic.amplitude * phase.conjugate()
-        harmonic.surprise += is_known * clip(2 * alpha, 0.0, 1.0) * (squared(harmonic.amplitude) - harmonic.surprise)
+        harmonic.surprise += (
+            is_known * clip(2 * alpha, 0.0, 1.0) * (squared(harmonic.amplitude) - harmonic.surprise)
+        )
         extra = clip(harmonic.surprise - LINE_SURPRISE / 2 * harmonic.background, 0.0, np.inf)
         whole, unpredicted = whole + harmonic.power, unpredicted + extra
         most, next_most = clip(extra, most, np.inf), clip(extra, next_most, most)
@@ -351,7 +371,10 @@ def _put_lines_back(
     share = (unpredicted - most - next_most) / whole  # The two worst may have the tune under them.
     for index in range(len(harmonics) * (share < STEADY_COMB)):
         harmonic = harmonics[index]
-        if harmonic.surprise > LINE_SURPRISE * harmonic.background + (1e-6 + COMB_SURPRISE * share) * harmonic.power:
+        if (
+            harmonic.surprise
+            > LINE_SURPRISE * harmonic.background + (1e-6 + COMB_SURPRISE * share) * harmonic.power
+        ):
             _subtract(spectrum, harmonic, -harmonic.amplitude, 0.0)
             for at in range(harmonic.top - 5, harmonic.top + 6):
                 power[at], weight[at] = squared(spectrum[at]) + TINY, ONE

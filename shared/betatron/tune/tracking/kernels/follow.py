@@ -158,7 +158,9 @@ def follow(
             else:
                 middle = int(lock.tune * PHASES + 0.5) / PHASES
                 step = int(clip(lock.width * PHASES / NODES_PER_WIDTH + 0.5, 1.0, np.inf)) / PHASES
-                _resonance_curve(powers[frame, FRAME], weights[frame, FRAME], middle, step, lock, bins, template, curve)
+                _resonance_curve(
+                    powers[frame, FRAME], weights[frame, FRAME], middle, step, lock, bins, template, curve
+                )
             raw, raw_variance, anywhere = posterior(curve, float(MIDDLE), 100.0 * MIDDLE * MIDDLE)
             here = posterior(curve, (lock.tune - middle) / step + MIDDLE, variance / (step * step))[2]
             is_missed = here < REFUTED or here < anywhere - ELSEWHERE
@@ -274,7 +276,12 @@ def _resonance_curve(
     size = int(clip(middle + lock.reach, 0.0, bins.shape[1] - VECTOR + 0.0)) - first
     padded = (size + VECTOR - 1) // VECTOR * VECTOR
     level, counted, inverse = bins[LEVEL], bins[COUNTED], bins[INVERSE]
-    powers, weights, usable, ground = power[first:], weight[first:], bins[USABLE, first:], bins[GROUND, first:]
+    powers, weights, usable, ground = (
+        power[first:],
+        weight[first:],
+        bins[USABLE, first:],
+        bins[GROUND, first:],
+    )
     total, bare = np.float32(1e-9), np.float32(1e-30)
     for at in range(size):
         counted[at], inverse[at] = weights[at] * usable[at], ONE / ground[at]
@@ -299,7 +306,9 @@ def _resonance_curve(
 def _loudest_moment(spectrum: np.ndarray, centre: float, width: float) -> float:
     """The mean time of a peak's power, in frames from the frame's middle: −arg(Σ X_{j+1} X*_j) / 2π."""
     total = 1e-30 + 0j
-    for at in range(int(clip(centre - width - 1, 0.0, np.inf)), int(clip(centre + width + 2, 0.0, len(spectrum) - 1.0))):
+    for at in range(
+        int(clip(centre - width - 1, 0.0, np.inf)), int(clip(centre + width + 2, 0.0, len(spectrum) - 1.0))
+    ):
         total += spectrum[at + 1] * spectrum[at].conjugate()
     return -atan2(total.imag, total.real) / (2 * pi)
 

@@ -81,7 +81,7 @@ def load(
                 risen |= n_risen == 4 and mean > MEAN_RISE + RISE_SCATTER / sqrt(quarter)
             if learns:
                 levels.bursts = levels.bursts + 1 if risen and levels.frames else 0
-            if risen and levels.frames and levels.bursts <= LONGEST_BURST or (fallen and not learns):
+            if (risen and levels.frames and levels.bursts <= LONGEST_BURST) or (fallen and not learns):
                 kinds[frame, is_frame] = BURST
             elif learns:
                 if risen or fallen or (n_fallen == 4 and levels.frames < EARLY_FRAMES):

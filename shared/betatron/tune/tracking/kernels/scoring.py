@@ -14,7 +14,12 @@ DAMPING = 0.25  # As if each parameter were known to within 2: in widths, for a 
 
 @entry
 def score(
-    values: np.ndarray, data: np.ndarray, means: np.ndarray, precisions: np.ndarray, rows: np.ndarray, system: np.ndarray
+    values: np.ndarray,
+    data: np.ndarray,
+    means: np.ndarray,
+    precisions: np.ndarray,
+    rows: np.ndarray,
+    system: np.ndarray,
 ) -> float:
     """The log posterior at `values`. `data` has each bin's position, ln(f / f₀), power P and worth n.
 
@@ -61,7 +66,9 @@ def score(
             for at in range(size):
                 product += worth[at] * rows[one, at] * rows[other, at]
             system[one, other] = system[other, one] = product
-        system[one, one] += DAMPING * (inverse * inverse if one >= SHARED and (one - SHARED) % 2 == 0 else 1.0)
+        system[one, one] += DAMPING * (
+            inverse * inverse if one >= SHARED and (one - SHARED) % 2 == 0 else 1.0
+        )
         system[count, one] = gradient - pull
         total -= pull * (values[one] - means[one]) / 2
     return total

@@ -11,6 +11,7 @@ from betatron.tune.tracking.kernels.levels import PAD
 
 MARGIN = 20  # Bins beside the window, which show the peak's tails and the floor.
 FEWEST_BINS = 96
+LOWEST_TUNE, LOWEST_BIN = 0.02, 12  # That is looked for without a window. Below, a peak has no lower flank.
 BINS_PER_SAMPLE = 1.94  # A Hann window correlates neighbouring bins, so that this many count as one.
 FALSE_ALARM = 1e-3  # The chance that one search of noise finds a resonance, and that it finds a line.
 
@@ -23,6 +24,7 @@ class Band:
         turns: in a frame.
         origin: the bin of the whole spectrum at which the band begins.
         low, high: where the tune may lie.
+        usual_low: without a window, a peak below this must be clearly a beam's, as the orbit moves there too.
         spacing: from one mains harmonic to the next; 0 if there are none.
     """
 
@@ -30,15 +32,20 @@ class Band:
     origin: int
     size: int
     low: float
+    usual_low: float
     high: float
     spacing: float
 
     @classmethod
     def of(cls, turns: int, options: TrackingOptions) -> Self:
         low, high = (tune * turns for tune in options.tune_range)
+        usual = low
+        if not options.window:
+            low = min(max(LOWEST_TUNE * turns, LOWEST_BIN), low)
         margin = max(MARGIN, (FEWEST_BINS - (high - low)) / 2)
         origin, stop = max(round(low - margin), 2) - PAD, min(round(high + margin) + 1, turns // 2) + PAD
-        return cls(turns, origin, stop - origin, low - origin, high - origin, options.mains / options.frev * turns)
+        spacing = options.mains / options.frev * turns
+        return cls(turns, origin, stop - origin, low - origin, usual - origin, high - origin, spacing)
 
     @property
     def unit(self) -> float:
@@ -67,7 +74,9 @@ class Band:
         return (self.low <= position) & (position <= self.high)
 
     def around(self, centre: float, reach: float) -> slice:
-        return slice(max(int(centre - reach + 0.5), PAD), max(min(int(centre + reach + 1.5), self.size - PAD), PAD))
+        return slice(
+            max(int(centre - reach + 0.5), PAD), max(min(int(centre + reach + 1.5), self.size - PAD), PAD)
+        )
 
 
 class Spectrum(NamedTuple):

@@ -19,12 +19,13 @@ HELD = 6.0  # What tops that were interference before must gain beyond that, to 
 HARMONIC_COST = 2.0  # The same for a line that lies where a harmonic of the mains would.
 # And for shapes that a beam seldom has: two peaks alike within so many half-widths, which are rather one flat
 # top; and sidebands above their carrier without a second pair within so many times their height.
-RARE_COST, UNRESOLVED, ALIKE, SECOND_PAIR = 8.0, 3.5, 0.3, 12.0
+RARE_COST, UNRESOLVED, ALIKE, SECOND_PAIR = 6.0, 3.0, 0.45, 12.0
 WORTH_TRYING = 2.3  # Standard deviations of what a fit leaves, over about half a width.
 LARGEST_SYNCHROTRON_TUNE = 0.012
 # The logs of the factors within which two peaks may be equally high, and by which another must be higher to
 # take over from the one that is followed.
 EQUAL, TO_TAKE_OVER = 0.2, 0.4
+TEMPERED = 2.0  # None of the shapes is exact, so the odds between them are taken to this root.
 UNLIKELY = 0.1
 KNOWN_HEIGHT = 0.15  # The error of a log height at which the carrier between two sidebands would have shown.
 # A real peak isn't quite the model's shape. That moves its centre by about this much of its half-width.
@@ -42,13 +43,19 @@ class Explanation(NamedTuple):
         centres, heights = shape.centres, shape.heights
         cost = PEAK_COST * (len(centres) - shape.n_own) + SIDEBANDS_COST * shape.has_sidebands
         if shape.has_sidebands:
-            carrier, first, second = (heights[: len(ORDERS)] @ (np.abs(ORDERS) == order) for order in range(3))
+            carrier, first, second = (
+                heights[: len(ORDERS)] @ (np.abs(ORDERS) == order) for order in range(3)
+            )
             cost += RARE_COST * (first > 2 * carrier and first > SECOND_PAIR * second)
         elif len(centres) > 1:
             main = heights.argmax()
-            alike = (np.abs(centres - centres[main]) < UNRESOLVED * shape.width) & (heights > ALIKE * heights[main])
+            alike = (np.abs(centres - centres[main]) < UNRESOLVED * shape.width) & (
+                heights > ALIKE * heights[main]
+            )
             cost += RARE_COST * (alike.sum() > 1)
-        return cost + sum(HARMONIC_COST if may_be_a_harmonic(line.position, 0, band) else LINE_COST for line in self.masked)
+        return cost + sum(
+            HARMONIC_COST if may_be_a_harmonic(line.position, 0, band) else LINE_COST for line in self.masked
+        )
 
 
 class Reading(NamedTuple):
@@ -77,10 +84,15 @@ def explain(
     tried: list[Explanation] = []
     for masked in ([], tops)[: 1 + bool(tops)]:
         usable = spectrum.only(usable_beside(masked, band))
-        best = Explanation(fit(_merged(shape) if masked and not were_masked else shape, usable, band, span), masked)
+        best = Explanation(
+            fit(_merged(shape) if masked and not were_masked else shape, usable, band, span), masked
+        )
         tried.append(best)
         for _ in range(MOST_NEIGHBOURS + 1):
-            rivals = [Explanation(fit(one, usable, band, span), masked) for one in _proposals(best.fit, usable, band)]
+            rivals = [
+                Explanation(fit(one, usable, band, span), masked)
+                for one in _proposals(best.fit, usable, band)
+            ]
             tried += rivals
             held, best = best, [best, *rivals][_scores([best, *rivals], band).argmax()]
             if best is held:
@@ -88,7 +100,7 @@ def explain(
         if all(best.fit.ratio[top.top - span.start] < 2 and top.fades for top in tops):
             break
     scores = _scores(tried, band) + HELD * np.array([were_masked and bool(one.masked) for one in tried])
-    odds = np.exp(scores - scores.max())
+    odds = np.exp((scores - scores.max()) / TEMPERED)
     return [(odds[one] / odds.sum(), tried[one]) for one in np.argsort(-scores, kind="stable")]
 
 
@@ -111,7 +123,10 @@ def _proposals(found: Fit, spectrum: Spectrum, band: Band) -> Iterator[Shape]:
     shape, (bins, power, worth) = found.shape, (row[found.span] for row in (band.bins, *spectrum))
     centres, heights, n_neighbours = shape.centres, shape.heights, len(shape.centres) - shape.n_own
     if n_neighbours:
-        kept = np.arange(len(centres)) != len(centres) - 1 - heights[::-1][: n_neighbours + (not shape.has_sidebands)].argmin()
+        kept = (
+            np.arange(len(centres))
+            != len(centres) - 1 - heights[::-1][: n_neighbours + (not shape.has_sidebands)].argmin()
+        )
         yield shape.with_peaks(centres[kept], heights[kept], has_sidebands=shape.has_sidebands)
     elif shape.has_sidebands:
         yield _merged(shape)
@@ -121,11 +136,16 @@ def _proposals(found: Fit, spectrum: Spectrum, band: Band) -> Iterator[Shape]:
     # The cube root of a mean of exponentials is close to normal.
     errors = 1 / np.sqrt(counts * (2 * reach + 1))
     sigmas = 3 * (np.cbrt(1 + excess) - 1) / errors
-    is_rough, smooth = np.abs(sigmas).max() > WORTH_TRYING, running_mean(worth * power, reach) / counts + 1e-12
+    is_rough, smooth = (
+        np.abs(sigmas).max() > WORTH_TRYING,
+        running_mean(worth * power, reach) / counts + 1e-12,
+    )
     if is_rough and n_neighbours < MOST_NEIGHBOURS:
         at = int(sigmas.argmax())
         added = smooth[at] * max(excess[at] / (1 + excess[at]), 0.3)
-        yield shape.with_peaks(np.append(centres, bins[at]), np.append(heights, added), 0.8, shape.has_sidebands)
+        yield shape.with_peaks(
+            np.append(centres, bins[at]), np.append(heights, added), 0.8, shape.has_sidebands
+        )
     if is_rough or (n_neighbours and not shape.has_sidebands):
         yield _sidebands(shape, bins, smooth, errors, band)
 
@@ -146,7 +166,9 @@ def _sidebands(shape: Shape, bins: np.ndarray, smooth: np.ndarray, errors: np.nd
     heights = np.interp(centres, bins, smooth)
     heights = np.minimum(heights, heights[:, ::-1])
     best = int(heights.sum(axis=1).argmax())
-    return shape.with_peaks(centres[best], 0.7 * heights[best], min(1.0, patterns[best, 1] / 3 / shape.width), True)
+    return shape.with_peaks(
+        centres[best], 0.7 * heights[best], min(1.0, patterns[best, 1] / 3 / shape.width), True
+    )
 
 
 def doubt_of(chance: float, distance: float, width: float) -> float:

@@ -4,8 +4,8 @@ from math import gcd
 
 import numpy as np
 
-from betatron.tune.tracking.spectrum.band import BINS_PER_SAMPLE, Band, running_mean
 from betatron.tune.tracking.kernels.comb import MAINS_TOLERANCE
+from betatron.tune.tracking.spectrum.band import BINS_PER_SAMPLE, Band, running_mean
 from betatron.tune.tracking.spectrum.lines import FARTHEST_SIDEBAND, ROUNDING, Line, position_of, sides_of
 
 LISTED_WITHIN = 1.3  # Bins.
@@ -15,7 +15,9 @@ MOST_SIDEBANDS = 8
 USUAL_MAINS_ERROR = 1e-3  # Relative: 0.05 Hz in 50.
 MOST_STRAYS = 2  # Lines alike that lie further off. More are a comb of some other spacing.
 SERIES_FACTOR, SERIES_APART = 10, 20  # What the harmonic numbers of a sparse series share, and differ by.
-NEIGHBOURS = np.array([-4, -3, -2, -1, 1, 2, 3, 4])  # Harmonics that show whether a bump repeats with the comb.
+NEIGHBOURS = np.array(
+    [-4, -3, -2, -1, 1, 2, 3, 4]
+)  # Harmonics that show whether a bump repeats with the comb.
 PULSE_LAGS = range(3, 8)  # Bins, beyond the window's own correlation.
 OTHER_PLANE_MARGIN = 1.3  # The factor by which a peak must be stronger there.
 CLEAR_PEAK = 4.0  # Times the floor. From there on, the ratio between the planes is the peak's.
@@ -38,7 +40,13 @@ def may_be_a_harmonic(position: float, spacing: float, band: Band) -> bool:
 
 def is_one_of_many(position: float, lines: list[Line], band: Band) -> bool:
     power = max((line.power for line in lines if abs(line.position - position) < 1), default=np.inf)
-    apart = np.array([abs(line.top - position) for line in lines if line.power > max(power / ALIKE, CLEAR_PEAK * line.noise)])
+    apart = np.array(
+        [
+            abs(line.top - position)
+            for line in lines
+            if line.power > max(power / ALIKE, CLEAR_PEAK * line.noise)
+        ]
+    )
     return (apart > FARTHEST_SIDEBAND * band.turns).sum() > MOST_STRAYS or len(apart) > MOST_SIDEBANDS + 1
 
 
@@ -91,7 +99,10 @@ def pulsing(amplitudes: np.ndarray) -> float:
         Σ_l |Σ_j X_j X*_{j+l}|² / (BINS_PER_SAMPLE · Σ_l Σ_j |X_j X*_{j+l}|²).
     """
     amplitudes = amplitudes.astype(complex)
-    power, lags = np.abs(amplitudes) ** 2, slice(len(amplitudes) - 1 + PULSE_LAGS.start, len(amplitudes) - 1 + PULSE_LAGS.stop)
+    power, lags = (
+        np.abs(amplitudes) ** 2,
+        slice(len(amplitudes) - 1 + PULSE_LAGS.start, len(amplitudes) - 1 + PULSE_LAGS.stop),
+    )
     tied = np.abs(np.correlate(amplitudes, amplitudes, "full")[lags]) ** 2
     return float(tied.sum() / (BINS_PER_SAMPLE * np.correlate(power, power, "full")[lags].sum() + 1e-300))
 

@@ -9,11 +9,17 @@ from betatron.tune.tracking.spectrum.band import BINS_PER_SAMPLE, FALSE_ALARM, B
 
 FALSE_MASK = 2e-3  # The chance that a bin of noise is masked as a line.
 SIDE_SAMPLES = 2.5  # What the bins 3 and 4 away on both sides are worth.
-NOISE_REACH, NOISE_SAMPLES = 20, 12.0  # Bins on each side that give the noise, and what their log mean is worth.
+NOISE_REACH, NOISE_SAMPLES = (
+    20,
+    12.0,
+)  # Bins on each side that give the noise, and what their log mean is worth.
 NARROW = 2.5  # Bins of half-width, below which a peak's top looks like a line.
 LOWEST_LINE = 5.0  # Times the noise. A real pickup has many lines below that, and no frame measures one.
 FARTHEST_SIDEBAND = 0.022  # In tune units.
-SIDEBAND_OFFSET, SIDEBAND_RATIO = 0.8, 1.0  # How far two may differ from mirror images: in bins, and log power.
+SIDEBAND_OFFSET, SIDEBAND_RATIO = (
+    0.8,
+    1.0,
+)  # How far two may differ from mirror images: in bins, and log power.
 SHARP = 150.0  # A peak this many times its sides is under 0.2 bins in half-width.
 # Noise-driven power has a mean logarithm that is 0.58 below the logarithm of its mean. With less than this
 # share of that a line is steady, and with more than the second it fades. In a mean of few frames, the first
@@ -103,10 +109,21 @@ def find_lines(
         shares = (deficit[tops] / (deficit[band.inside].mean() + 1e-9)).tolist()
         steady = min(STEADY_SHARE, STEADY_SHARE_A_FRAME * count)
         fades = [True if share > FADING_SHARE else False if share < steady else None for share in shares]
-    floor = np.minimum(np.minimum(noise, sides)[tops], FLOOR_SPREAD * np.partition(power, len(power) // 2)[len(power) // 2])
+    floor = np.minimum(
+        np.minimum(noise, sides)[tops], FLOOR_SPREAD * np.partition(power, len(power) // 2)[len(power) // 2]
+    )
     floor = np.where(power[tops] > SHARP * sides[tops], floor, sides[tops]).tolist()
     lines = [
-        Line(top, position_of(power, top), power[top], sides[top], noise[top], lowest, power[top] > significant * noise[top], fading)
+        Line(
+            top,
+            position_of(power, top),
+            power[top],
+            sides[top],
+            noise[top],
+            lowest,
+            power[top] > significant * noise[top],
+            fading,
+        )
         for top, lowest, fading in zip(tops.tolist(), floor, fades, strict=True)
     ]
     # The window's sidelobes fall as 1 / (π d³) in amplitude.
@@ -124,7 +141,10 @@ def middle_of_sidebands(main: Line, lines: list[Line], count: float, band: Band)
         return main
     positions, powers = np.array([(line.position, line.power) for line in near]).T
     alike = np.abs(np.log(powers / powers[:, None])) < SIDEBAND_RATIO + 2 / np.sqrt(count)
-    mirrored = [(alike & (np.abs(positions + positions[:, None] - 2 * at) < SIDEBAND_OFFSET)).any(1) for at in positions]
+    mirrored = [
+        (alike & (np.abs(positions + positions[:, None] - 2 * at) < SIDEBAND_OFFSET)).any(1)
+        for at in positions
+    ]
     scores = [matched[near.index(main)] * (powers @ matched) for matched in mirrored]
     return near[int(np.argmax(scores))]
 

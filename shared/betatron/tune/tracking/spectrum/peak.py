@@ -81,7 +81,9 @@ class Shape:
         """The profile far from the centre, times the distance squared."""
         return exp(self.values[TAILS] + 2 * self.values[WIDTH])
 
-    def with_peaks(self, centres: np.ndarray, heights: np.ndarray, narrowed: float = 1.0, has_sidebands: bool = False) -> "Shape":
+    def with_peaks(
+        self, centres: np.ndarray, heights: np.ndarray, narrowed: float = 1.0, has_sidebands: bool = False
+    ) -> "Shape":
         values = np.append(self.values[:SHARED], np.column_stack([centres, np.log(heights)]))
         values[WIDTH] = max(values[WIDTH] + log(narrowed), log(NARROWEST))
         return Shape(values, self.pivot, has_sidebands)
@@ -174,7 +176,9 @@ def _sideband_ties() -> tuple[np.ndarray, np.ndarray]:
 def fit(shape: Shape, spectrum: Spectrum, band: Band, span: slice | None = None) -> Fit:
     """Maximise the posterior by Fisher scoring (`kernels.scoring`). A step that lowers it is shortened."""
     span, count = span or shape.span(band), len(shape.values)
-    data = np.array([band.bins[span], band.log_frequency[span] - shape.pivot, *(row[span] for row in spectrum)])
+    data = np.array(
+        [band.bins[span], band.log_frequency[span] - shape.pivot, *(row[span] for row in spectrum)]
+    )
     priors, best, values, trial = _priors(shape, band), -np.inf, shape.values, shape.values
     rows, trial_rows = np.ones((2, count + 1, data.shape[1]))
     system, trial_system = np.zeros((2, count + 1, count))
@@ -182,7 +186,14 @@ def fit(shape: Shape, spectrum: Spectrum, band: Band, span: slice | None = None)
     for _ in range(MOST_STEPS):
         posterior = score(trial, data, *priors, trial_rows, trial_system)
         if posterior > best:
-            best, values, rows, trial_rows, system, trial_system = posterior, trial, trial_rows, rows, trial_system, system
+            best, values, rows, trial_rows, system, trial_system = (
+                posterior,
+                trial,
+                trial_rows,
+                rows,
+                trial_system,
+                system,
+            )
             # These stay at their bounds.
             if values[TAILS] >= 0 and system[-1, TAILS] > 0:
                 system[TAILS, TAILS] += 1e9

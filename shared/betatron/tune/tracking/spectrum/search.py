@@ -18,6 +18,7 @@ LOWEST = 0.5  # A peak's height over its floor.
 WIDEST = 0.016  # Half-width, in tune units. Anything wider is the pickup's own response.
 FAINTEST_WINGS = 0.25  # `Shape.wings` of a resonance 0.3 bins in half-width. With less, a peak is a line.
 LINE_ON_TOP = 8.0  # The log likelihood that a peak must gain by a separate line on its top.
+LOW_HANDICAP = 5.0  # In merit: any clear peak in the usual range of tunes beats one below it.
 BUMP_SLACK = 0.5  # How much more merit a fitted peak may have than its bump.
 HIDDEN_TOP = 3.0  # Bins. A peak needs some that aren't masked this near to its centre, or within its width.
 HIDDEN_FLOOR = 4.0  # A floor this far below the height, in logarithms, is hidden by the peak's tails.
@@ -50,9 +51,11 @@ def evidence_needed(band: Band) -> float:
     return log(max(band.high - band.low, 100) * 2 / FALSE_ALARM)
 
 
-def merit(shape: Shape) -> float:
+def merit(shape: Shape, band: Band) -> float:
     """ln(height) − ln(floor) / 2: halfway between ranking peaks by height and by signal-to-noise ratio."""
-    return _merit(log(shape.heights.max()), shape.values[FLOOR])
+    return _merit(log(shape.heights.max()), shape.values[FLOOR]) - LOW_HANDICAP * (
+        shape.middle < band.usual_low
+    )
 
 
 def _merit(log_height: float, log_floor: float) -> float:
@@ -82,24 +85,28 @@ def search(
         if tried[int(bump.centre)] or _merit(log(highest), log(bump.floor)) + BUMP_SLACK < least_merit:
             continue
         one, usable = _fit_bump(bump, spectrum, masked, lines, band)
-        if tried[min(max(int(one.shape.middle), 0), band.size - 1)] or merit(one.shape) < least_merit:
+        if tried[min(max(int(one.shape.middle), 0), band.size - 1)] or merit(one.shape, band) < least_merit:
             continue
         if is_resonance(one, usable, band):
             tried[band.around(one.shape.middle, 3 * one.shape.width)] = True
             if is_wanted(one.shape):
-                best, least_merit = one, merit(one.shape)
+                best, least_merit = one, merit(one.shape, band)
         else:
             has_hint |= bump.width > NARROW and one.shape.width > NARROW and is_plausible(one.shape, band)
     return Finding(best, has_hint)
 
 
-def _fit_bump(bump: Bump, spectrum: Spectrum, masked: Spectrum, lines: list[Line], band: Band) -> tuple[Fit, Spectrum]:
+def _fit_bump(
+    bump: Bump, spectrum: Spectrum, masked: Spectrum, lines: list[Line], band: Band
+) -> tuple[Fit, Spectrum]:
     """The fit, and the bins that it used. A line is this peak's own top if one shape explains both."""
     alone = fit(Shape.guess(band, *bump[1:]), masked, band)
     if alone.shape.width > 2 * bump.width and is_plausible(alone.shape, band):
         alone = fit(alone.shape, masked, band)  # Over its wider span.
     reach = max(2.0, min(alone.shape.width, 2 * bump.width))
-    near = [line for line in lines if abs(line.position - alone.shape.centres[0]) < reach and not line.is_pure]
+    near = [
+        line for line in lines if abs(line.position - alone.shape.centres[0]) < reach and not line.is_pure
+    ]
     if not near:
         return alone, masked
     top, others = near[0], [line for line in lines if line is not near[0]]
@@ -139,7 +146,10 @@ def is_a_line(shape: Shape) -> bool:
 def _falls_on_both_sides(shape: Shape, spectrum: Spectrum, band: Band) -> bool:
     """The shoulder where a floor rolls off fits a peak too, but falls on one side only."""
     widths, level = (band.bins - shape.centres[0]) / shape.width, np.log(spectrum.power)
-    top, *flanks = (spectrum.worth * (np.abs(widths - at) < reach) for at, reach in ((0, 0.7), (-2.75, 1.25), (2.75, 1.25)))
+    top, *flanks = (
+        spectrum.worth * (np.abs(widths - at) < reach)
+        for at, reach in ((0, 0.7), (-2.75, 1.25), (2.75, 1.25))
+    )
     return top.any() and all(
         top @ level / top.sum() > flank @ level / flank.sum() + LEAST_FALL for flank in flanks if flank.any()
     )
@@ -153,7 +163,12 @@ def is_a_hump(shape: Shape, spectrum: Spectrum, band: Band) -> bool:
     reach = max(int(WIDEST * band.turns), 4)
     counts = running_mean(spectrum.worth, reach)
     level = running_mean(spectrum.worth * np.log(spectrum.power), reach) / (counts + 1e-30)
-    elsewhere = band.holds(band.bins) & (np.abs(band.bins - shape.centres[0]) > 3 * reach) & (counts > 0)
+    elsewhere = (
+        band.holds(band.bins)
+        & (band.bins > band.usual_low)
+        & (np.abs(band.bins - shape.centres[0]) > 3 * reach)
+        & (counts > 0)
+    )
     is_low = prominence < USUAL_HUMP or shape.width < NARROW / 2
     return is_low or level[elsewhere].max(initial=-np.inf) + CLEARANCE > log(height)
 
@@ -164,7 +179,9 @@ def _boxes(band: Band) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     halves = 2 ** np.arange(1, int(np.log2(max(WIDEST * band.turns, 4))) + 1)
     grids = [np.arange(int(band.low), int(band.high) + 1, half // 2) for half in halves]
     centres, halves = np.concatenate(grids), np.repeat(halves, [len(grid) for grid in grids])
-    edges = centres + halves * np.array([-5, -2, -1, 1, 2, 5])[:, None] + np.array([0, 0, 0, 1, 1, 1])[:, None]
+    edges = (
+        centres + halves * np.array([-5, -2, -1, 1, 2, 5])[:, None] + np.array([0, 0, 0, 1, 1, 1])[:, None]
+    )
     first, last = np.flatnonzero(band.inside)[[0, -1]]
     # At the band's ends, a side moves in to keep a few bins.
     edges[1] = np.maximum(edges[1], np.minimum(edges[2], first + 6))
@@ -188,7 +205,11 @@ def find_bumps(spectrum: Spectrum, band: Band, skipped: slice = slice(0)) -> lis
     counts += 1e-9
     (left, top, right), beside = levels / counts, counts[0] + counts[2]
     scores = (top - (levels[0] + levels[2]) / beside) / np.sqrt(1.3 * np.abs(1 / counts[1] + 1 / beside))
-    scores *= is_seen & (top > np.maximum(left, right)) & ((centres < (skipped.start or 0)) | (centres >= skipped.stop))
+    scores *= (
+        is_seen
+        & (top > np.maximum(left, right))
+        & ((centres < (skipped.start or 0)) | (centres >= skipped.stop))
+    )
     bumps: list[Bump] = []
     while len(bumps) < TRIES and scores[at := scores.argmax()] > WORTH_FITTING:
         height, floor = np.exp([top[at] + 0.5, min(left[at], right[at])])

@@ -48,7 +48,7 @@ def test_a_seed_gives_the_same_spectra(tmp_path):
 def test_a_fill_gives_its_stored_result_and_its_truth():
     stored = betatron.Result(RELEASED / "tune").table()
     table = betatron.estimate_tune(RELEASED / "fills/fill0.npy", window=(0.26, 0.31)).table
-    assert list(table) == list(stored)
+    assert list(table) == [*stored, "raw_tune", "raw_sigma"]
     assert table["tune"][0] == pytest.approx(stored["tune"][0], abs=stored["sigma"][0])
     assert read_truth(RELEASED / "fills/fill0.csv", table["time"].to_numpy()).tolist() == [0.2822]
 

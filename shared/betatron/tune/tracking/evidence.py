@@ -173,19 +173,21 @@ class Evidence:
         `prominence` is its height over the floor.
         """
         band, memory, spacing = self.band, self.lock.memory, self.frame.spacing or self.band.spacing
+        if position < band.usual_low and memory.has_low_humps:
+            return True
         if position < band.usual_low and (
             prominence < LOW_PEAK or (width < NARROW / 2 and not self.fades(position))
         ):
             return True
         # In a short frame, whose bins are wide, a whole resonance is as narrow as a wandering line.
         is_narrow = width < NARROW * min(max(band.unit, 0.5), 1.0)
-        # A ring's known lines come with its comb, or are faint. A clear line alone is as good there as anywhere.
+        # A ring's known lines come with its comb, or are faint. A clear one alone may be the tune.
         known = self.frame.known if self.frame.spacing or prominence < CLEAR else ()
         if is_narrow and interference.is_listed(
             position, np.array([*self.frame.listed, *known, *memory.fixed])
         ):
             return True
-        # A floor that hardly changes from frame to frame is a comb too dense to remove, with outliers of its own.
+        # A floor that hardly changes between frames is a comb too dense to remove, with its own outliers.
         is_frozen = self.frame.amplitudes is not None and self.independent < FROZEN and not self.frame.spacing
         if is_frozen and width < NARROW and prominence < HIGHEST_OUTLIER:
             return True

@@ -19,6 +19,8 @@ class Memory:
     Attributes:
         bin_scatter, frame_scatter: the mean of ((P − P′) / (P + P′))², where P′ is the power three bins up,
             or in the last frame. Raw noise gives 1/3, and spectra that were averaged before logging less.
+        has_comb: whether one has been seen.
+        has_low_humps: whether the floor has been seen to have peaks below the usual range of tunes.
         fixed: the positions of lines that have stood beside a resonance.
         shape, pivot, has_sidebands: the resonance's `Shape`, with the tune at 0.
         own: which of its peaks move with the tune.
@@ -30,6 +32,7 @@ class Memory:
 
     reviews: int = 0
     has_comb: bool = False
+    has_low_humps: bool = False
     bin_scatter: float = 0.0
     frame_scatter: float = 0.0
     fixed: list[float] = field(default_factory=list)

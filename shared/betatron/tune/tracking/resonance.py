@@ -36,7 +36,7 @@ CONFIRMING = 2  # Frames that must follow those in which a weak peak was found.
 ESTABLISHED = 100  # Frames, after which a broad resonance has shown that it is no interference.
 NEGLIGIBLE_CHANCE = 0.005
 MOST_TEMPERED = 4.0  # Frames.
-LEAST_SCATTER = 0.1  # A kicked beam is measured better than noise of its spectrum, but hardly more than this.
+LEAST_SCATTER = 0.3  # A kicked beam is measured better than noise of its spectrum, but hardly more than this.
 # How far from a narrow resonance a harmonic lies that it amplifies so: of the spacing, and at most in bins.
 AMPLIFIED_SIGMA, MOST_AMPLIFIED = 0.13, 1.5
 
@@ -169,7 +169,15 @@ def refit(lock: Lock, evidence: Evidence) -> None:
         lock.shift(moved)
     shape = lock.shape_at(lock.tune)
     is_outside = not band.low - shape.width < lock.tune < band.high + shape.width
-    if is_outside or not is_plausible(lock.shape_at(anchor), band) or not evidence.allowed[round(lock.tune)] or ((shape.width < NARROW or values["age"] < ESTABLISHED) and _is_ruled_out(shape, lock.tune, evidence)):
+    is_lost = (
+        is_outside or not is_plausible(lock.shape_at(anchor), band) or not evidence.allowed[round(lock.tune)]
+    )
+    is_established = shape.width > NARROW and values["age"] > ESTABLISHED
+    if lock.tune < band.usual_low and not is_established:  # There, only one clean resonance is a beam.
+        memory.has_low_humps |= (
+            len(shape.centres) > 1 or memory.pulsing > PULSING + (memory.pulse_reviews or 1) ** -0.5
+        )
+    if is_lost or (not is_established and _is_ruled_out(shape, lock.tune, evidence)):
         values["following"] = loop.NOTHING
     elif _is_the_wings_of_a_line(shape, evidence) or is_a_line(shape):
         values["following"] = loop.LINE
@@ -248,13 +256,15 @@ def prepare(lock: Lock, evidence: Evidence) -> np.ndarray:
         bins[loop.ALIGNABLE] = bins[loop.USABLE]
 
     values["width"], values["reach"] = shape.width, shape.reach(band)
-    # At first a weak peak's shape is partly fitted to noise, which makes the tune seem more precise than it is.
+    # At first a weak peak's shape is partly fitted to noise, which makes the tune seem too precise.
     weakness, frames = WEAK / shape.prominence, values["age"] + 1
     values["samples"] = evidence.samples * frames / (frames + min(weakness, MOST_TEMPERED))
     is_pulsed = _comes_in_pulses(lock, evidence)
     values["least_scatter"] = LEAST_SCATTER if is_pulsed else 1.0
     values["refused"] = is_pulsed and weakness > 1
     values["trusted"] = weakness < 1 or (memory.pulsing < PULSING and frames > CONFIRMING)
+    if lock.tune < band.usual_low or is_pulsed:  # A kick's tune is that of its moment, so the rate matters.
+        values["trusted"] *= frames > CONFIRMING + 1 + 2 * (lock.tune < band.usual_low)
     # Until it is seen to fade, a narrow top on the mains grid may be a harmonic that the beam amplifies.
     tops = [
         line for line in _not_under_the_comb(evidence.lines, evidence) if abs(line.position - lock.tune) < 1

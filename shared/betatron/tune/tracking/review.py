@@ -28,11 +28,9 @@ def review(lock: Lock, frame: Frame) -> None:
         lock.memory.idle_since = float(values["frames"])
     if frame.spacing and not lock.memory.has_comb and values["frames"] > 1:
         # The means hold the harmonics from before the comb was seen.
-        values["following"] *= (
-            (values["following"] == RESONANCE
-            and values["width"] > NARROW)
-            or values["age"] > loop.RECENT_FRAMES
-        )
+        values["following"] *= (values["following"] == RESONANCE and values["width"] > NARROW) or values[
+            "age"
+        ] > loop.RECENT_FRAMES
         evidence.forget_recent()
     lock.memory.has_comb |= bool(frame.spacing)
     if not values["surprised"]:
@@ -69,11 +67,11 @@ def review(lock: Lock, frame: Frame) -> None:
 def _look_for_a_resonance(lock: Lock, evidence: Evidence) -> bool:
     """Lock on to one, or say whether there is a hint of one."""
     values = lock.values
-    if values["surprised"] and values["frames"] > 1 and not values["following"]:
-        if found := resonance.find(evidence, evidence.now, evidence.lines_now).best:
-            evidence.forget_recent()
-            resonance.begin(lock, evidence, found)
-            return False
+    is_sudden = values["surprised"] and values["frames"] > 1 and not values["following"]
+    if is_sudden and (found := resonance.find(evidence, evidence.now, evidence.lines_now).best):
+        evidence.forget_recent()
+        resonance.begin(lock, evidence, found)
+        return False
     found, has_hint = resonance.find(evidence, evidence.recent, evidence.lines)
     if (found or has_hint) and values["following"] == LINE and abs(values["rate"]) * evidence.n_recent > 1:
         # A line that moves leaves a trail like a resonance, but not in the aligned mean.

@@ -138,8 +138,8 @@ class Tracker:
     def tunes(self, answers: np.ndarray, is_whole_record: bool = False) -> Tunes:
         """The answers in tune units, with their statuses.
 
-        Some answers are held back until later frames confirm them. A whole record that is short, or that shows a
-        peak in most frames and ends before any is confirmed, gets those too.
+        Some answers are held back until later frames confirm them. A whole record that is short, or that
+        shows a peak in most frames and ends before any is confirmed, gets those too.
         """
         band, is_gap = self.band, answers["kind"] == MISSING
         sigma = np.sqrt(answers["variance"] + answers["shape_variance"])

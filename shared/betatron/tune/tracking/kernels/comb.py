@@ -15,7 +15,7 @@ from betatron.tune.tracking.kernels.arithmetic import ONE, TINY, clip, entry, hi
 from betatron.tune.tracking.kernels.levels import FIRST, NEW, OVERLAPPING
 
 # The spectra of a frame that `remove_comb` gives. The last is the frame again, from which only that part of
-# each harmonic is subtracted that keeps step with the rest of the comb. A narrow tune under one survives that.
+# each harmonic is subtracted that keeps step with the rest of the comb. A narrow tune survives that.
 MIDPOINT, FRAME, WITH_LINES = range(3)
 
 COMB = np.dtype(
@@ -66,7 +66,7 @@ PROMINENCE_SCATTER = 0.25  # In one spectrum of noise.
 # one. The slack is for the choice of the spacing, which favours high bins.
 TO_APPEAR, TO_STAY, PROMINENCE_SLACK = 3.2, 1.0, 0.03
 ROUNDING = 1e-9  # Of a spectrum's power. Beside a pure tone, float32's errors make lines that are no comb.
-# The residual over the background that noise stays under: the first in the long run, plus the second at first.
+# The residual over the background that noise stays under: the first, plus the second early on.
 MOST_RESIDUAL, EARLY_RESIDUAL = 1.5, 6.0
 LEFTOVER = 1e-3  # Of a harmonic's power: what subtracting a sinusoid may leave, as its size changes.
 LEAST_LEFT = 0.3  # Of a bin's noise. Where subtracting leaves less, the bin is masked.

@@ -1,4 +1,4 @@
-"""One step of the fit of `spectrum.peak`, which describes the model. NumPy takes ten times as long over it."""
+"""One step of the fit of `spectrum.peak`, which describes the model."""
 
 from math import exp, log
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from betatron.tune.tracking.kernels.arithmetic import clip, entry
 
-# The parameters. A centre and a height follow for each peak. Widths, tails, floors and heights are logarithms.
+# The parameters. A centre and a height follow for each peak. The width, tails, floor and heights are logs.
 WIDTH, TAILS, TILT, FLOOR, SLOPE, SHARED = range(6)
 LEAST_ROOT = 0.4  # Of 1 − tilt · x / 2, which stops short of the mirror image.
 DAMPING = 0.25  # As if each parameter were known to within 2: in widths, for a centre.

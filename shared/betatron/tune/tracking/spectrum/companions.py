@@ -172,7 +172,7 @@ def _sidebands(shape: Shape, bins: np.ndarray, smooth: np.ndarray, errors: np.nd
 
 
 def doubt_of(chance: float, distance: float, width: float) -> float:
-    """The variance that another possible tune adds. If it is unlikely and far, no error bar can allow for it."""
+    """The variance that another possible tune adds. No error bar can allow for one unlikely and far."""
     return float(chance * (distance if chance > UNLIKELY else min(abs(distance), 2 * width)) ** 2)
 
 

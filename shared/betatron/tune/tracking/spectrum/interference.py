@@ -1,4 +1,4 @@
-"""The evidence that a line or a peak isn't the beam's. A frequency alone is none, unless the user lists it."""
+"""The evidence that a line or a peak isn't the beam's. A frequency alone is none, unless it is listed."""
 
 from math import gcd
 
@@ -33,7 +33,7 @@ def off_grid(position: float, spacing: float, band: Band) -> float:
 
 
 def may_be_a_harmonic(position: float, spacing: float, band: Band) -> bool:
-    """`spacing` is the comb's, or 0 if none is seen. Where that would hold for most places, it says nothing."""
+    """`spacing` is the comb's, or 0 if none is seen. False if it would be true of most places."""
     slack = 1.5 * ON_GRID if spacing else ON_GRID + USUAL_MAINS_ERROR * (position + band.origin)
     return band.spacing > 4 * slack and off_grid(position, spacing or band.spacing, band) < slack
 
@@ -62,8 +62,8 @@ def repeats_with_the_comb(centre: float, power: np.ndarray, spacing: float, band
 def in_a_series(position: float, tolerance: float, overall: np.ndarray, count: float, band: Band) -> bool:
     """Whether a line at `position` belongs to a sparse series on the mains grid, such as 2, 3 and 4 kHz.
 
-    It does if `overall`, the mean of `count` whole spectra, has a distant, isolated line whose harmonic number
-    shares a factor with its own. `tolerance` is in bins.
+    It does if `overall`, the mean of `count` whole spectra, has a distant, isolated line whose harmonic
+    number shares a factor with its own. `tolerance` is in bins.
     """
     position += band.origin
     number = round(position / band.spacing) if band.spacing > 1 else 0

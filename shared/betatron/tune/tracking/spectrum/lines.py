@@ -85,8 +85,8 @@ def find_lines(
 ) -> list[Line]:
     """The bins that stand above those beside them by more than noise would, the strongest first.
 
-    `power` is a mean of `count` independent spectra, and `mean_log` the mean of their logarithms. The ratio of
-    two means of exponentials follows an F distribution. A line must stand out of what is `expected` too.
+    `power` is a mean of `count` independent spectra, and `mean_log` the mean of their logarithms. The ratio
+    of two means of exponentials follows an F distribution. A line must stand out of the `expected` too.
     """
     power = power[band.mirrored]
     sides = sides_of(power)

@@ -29,7 +29,8 @@ TAILS_SIGMA, SLOPE_SIGMA, FLOOR_SIGMA, FLOOR_DEPTH = 0.8, 2.3, 4.0, 4.0
 # The tilt is that of the mirror image, to within this share of it and this much over a width.
 MIRROR_DOUBT, TILT_SIGMA = 0.3, 0.004
 # A pattern of sidebands has these peaks. They are evenly spaced, to within the first figure in bins, and the
-# logs of their heights are symmetric to within the second. Each order is lower, by about the third and fourth.
+# logs of their heights are symmetric to within the second. Each order is lower by the third,
+# give or take the fourth.
 ORDERS = np.arange(-3, 4)
 UNEVEN, UNEQUAL, ORDER_DROP, ORDER_SIGMA = 0.03, 0.25, 1.5, 2.5
 MOST_STEPS, CONVERGED = 16, 0.2  # A fit ends when a step promises less than this in log likelihood.
@@ -37,7 +38,7 @@ MOST_STEPS, CONVERGED = 16, 0.2  # A fit ends when a step promises less than thi
 
 @dataclass(frozen=True)
 class Shape:
-    """`pivot` is ln f₀, in bins of the whole spectrum. With sidebands, the first peaks are those of `ORDERS`."""
+    """`pivot` is ln f₀, in bins of the whole spectrum. With sidebands, the first peaks are the `ORDERS`."""
 
     values: np.ndarray
     pivot: float
@@ -137,8 +138,8 @@ def log_likelihood(ratio: np.ndarray, worth: np.ndarray) -> float:
 
         ln L = Σ n_j (ln(P_j / S_j) − P_j / S_j + 1).
 
-    It takes each P_j as the mean of n_j independent, exponentially distributed samples, and is 0 for a perfect
-    fit.
+    It takes each P_j as the mean of n_j independent, exponentially distributed samples, and is 0 for a
+    perfect fit.
 
     Reference: P. Whittle, "Estimation and information in stationary time series", Ark. Mat. 2 (1953) 423.
     """

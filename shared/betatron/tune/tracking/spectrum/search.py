@@ -70,7 +70,7 @@ def search(
     skipped: slice = slice(0),
     least_merit: float = -np.inf,
 ) -> Finding:
-    """The significant resonance of the highest `merit`, of those that are wanted and not in the `skipped` bins.
+    """The significant resonance of the highest `merit`, of those wanted and not in the `skipped` bins.
 
     The candidates are the bumps that the lines leave, and those lines that may be a narrow resonance's top.
     """
@@ -92,7 +92,8 @@ def search(
             if is_wanted(one.shape):
                 best, least_merit = one, merit(one.shape, band)
         else:
-            has_hint |= bump.width > NARROW and one.shape.width > NARROW and is_plausible(one.shape, band)
+            is_broad = min(bump.width, one.shape.width) > NARROW and one.shape.middle > band.usual_low
+            has_hint |= is_broad and is_plausible(one.shape, band) and not is_a_hump(one.shape, usable, band)
     return Finding(best, has_hint)
 
 

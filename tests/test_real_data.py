@@ -28,7 +28,7 @@ def test_doros_record_ends_on_the_injection_tune(reference_data, both_ways):
     record, channel = reference_data / "tune/doros_2024-09-29.h5", "LHC.BPM.1L1.B1_DOROS/horOscillationData"
     here, there = both_ways("tune", record, "--channel", channel, "--window", 0.26, 0.30)
     table = pd.read_csv(here / "tune.csv")
-    assert list(table) == ["frame", "time", "tune", "sigma", "status"]
+    assert list(table) == ["frame", "time", "tune", "sigma", "status", "raw_tune", "raw_sigma"]
     assert table["tune"].iloc[-1] == pytest.approx(0.28, abs=3e-4)
     pd.testing.assert_frame_equal(table, pd.read_csv(there / "tune.csv"))
     assert json.loads((there / "summary.json").read_text())["frames"] == len(table)

@@ -226,7 +226,7 @@ def test_both_planes_in_one_run(files, command, tmp_path):
     assert [(channel["plane"], channel["beam"]) for channel in channels] == [("H", 1), ("V", 1)]
     for channel, tune in zip(channels, (0.28, 0.31), strict=True):
         table = pd.read_csv(tmp_path / channel["table"])
-        assert list(table) == ["frame", "time", "tune", "sigma", "status"]
+        assert list(table) == ["frame", "time", "tune", "sigma", "status", "raw_tune", "raw_sigma"]
         assert table["tune"].iloc[-1] == pytest.approx(tune, abs=1e-3)
     assert "Spectrogram" in (tmp_path / "report.html").read_text()
 

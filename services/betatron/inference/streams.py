@@ -88,7 +88,10 @@ def _warm_up() -> None:
 
     from betatron.tune.live import LiveTracker
 
-    LiveTracker(content="turns").update(np.random.default_rng(0).standard_normal((2, 2048)))
+    # Noise that rings, so that the fit of a resonance is loaded too.
+    ringing = np.cos(1.8 * np.arange(200)) * np.exp(-np.arange(200) / 50)
+    turns = np.convolve(np.random.default_rng(0).standard_normal(4096), ringing, "same")
+    LiveTracker(content="turns").update(turns.reshape(2, 2048))
     gc.freeze()  # Or a full collection, over all that was imported, would hold up a frame.
 
 

@@ -1,15 +1,10 @@
-"""The default tune estimator. `tracker.Tracker` is its interface; the other modules are its compiled stages.
+"""The estimator for beams that noise excites. `tracker.Tracker` is its interface.
 
-`follow` takes each frame's spectrum through them in this order:
-
-    levels      rescale the spectrum, and skip it if it is a broadband burst
-    comb        remove the harmonics of the mains frequency
-    lines       mask narrow lines, or follow one if the beam shows no resonance
-    search      find a resonance anywhere in the tune window
-    resonance   fit its line shape (`peak`, `companions`), and get the likelihood of each tune
-    motion      combine that likelihood with the earlier frames, in a bank of Kalman filters
-
-For a whole record, `smoother` then adds what the later frames say.
+    cleaning    rescale each spectrum, mark gaps and bursts, and remove the harmonics of the mains
+    kernels/    the compiled loops: each frame's likelihood for the tune, and the filters of `motion`
+    review      now and then, decide what to follow: a `resonance`, a `line` or nothing
+    evidence    what the recent frames show a review, by the plain functions of `spectrum/`
+    lock        what a review leaves for the loops, and for the next one
 
 Terms:
 
@@ -18,8 +13,10 @@ Terms:
     line            a sinusoid: as narrow as the window allows
     resonance       a peak with a width of its own, as from a beam that noise excites
     floor           the smooth noise spectrum under both
+    ground          the floor and the peaks that don't move with the tune
     belief          the filters' probability distribution for the tune and its rate of change
     alpha           the newest value's weight in a running mean: mean += alpha · (value − mean)
 
-Positions and widths are in FFT bins (tune × N), and rates in bins per frame. Widths are half-widths.
+Positions and widths are in FFT bins, counted from the start of the `Band`, and rates in bins per frame.
+Widths are half-widths.
 """

@@ -183,9 +183,8 @@ class Evidence:
         is_narrow = width < NARROW * min(max(band.unit, 0.5), 1.0)
         # A ring's known lines come with its comb, or are faint. A clear one alone may be the tune.
         known = self.frame.known if self.frame.spacing or prominence < CLEAR else ()
-        if is_narrow and interference.is_listed(
-            position, np.array([*self.frame.listed, *known, *memory.fixed])
-        ):
+        is_known = any(abs(line - position) < interference.WANDERING for line in known)
+        if is_narrow and (is_known or interference.is_listed(position, [*self.frame.listed, *memory.fixed])):
             return True
         # A floor that hardly changes between frames is a comb too dense to remove, with its own outliers.
         is_frozen = self.frame.amplitudes is not None and self.independent < FROZEN and not self.frame.spacing

@@ -14,7 +14,6 @@ MOST_TRIED = 6  # Lines.
 TO_TAKE_OVER = 4.5  # The factor in power by which another line must be stronger.
 NEW = 3.0  # Times the recent mean power in its bin: a line that has just come.
 GONE = 1e-3  # Of a line's usual power. One that fades falls so low in as small a share of the frames.
-SERIES_WITHIN = 2.5  # Bins, by which the lines of a sparse series wander.
 OFF_GRID_SIGMAS, OFF_GRID_FRAMES = 2.5, 2  # What it takes to tell a line from the changes of a harmonic.
 SETTLING = 6  # Frames for which a doubtful line waits: a comb, or which line fades, takes that long to show.
 # What a narrow resonance's power 5 to 6 bins from its top counts, as noise on its position in one frame.
@@ -40,7 +39,7 @@ def best_of(lines: list[Line], evidence: Evidence, lowest: float = 0.0) -> Line 
         [line for line in lines if line.is_significant and line.position > lowest],
         evidence.frame.powers[WITH_LINES],
     )
-    if lines and evidence.in_a_series(lines[0].position, SERIES_WITHIN):
+    if lines and evidence.in_a_series(lines[0].position, interference.WANDERING):
         # Those that don't fade are its products.
         lines[1:] = [line for line in lines[1:] if line.fades and line.power > CLEAR * line.noise]
     # In a line that isn't clear, the noise alone looks like fading.
@@ -58,6 +57,12 @@ def best_of(lines: list[Line], evidence: Evidence, lowest: float = 0.0) -> Line 
     return None
 
 
+def is_gone(lock: Lock, evidence: Evidence) -> bool:
+    """Whether the line that is followed has ended at once, as a drive does."""
+    level = evidence.aligned.power[lock.band.around(lock.values["anchor"], 1)].max(initial=0)
+    return evidence.own_power[lock.band.around(lock.tune, 2 * loop.LINE_REACH)].max(initial=0) < GONE * level
+
+
 def choose(lock: Lock, evidence: Evidence) -> None:
     """Keep the line that is followed, or lock on to a better one."""
     values, band = lock.values, lock.band
@@ -66,12 +71,7 @@ def choose(lock: Lock, evidence: Evidence) -> None:
         level = evidence.aligned.power[band.around(values["anchor"], 1)].max(
             initial=power[round(lock.tune)] * (values["age"] < 2)
         )
-        if power[band.around(lock.tune, 2 * loop.LINE_REACH)].max(initial=0) < GONE * level:
-            is_held = False
-            evidence.forget_recent()
-        is_held = is_held and _may_be_the_tune(
-            lock.tune, level / (values["noise"] or 1e-9), evidence, evidence.lines
-        )
+        is_held = _may_be_the_tune(lock.tune, level / (values["noise"] or 1e-9), evidence, evidence.lines)
     values["following"] = loop.LINE if is_held else loop.NOTHING
     best = best_of(evidence.lines, evidence)
     new = best_of(evidence.lines_now, evidence) if values["surprised"] and values["frames"] > 1 else None

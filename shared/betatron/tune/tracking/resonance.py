@@ -68,7 +68,7 @@ def _is_ruled_out(shape: Shape, tune: float, evidence: Evidence) -> bool:
         return True
     if shape.width > NARROW or evidence.fades(tune):
         return False
-    if not shape.has_sidebands and interference.is_one_of_many(tune, evidence.lines, evidence.band):
+    if interference.is_one_of_many(tune, evidence.lines, evidence.band):
         return True
     if shape.width > NARROW / 2:
         return False
@@ -93,7 +93,7 @@ def _sort_lines(evidence: Evidence, shape: Shape) -> tuple[list[Line], list[Line
     """
     is_strict = shape.width > NARROW and evidence.count > FIXED_AFTER
     lines = _not_under_the_comb(evidence.lines, evidence)
-    fixed = np.array(evidence.lock.memory.fixed)
+    fixed = evidence.lock.memory.fixed
     strays = [
         line
         for line in lines
@@ -241,7 +241,7 @@ def prepare(lock: Lock, evidence: Evidence) -> np.ndarray:
     strays = _not_under_the_comb(strays, evidence)
     if values["frames"] >= FIXED_AFTER and values["presence"] > loop.MOST_PRESENCE - 1:
         for line in pure + strays:
-            is_new = not interference.is_listed(line.position, np.array(memory.fixed))
+            is_new = not interference.is_listed(line.position, memory.fixed)
             is_apart = abs(line.position - lock.tune) > NARROW
             if is_new and line.fades is False and (is_apart or shape.width > NARROW):
                 memory.fixed.append(line.position)

@@ -37,7 +37,8 @@ def review(lock: Lock, frame: Frame) -> None:
         lock.memory.has_jumped = False
     elif values["following"] == RESONANCE:
         resonance.look_for_a_jump(lock, evidence)
-    if values["following"] and values["presence"] <= 0:
+    has_ended = values["following"] == LINE and line.is_gone(lock, evidence)
+    if has_ended or (values["following"] and values["presence"] <= 0):
         values["following"] = NOTHING
         evidence.forget_recent()
     if values["following"] == RESONANCE and not lock.restarted:

@@ -9,6 +9,7 @@ from betatron.tune.tracking.spectrum.band import BINS_PER_SAMPLE, Band, running_
 from betatron.tune.tracking.spectrum.lines import FARTHEST_SIDEBAND, ROUNDING, Line, position_of, sides_of
 
 LISTED_WITHIN = 1.3  # Bins.
+WANDERING = 2.5  # Bins, by which a power converter's lines wander, as at 2 and 4 kHz in the LHC.
 ON_GRID = 0.1  # Bins. In a comb, a line this close to a harmonic is what is left of that.
 ALIKE = 20.0  # Lines within this factor in power are alike.
 MOST_SIDEBANDS = 8
@@ -23,8 +24,8 @@ OTHER_PLANE_MARGIN = 1.3  # The factor by which a peak must be stronger there.
 CLEAR_PEAK = 4.0  # Times the floor. From there on, the ratio between the planes is the peak's.
 
 
-def is_listed(position: float, listed: np.ndarray) -> bool:
-    return bool((np.abs(listed - position) < LISTED_WITHIN).any())
+def is_listed(position: float, listed: list[float]) -> bool:
+    return any(abs(line - position) < LISTED_WITHIN for line in listed)
 
 
 def off_grid(position: float, spacing: float, band: Band) -> float:

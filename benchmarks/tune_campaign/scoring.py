@@ -42,7 +42,7 @@ def fft_is_right(record):
 
 
 def naff_error(record):
-    """nafflib's, with the better of its choices left to it: its default window, on the turns with a beam."""
+    """With its default window. It is told which turns have a beam, which betatron has to find."""
     import nafflib
 
     turns = record.turns[record.for_naff]

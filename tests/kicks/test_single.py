@@ -37,7 +37,9 @@ def test_free_tunes_have_honest_error_bars_and_the_right_damping():
     assert 0.6 < np.std(pulls) < 1.3
 
 
-@pytest.mark.parametrize("turns", [slice(None), slice(430, 1430), slice(430, None), slice(1200)])
+@pytest.mark.parametrize(
+    "turns", [slice(None), slice(430, 1430), slice(430, None), slice(1000, None), slice(1200)]
+)
 def test_a_drive_and_the_natural_tune_beside_it(toy, rng, turns):
     found = motions(toy, toy.driven(sizes=(1, 2))[..., turns], rng)
     for motion, drive, natural, size in zip(found, (0.27, 0.322), (0.28, 0.31), (1, 2), strict=True):
@@ -56,6 +58,13 @@ def test_sidebands_of_a_drive_are_no_natural_tune(toy, rng):
 def test_a_plane_without_decoherence_is_free_like_the_other(toy, rng):
     positions = np.array([toy.free(at=0, spread=0)[0], toy.free(at=0)[1]])
     assert [motion.driven for motion in motions(toy, positions, rng)] == [False, False]
+
+
+def test_a_kick_that_recoheres_is_free(toy, rng):
+    positions = toy.free(1500, at=0, spread=2e-4) * np.exp(-6 * np.sin(np.pi * 0.005 * np.arange(1500)) ** 2)
+    for motion, tune in zip(motions(toy, positions, rng), (0.28, 0.31), strict=True):
+        assert not motion.driven
+        assert motion.tune == pytest.approx(tune, abs=1e-5)
 
 
 def test_the_other_planes_line_may_be_the_stronger(toy, rng):

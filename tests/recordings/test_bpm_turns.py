@@ -134,6 +134,14 @@ def test_a_file_that_is_cut_off_is_refused(name, tmp_path):
         list(read_bpm_turns(path))
 
 
+def test_a_missing_row_would_shift_every_later_turn(tmp_path):
+    columns()(path := tmp_path / "gap.csv")
+    lines = path.read_text().splitlines()
+    path.write_text("\n".join(lines[:31] + lines[32:]))
+    with pytest.raises(InputError, match="turn 31 follows turn 29"):
+        list(read_bpm_turns(path))
+
+
 def test_bunches_keep_their_numbers(tmp_path):
     turn_by_turn.write_tbt(tmp_path / "two.sdds", data(2))
     first, second = read_bpm_turns(tmp_path / "two.sdds")

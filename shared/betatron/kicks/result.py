@@ -144,7 +144,7 @@ class KicksResult:
         found = list(dict.fromkeys(warning for kick in self._facts for warning in kick.warnings))
         for plane, letter in enumerate(PLANES):
             if not any(kick.motions[plane] for kick in self._facts):
-                found.append(f"No kick has an oscillation in {letter}.")
+                found.append(f"No kick has an oscillation in {letter}, or none with a tune of its own.")
             elif self.optics and plane in self.optics.planes and self.optics.planes[plane].free is None:
                 found.append(
                     f"The beam was driven in {letter}, and the model doesn't say where, so only its driven "

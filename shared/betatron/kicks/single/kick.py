@@ -112,7 +112,11 @@ def analyse_kick(turns: BpmTurns) -> Kick:
         if drive:
             motions[mode] = driven_motion(seen[number, top], tunes[number], amplitude, tunes)
         else:
-            motions[mode] = free_motion(seen[number], tunes[number], amplitude)
+            # One plane may have been kicked later than the other.
+            onset = int((envelope > 0.9).argmax()) if envelope[0] < 0.5 else 0
+            motions[mode] = free_motion(
+                seen[number, min(onset, record.turns // 2) :], tunes[number], amplitude
+            )
     if not any(motions):
         raise InputError(f"{turns.file}: has no oscillation that a sound BPM shows")
 

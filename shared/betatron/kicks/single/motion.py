@@ -25,12 +25,13 @@ class Profile:
     """What an oscillation's amplitude does.
 
     Attributes:
-        shape: a "ramp" is a drive's, and a "kick" starts at once or decays. The others leave it open.
+        shape: a "ramp" is a drive's, and a "kick" decays. The others leave it open: a "step" starts at once
+            and holds, and the last two last from the record's start to its end.
         span: the turns in which a drive would be on.
         top: the turns of its flat top.
     """
 
-    shape: Literal["ramp", "kick", "flat", "wavering"]
+    shape: Literal["ramp", "kick", "step", "flat", "wavering"]
     span: slice
     top: slice
 
@@ -52,17 +53,23 @@ class Profile:
         if len(after) and stop - last <= _SHARP:  # The beam is lost.
             stop = max(last - _SHARP, (top.start + last) // 2)
         spans = slice(start, stop), slice(top.start, min(top.stop, stop))
+        if amplitude[first:last].min() < 0.5 * level:  # It recoheres.
+            return cls("kick", *spans)
+        # A ramp down may follow the flat top.
+        held, allowed = (last, noise) if last == length else (first + 3 * (last - first) // 5, 0.0)
+        is_flat = _is_flat(amplitude[top.start : held] / level, allowed / level)
+        # Smoothing can slow a kick's step too, but not to the pace of its decay.
+        if first - start > _SHARP and (is_flat or stop - last < 2 * (first - start)):
+            return cls("ramp", *spans)
         if len(before) or first > _SHARP:
-            return cls("ramp" if first - start > _SHARP else "kick", *spans)
-        if _is_flat(amplitude[first:last] / level, noise / level):
-            return cls("flat", *spans)
-        return cls("wavering" if len(high) == length else "kick", *spans)
+            return cls("step" if is_flat else "kick", *spans)
+        return cls("flat" if is_flat else "wavering" if len(high) == length else "kick", *spans)
 
 
 def are_driven(profiles: Sequence[Profile]) -> list[bool]:
     """Where one plane leaves it open, it is as the other. If both do, a flat one is taken for a drive's."""
     shapes = {profile.shape for profile in profiles}
-    otherwise = "ramp" in shapes or ("kick" not in shapes and "flat" in shapes)
+    otherwise = "ramp" in shapes or ("flat" in shapes and not shapes & {"kick", "step"})
     return [{"ramp": True, "kick": False}.get(profile.shape, otherwise) for profile in profiles]
 
 

@@ -68,6 +68,15 @@ def _text(path: Path) -> Iterator[tuple[str, np.ndarray]]:
                 yield "/".join(cells[column] for column in words), turns
         return
     named = {column: name for column, name in enumerate(table.names) if name and _bpm_and_plane(name)}
+    counters = [
+        n for n, name in enumerate(table.names) if name and re.fullmatch(r"turns?", name, re.IGNORECASE)
+    ]
+    for column in counters[: bool(named)]:
+        turns = np.vstack([table.numbers(lines, [column]) for lines in table.pieces()])[:, 0]
+        if len(odd := np.flatnonzero(np.abs(np.diff(turns) - 1) > 0)):
+            raise ValueError(
+                f"turn {turns[odd[0] + 1]:g} follows turn {turns[odd[0]]:g}; each must have its row"
+            )
     if named:
         columns = np.vstack([table.numbers(lines, list(named)) for lines in table.pieces()]).T
         yield from zip(named.values(), columns, strict=True)

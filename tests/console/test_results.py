@@ -130,7 +130,8 @@ def test_a_comparison_goes_by_contents_matches_channels_and_says_what_it_leaves_
 
     visit(f"compare?a={first}&b={second}")
     expect(differing.locator("tr", has_text="file").locator("code")).to_have_count(2)
-    expect(page.locator(".card", has_text="Not plotted")).to_contain_text("only A: Tune fill.npz has V")
+    expect(page.locator(".card", has_text="Not plotted")).to_contain_text("only job A has V")
+    expect(page.locator("tr", has_text="Last tune (H)")).not_to_contain_text("–")
     assert np.nanmax(np.array(traces(page)[-1]["y"], float)) > 0.3
     assert 0.28 < page.locator(".plot").first.evaluate("p => p._fullLayout.yaxis.range[1]") < 0.3
     visit(f"compare?a={second}&b={same}")

@@ -17,13 +17,16 @@ export function overlaid(sides) {
     const pairs = paired(lists, sides);
     for (const pair of pairs) {
       const [a, b] = pair;
-      if (a.y_title === b.y_title) sections.push(...merged(pair, sides));
-      else lacking.push([title, `the two have other axes, “${a.y_title}” and “${b.y_title}”`]);
+      if (a.y_title !== b.y_title)
+        lacking.push([title, `the axes differ, “${a.y_title}” and “${b.y_title}”`]);
+      else if (imageOf(a)?.z.bdata !== imageOf(b)?.z.bdata)
+        lacking.push([title, "two different images can't be overlaid"]);
+      else sections.push(merged(pair, sides));
     }
     lists.forEach((figures, side) => {
       for (const figure of figures.filter((figure) => !pairs.flat().includes(figure))) {
         const what = lists[1 - side].length ? signalOf(figure, sides[side].job) : "it";
-        lacking.push([title, `only ${sides[side].name} has ${what}`]);
+        lacking.push([title, `only job ${"AB"[side]} has ${what}`]);
       }
     });
   }
@@ -49,29 +52,41 @@ function paired([first, second], [a, b]) {
   });
 }
 
-/** One figure; or none for a spectrogram that isn't the same in both, since its curves have a figure of their own. */
+const imageOf = (figure) => figure.traces.find((trace) => trace.type === "heatmap");
+
 function merged(pair, sides) {
-  const images = pair.map((figure) => figure.traces.find((trace) => trace.type === "heatmap"));
-  if (images[0]?.z.bdata !== images[1]?.z.bdata) return [];
+  const image = imageOf(pair[0]);
   const signals = pair.map((figure, side) => signalOf(figure, sides[side].job));
   const traces = pair.flatMap((figure, side) => marks(figure, sides[side], side));
   const [x, y] = ["xaxis", "yaxis"].map((axis) => pair.map((figure) => figure.layout?.[axis]?.range));
   // Over time, a few wild frames would flatten the curves. Elsewhere a lone high point is the finding.
-  const overTime = pair[0].x_title.startsWith("Time") && !images[0];
+  const overTime = pair[0].x_title.startsWith("Time") && !image;
   const range = union(y) ?? (overTime ? steadyRange(traces) : undefined);
   const { layout = {} } = pair[0];
   const hidden =
     range &&
     traces.filter(isCurve).some((trace) => numbers(trace.y).some((v) => v < range[0] || v > range[1]));
-  return [
-    {
-      ...pair[0],
-      tab: pair.some((figure) => figure.tab) ? [...new Set(signals)].join(" and ") : "",
-      traces: [...images.slice(0, 1).filter(Boolean), ...traces],
-      layout: { ...layout, xaxis: { ...layout.xaxis, range: union(x) }, yaxis: { ...layout.yaxis, range } },
-      caption: hidden ? "Outliers lie beyond the axis. Double-click to see them." : "",
-    },
-  ];
+  return {
+    ...pair[0],
+    tab: pair.some((figure) => figure.tab) ? [...new Set(signals)].join(" and ") : "",
+    traces: image ? [image, ...traces] : traces,
+    layout: { ...layout, xaxis: { ...layout.xaxis, range: union(x) }, yaxis: { ...layout.yaxis, range } },
+    caption: hidden ? "Outliers lie beyond the axis. Double-click to see them." : "",
+  };
+}
+
+/** The two reports' facts, named alike: "Last tune (2: H)" of one and "Last tune" of a job of H alone are one row. */
+export function alignedFacts(sides) {
+  const named = sides.map(({ report }) =>
+    Object.entries(report.facts).map(([name, text]) => [name.replace(/\(\d+: /, "("), text]),
+  );
+  const all = named.flat().map(([name]) => name);
+  return named.map((facts, side) => {
+    const own = (name) => `${name} (${signalOf({}, sides[side].job)})`;
+    return Object.fromEntries(
+      facts.map(([name, text]) => [all.includes(own(name)) ? own(name) : name, text]),
+    );
+  });
 }
 
 /** A job's traces all have its colour, and differ in their dashes and symbols. */

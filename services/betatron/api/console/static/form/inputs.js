@@ -53,7 +53,7 @@ export function filesControl(input, given) {
       el("span", item?.name ?? "The next one goes here"),
       item?.status,
       item && ordered && place > 0 && button("←", `Move ${item.name} forward`, swapped),
-      button("✕", `Remove ${item?.name ?? "this place"}`, without),
+      button("×", `Remove ${item?.name ?? "this place"}`, without),
     );
   }
   function add(item) {
@@ -71,7 +71,7 @@ export function filesControl(input, given) {
     );
     add({ name: files[0][0].split("/")[0], reference, status });
   }
-  const sendAll = (entries) => asUploads(entries, { ...input, room: room ?? 1 }).forEach(send);
+  const sendAll = (entries) => asUploads(entries, input).forEach(send);
   function picker(text, attributes, toEntries) {
     const chooser = el("input", { type: "file", hidden: true, ...attributes });
     chooser.onchange = () => (sendAll(toEntries([...chooser.files])), (chooser.value = ""));
@@ -116,23 +116,22 @@ export function filesControl(input, given) {
   };
 }
 
-/** Shows which item of the second input goes with each of the first. With `shared`, a lone one serves them all. */
-export function pairsView(controls, { names, shared }) {
+/** Shows which `partner` goes with each item of the `data`. If `shared`, one serves all, and two the beams in turn. */
+export function pairsView(controls, { data, partner, shared }) {
   const element = el("div.pairs");
-  const lists = [[], []];
+  const lists = {};
+  const name = (item) => item?.name ?? el("span.error", "missing");
   function draw() {
-    const [first, second] = lists;
-    const count = Math.max(first.length, second.length);
-    const partner = (place) => second[shared && second.length === 1 ? 0 : place];
-    const name = (item) => item?.name ?? el("span.error", "missing");
-    const rows = Array.from({ length: count }, (_, place) => [
-      `${place + 1}`,
-      name(first[place]),
-      name(partner(place)),
-    ]);
-    element.hidden = count < 2 || !first.length || !second.length;
-    element.replaceChildren(table(["", words(names[0]), `Its ${names[1]}`], rows));
+    const partners = lists[partner] ?? [];
+    const rows = data.flatMap((list) =>
+      (lists[list] ?? []).map((item, place) => [`${words(list)} ${place + 1}`, name(item)]),
+    );
+    const repeats = shared && partners.length <= 2 && rows.length % partners.length === 0;
+    element.hidden = !rows.length || !partners.length || rows.length + partners.length < 3;
+    while (rows.length < partners.length) rows.push(["", name(null)]);
+    rows.forEach((row, place) => row.push(name(partners[repeats ? place % partners.length : place])));
+    element.replaceChildren(table(["", "", `Its ${partner}`], rows));
   }
-  names.forEach((name, side) => controls[name].watch((items) => ((lists[side] = items), draw())));
+  for (const list of [...data, partner]) controls[list].watch((items) => ((lists[list] = items), draw()));
   return element;
 }

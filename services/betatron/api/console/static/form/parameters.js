@@ -6,8 +6,12 @@ import { channelControl } from "./channel.js";
 import { field, plain, valueControl } from "./fields.js";
 import { choiceControl, filesControl, pairsView } from "./inputs.js";
 
-// Lists whose items go together, place by place.
-const PAIRS = [{ names: ["measurement", "model"], shared: true }, { names: ["recording", "truth"] }];
+// Each item of the `data`, taken in turn, goes with the `partner` at its place. Models may be `shared`.
+const PAIRS = [
+  { data: ["measurement"], partner: "model", shared: true },
+  { data: ["before", "after"], partner: "model", shared: true },
+  { data: ["recording"], partner: "truth" },
+];
 
 /**
  * The `fields`, the view of any `pairs`, the controls of what was `measured`, and `asParams(the fields' values)`.
@@ -17,7 +21,7 @@ export function parameterFields(kind, earlier) {
   const { required = [], $defs } = kind.params;
   // The API has a first file and more files. For the user they are one list.
   const { more_files: more, ...properties } = kind.params.properties;
-  const pair = PAIRS.find(({ names }) => names.every((name) => name in kind.inputs));
+  const pair = PAIRS.find(({ data, partner }) => data[0] in kind.inputs && partner in kind.inputs);
   // An earlier release's job lacks the newer parameters.
   const valueOf = (name) =>
     earlier && name in earlier.params ? earlier.params[name] : properties[name].default;
@@ -34,8 +38,7 @@ export function parameterFields(kind, earlier) {
       param,
       builtIn,
       room: type === "array" ? maxItems : undefined,
-      ordered: pair?.names.includes(param),
-      takesFolders: param === "measurement" || kind.name === "kicks",
+      ordered: pair && [...pair.data, pair.partner].includes(param),
     };
     return builtIn.includes(schema.default) ? choiceControl(input, given[0]) : filesControl(input, given);
   }

@@ -2,7 +2,7 @@
 
 import { get, path } from "../api.js";
 import { about } from "../form/finder.js";
-import { overlaid } from "../overlay.js";
+import { alignedFacts, overlaid } from "../overlay.js";
 import { drawReport, el, table, themeOf } from "../report/report.js";
 import { card, chips, describe, heading, jobLink, words } from "../widgets.js";
 import { inputOf, measuredAt, productOf, reportOf } from "./job.js";
@@ -25,9 +25,7 @@ export async function comparePage(root, { query }) {
       ["", ...sides.map(({ name }) => name)],
       rows.map(([name, ...values]) => [name, ...values.map((value, side) => cell(value, jobs[side]))]),
     );
-  const results = sideBySide(
-    reports.every(Boolean) ? reports.map((report) => report.facts) : jobs.map((job) => job.summary),
-  );
+  const results = sideBySide(reports.every(Boolean) ? alignedFacts(sides) : jobs.map((job) => job.summary));
   const differing = sideBySide(jobs.map((job) => job.params)).filter(
     ([, a, b]) => contentOf(a, jobs[0]) !== contentOf(b, jobs[1]),
   );

@@ -59,7 +59,7 @@ export async function historyPage(root, { parts: [what = "tunes"], query, signal
         cut && el("p.caption", cut),
       ),
     );
-    await drawFigure(plot, figure);
+    await drawFigure(plot, { ...figure, tab: query.q });
     plot.on("plotly_relayout", zoomed);
   }
 

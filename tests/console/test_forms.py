@@ -112,3 +112,18 @@ def test_several_recordings_go_in_one_field(page, visit, fills, fill):
         pick(page, "file", f"{fill} fill{number}")
     params = submitted(page)["params"]
     assert (params["file"], params["more_files"]) == (f"{fills.id}/fill0.npy", [f"{fills.id}/fill1.npy"])
+
+
+def test_both_measurements_of_a_change_show_their_models(page, visit, example, tmp_path):
+    visit("new/changes")
+    for name in ("first", "second"):
+        (tmp_path / f"{name}.tfs").write_text(name)
+    drop(page, "model", tmp_path / "first.tfs", tmp_path / "second.tfs")
+    for field in ("before", "after"):
+        drop(page, field, example / "b1", example / "b2")
+    rows = [
+        f"{when} {beam}b{beam}{model}.tfs"
+        for when in ("Before", "After")
+        for beam, model in ((1, "first"), (2, "second"))
+    ]
+    expect(page.locator(".pairs tbody tr")).to_have_text(rows)

@@ -60,6 +60,11 @@ def test_a_dropped_file_offers_its_channels_and_errors_show_beside_their_fields(
     run(page)
     assert job_shown(page, client).params == job.params | {"method": "wma15"}
 
+    page.get_by_role("link", name="Rerun with changes").click()
+    drop(page, "file", example / "ramp.npy")
+    expect(page.locator("[data-name=file] .chosen li")).to_have_count(1)
+    expect(page.get_by_label("Labels and tags")).to_have_value("md")
+
 
 def test_one_click_finds_the_hidden_faults_and_they_enter_the_history(page, visit, client):
     visit("new/magnets")

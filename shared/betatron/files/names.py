@@ -1,12 +1,13 @@
 """What reports call a job's inputs."""
 
 from collections.abc import Sequence
+from os import PathLike
 from pathlib import Path
 
 _MOST_NAMED = 3
 
 
-def short_name(path: str | Path) -> str:
+def short_name(path: str | PathLike[str]) -> str:
     """A file's or a folder's own name, also where it is given as `.`"""
     return Path(path).name or Path(path).resolve().name
 

@@ -1,10 +1,12 @@
 """The report of a job of kicks."""
 
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 
 import numpy as np
 import pandas as pd
 
+from betatron.files.names import short_names
 from betatron.kicks.single.kick import Kick
 from betatron.kicks.summary import PLANES, KicksSummary
 from betatron.reports import Figure, Report, Table, line, points
@@ -13,7 +15,11 @@ _DRAWN, _LISTED = 12, 500  # Kicks in a figure, and rows in a table. The files h
 
 
 def kicks_report(
-    kicks: Sequence[Kick], tunes: pd.DataFrame, tables: Mapping[str, pd.DataFrame], summary: KicksSummary
+    kicks: Sequence[Kick],
+    tunes: pd.DataFrame,
+    tables: Mapping[str, pd.DataFrame],
+    summary: KicksSummary,
+    model: str,
 ) -> Report:
     drawn = np.unique(np.linspace(0, len(kicks) - 1, _DRAWN).round().astype(int))
     planes = [PLANES.index(one.plane) for one in summary.planes]
@@ -23,6 +29,8 @@ def kicks_report(
     sections += _along_the_ring(tables)
     sections += [table for table in _tables(tunes, summary) if table.rows]
     facts = {"Kicks": str(summary.kicks)}
+    if times := [kick.facts.time for kick in kicks if kick.facts.time]:
+        facts["First kick"] = f"{datetime.fromtimestamp(min(times), UTC):%Y-%m-%d %H:%M:%S} UTC"
     for one in summary.planes:
         facts[f"{'Drive' if one.driven else 'Tune'} {one.plane}"] = f"{one.tune:.6f} ± {one.sigma:.1e}"
         if one.driven and one.natural_tune:
@@ -31,7 +39,10 @@ def kicks_report(
         facts["|C⁻|"] = f"{summary.coupling:.4f}"
     for title, repaired in (("BPMs left out", False), ("BPMs repaired", True)):
         facts[title] = str(len({one.name for one in summary.faulty_bpms if one.repaired == repaired}))
-    return Report("Kicks", facts, sections, warnings=summary.warnings)
+    files = short_names(list(dict.fromkeys(kick.facts.file for kick in kicks)))
+    return Report(
+        f"Kicks: {files}" + (f" on {model}" if model else ""), facts, sections, warnings=summary.warnings
+    )
 
 
 def _spectra(kicks: Sequence[Kick], plane: int, tunes: "pd.Series[float]") -> Figure:

@@ -37,6 +37,7 @@ class KicksResult:
     unit: Unit
     optics: MeasuredOptics | None
     inputs: tuple[Path, ...] = ()  # The files that were read, which `write` never replaces.
+    model: str = ""  # What the report calls it.
 
     @classmethod
     def of(cls, kicks: Sequence[Kick], twiss: pd.DataFrame | None, options: KickOptions) -> Self:
@@ -96,7 +97,7 @@ class KicksResult:
         )
 
     def report(self) -> Report:
-        return kicks_report(self.kicks, self.table, self.tables, self.summary)
+        return kicks_report(self.kicks, self.table, self.tables, self.summary, self.model)
 
     def _repr_html_(self) -> str:
         return self.report()._repr_html_()

@@ -12,6 +12,7 @@ import pandas as pd
 
 from betatron.errors import InputError
 from betatron.files.archives import unpacked
+from betatron.files.names import short_name
 from betatron.files.out_folder import paths_among
 from betatron.kicks.options import NO_EXCITER, KickOptions
 from betatron.kicks.result import KicksResult
@@ -49,7 +50,8 @@ def combine_kicks(kicks: Sequence[Kick], model: Any, options: KickOptions) -> Ki
         raise InputError("give at least one kick")
     if model is None:
         return KicksResult.of(kicks, None, options)
-    return _on_ring(kicks, _ring_of(kicks, load_rings(model), model), options)
+    result = _on_ring(kicks, _ring_of(kicks, load_rings(model), model), options)
+    return replace(result, model=short_name(model)) if isinstance(model, str | os.PathLike) else result
 
 
 def load_measurement(source: str | os.PathLike[str], model: Any, exciter: Sequence[str] = ()) -> Measurement:

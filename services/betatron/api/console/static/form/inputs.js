@@ -23,9 +23,12 @@ export function choiceControl(input, given) {
 }
 
 /**
- * Files upload as soon as they are chosen, so an item's `reference` may be a promise. `input` has the `kind`, the
- * `param`, its `builtIn` names, and its `room` if it is a list. `watch(listener)` tells of the items, now and at
- * each change. Where the order counts, a removed item leaves a null, whose place the next one takes.
+ * Files upload as soon as they are chosen, so an item's `reference` may be a promise. `watch(listener)` tells of
+ * the items, now and at each change.
+ *
+ * `input` has the `kind`, the `param`, its `builtIn` names, and its `room` if it is a list. In an `ordered` list, a
+ * removed item leaves a null, whose place the next one takes. One that `startsOver` drops what was `given` as soon
+ * as it gets something new.
  */
 export function filesControl(input, given) {
   const { room, ordered } = input;
@@ -57,10 +60,10 @@ export function filesControl(input, given) {
     );
   }
   function add(item) {
-    if (!room) return change([item]);
+    if (!room || (input.startsOver && items.every((one) => inherited.includes(one)))) return change([item]);
     change(items.includes(null) ? items.with(items.indexOf(null), item) : [...items, item]);
   }
-  const addStored = (stored) => add({ ...stored, status: about(stored) });
+  const described = (stored) => ({ ...stored, status: about(stored) });
   function send(files) {
     const progress = bar(0);
     const status = el("span.about", progress);
@@ -98,9 +101,10 @@ export function filesControl(input, given) {
         files.map((file) => [file.webkitRelativePath, file]),
       ]),
     ),
-    finder(input, addStored),
+    finder(input, (stored) => add(described(stored))),
   );
-  given.forEach(addStored);
+  const inherited = given.map(described);
+  change(inherited);
 
   async function read() {
     if (items.includes(null))

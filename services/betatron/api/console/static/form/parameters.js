@@ -38,6 +38,7 @@ export function parameterFields(kind, earlier) {
       param,
       builtIn,
       room: type === "array" ? maxItems : undefined,
+      startsOver: joined,
       ordered: pair && [...pair.data, pair.partner].includes(param),
     };
     return builtIn.includes(schema.default) ? choiceControl(input, given[0]) : filesControl(input, given);

@@ -48,10 +48,17 @@ export function recordFields(earlier, measured) {
   if (earlier?.name || oldTime || Object.keys(old.labels).length)
     for (const control of measured) control.watch((items) => note.hidden && items.some(isNew) && forget());
 
+  function complete() {
+    const given = labels.read();
+    const [empty] = Object.entries(given?.labels ?? {}).find(([, value]) => !value) ?? [];
+    if (empty) throw new Error(`“${empty}=” needs a value.`);
+    return given;
+  }
+
   const fields = [
     field("name", "Name", "For the list of jobs. Later jobs can take the output by this name.", name),
     field("labels", "Labels and tags", "To search and plot the history by. Commas separate them.", {
-      ...labels,
+      read: complete,
       element: el("div.pickers", labels.element, preview),
     }),
     field("measured_at", "Measured at", `Its place in the history, in ${ZONE} time.`, time),

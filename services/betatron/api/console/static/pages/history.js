@@ -117,8 +117,12 @@ export async function historyPage(root, { parts: [what = "tunes"], query, signal
 async function newestMagnets() {
   const [job] = (await get("jobs", { kind: "magnets", state: "succeeded", limit: 1 })).items;
   const rows = job ? (await get("history/magnets", { source: job.id })).items : [];
+  return bySignificance(rows);
+}
+
+function bySignificance(rows) {
   const significance = (row) => Math.abs(row.error / row.sigma) || 0;
-  return rows.sort((a, b) => significance(b) - significance(a)).map((row) => row.magnet);
+  return [...new Set(rows.toSorted((a, b) => significance(b) - significance(a)).map((row) => row.magnet))];
 }
 
 // plotly.js knows no time zones, so it is given the local time as text.
@@ -196,7 +200,7 @@ function tuneView({ items, curves, averaged_over }) {
 }
 
 function magnetView({ items }) {
-  const magnets = [...new Set(items.map((row) => row.magnet))];
+  const magnets = bySignificance(items);
   const shown = new Set(magnets.slice(0, MOST_MAGNETS));
   const several = new Set(items.map((row) => row.method)).size > 1;
   const seriesName = (row) => (several && row.method ? `${row.magnet}, ${row.method}` : row.magnet);
@@ -218,7 +222,7 @@ function magnetView({ items }) {
     figure: timeFigure("Magnet errors", "Relative gradient error [10⁻⁴]", traces),
     part:
       magnets.length > shown.size &&
-      `The plot shows ${shown.size} of ${magnets.length} magnets: name those that you want. The downloads have all.`,
+      `The plot shows the ${shown.size} most significant of ${magnets.length} magnets: name those that you want. The downloads have all.`,
     columns: ["Magnet", "Error [10⁻⁴]", "σ [10⁻⁴]"],
     sources: items.map((row) => [
       ...sourceCells(row, row.time),

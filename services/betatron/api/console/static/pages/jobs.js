@@ -26,6 +26,7 @@ const STATES = ["queued", "running", "succeeded", "failed", "cancelled"];
 const HEADLINES = {
   median_tune: (value) => `tune ${value.toFixed(5)}`,
   beta_beating: (value) => `β-beating ${formatValue(100 * value, 2)}%`,
+  kicks: (value) => `${value} kick${value === 1 ? "" : "s"}`,
   samples: (value) => `${value.toLocaleString("en")} samples`,
 };
 

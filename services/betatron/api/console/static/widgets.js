@@ -163,13 +163,9 @@ export function describe(value) {
   return el("span", items, value.length > 30 && ` and ${value.length - 30} more`);
 }
 
-export function fileButton(resource, file, { whole } = {}) {
-  const name = file.split("/").at(-1);
-  return action(
-    whole ? file : name,
-    () => download(fileAddress(resource.type, resource.id, file), name),
-    whole ? ".link" : "",
-  );
+export function fileButton(resource, file, label, style) {
+  const save = () => download(fileAddress(resource.type, resource.id, file), file.split("/").at(-1));
+  return action(label, save, style);
 }
 
 export function archiveButton({ type, id, title }) {
@@ -178,7 +174,7 @@ export function archiveButton({ type, id, title }) {
 
 export function fileTable(resource) {
   const rows = resource.files.map((file) => [
-    fileButton(resource, file.path, { whole: true }),
+    fileButton(resource, file.path, file.path, ".link"),
     bytes(file.size),
     el("code", { title: file.sha256 }, file.sha256.slice(0, 12)),
   ]);

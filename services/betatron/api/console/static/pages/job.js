@@ -22,7 +22,7 @@ import {
 } from "../widgets.js";
 import { lineage } from "./library.js";
 
-const MAIN_FILES = /^(tune2?\.csv|tunes\.\w+|magnets\.tfs|.*_correct\.madx|report\.html)$/;
+const MAIN_FILES = /^(tune2?\.csv|tunes\.\w+|(magnets|changes)\.tfs|.*_correct\.madx|report\.html)$/;
 
 export async function jobPage(root, { parts: [id], signal, kept }) {
   const [top, progress, log] = [el("div"), el("div.stack"), logView(id)];
@@ -96,7 +96,7 @@ async function resultView(job, log, kept) {
   const wanted = resource.files.filter((file) => MAIN_FILES.test(file.path));
   const downloads = el(
     "div.actions.downloads",
-    wanted.map((file) => fileButton(resource, file.path)),
+    wanted.map((file) => fileButton(resource, file.path, file.path.replace(/^correction\//, ""))),
     archiveButton(resource),
   );
   return el("div.stack", el("div.toolbar", tabs(Object.keys(views), show, kept.tab), downloads), body);

@@ -52,7 +52,7 @@ class Draw:
         return replace(record, half_width=1 / turns)
 
 
-def steady(rng):
+def steady_line(rng):
     return Draw(rng, noise=(0.003, 0.7)).record()
 
 
@@ -122,7 +122,7 @@ def above_half(rng):
     return draw.damped()
 
 
-def low_tune(rng):
+def low_kick(rng):
     return Draw(rng, shortest=512, tunes=(0.012, 0.08)).damped(shortest=100)
 
 
@@ -174,7 +174,7 @@ def moving_tune(rng):
 FAMILIES = {
     family.__name__: family
     for family in (
-        steady,
+        steady_line,
         damped,
         decohering,
         recohering,
@@ -184,7 +184,7 @@ FAMILIES = {
         ac_dipole,
         position_and_angle,
         above_half,
-        low_tune,
+        low_kick,
         interference,
         faulty_pickup,
         moving_tune,

@@ -180,7 +180,11 @@ class _Merger:
             frames = np.array([frame for frame in rows if frame < len(self.table)], int)
             tunes = np.array([abs(rows[frame].tune - round(rows[frame].tune)) for frame in frames])
             elsewhere = frames[np.abs(self.tracked[frames] - tunes) * self.turns > BESIDE]
-            if not one.is_kick and len(elsewhere) > len(frames) / 2 and is_backed(elsewhere):
+            if (
+                not one.is_kick
+                and len(elsewhere) > np.isfinite(self.tracked[frames]).sum() / 2
+                and is_backed(elsewhere)
+            ):
                 continue  # A line that stays, with a beam beside it.
             if not one.is_kick and one.wander > STRAYING and len(self.table) > 1:
                 if self.options.method == "auto" and np.isfinite(self.tracked[frames]).mean() > 0.5:

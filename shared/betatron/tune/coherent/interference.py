@@ -73,6 +73,13 @@ class Interference:
         rest = fft.ifft(fft.fft(centred(values)) * is_kept)
         return rest if np.iscomplexobj(values) else rest.real
 
+    def beats_in(self, line: Line) -> bool:
+        """Whether a line and its sidebands are harmonics of the mains, as when a resonance raises a few."""
+        for tune in np.abs([line.synchrotron_tune, line.ripple_tune]):
+            if abs(tune / self.spacing - 1) < 2 * MAINS_TOLERANCE and folded(folded(line.tune) / tune) < 0.1:
+                return True
+        return False
+
     def lists(self, tune: float) -> bool:
         return bool((np.abs(folded(tune) - self.listed) < self.reach / 3).any())
 

@@ -140,7 +140,7 @@ def find_oscillation(
     if kicked and steady and kicked[0].amplitude < FAINT * steady[0].amplitude:
         kicked = []
     chosen = next(iter(kicked + steady), None)
-    if chosen is None:
+    if chosen is None or (not chosen.is_kick and interference.beats_in(chosen.line)):
         return None
     rest = _rest(chosen, values, span)
     return (

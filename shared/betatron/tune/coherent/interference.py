@@ -63,6 +63,9 @@ class Interference:
         is_near = np.abs(folded(tunes)[:, None] - self.tunes) < self.reach + shape.damping / 2
         return is_near.any(axis=1) & (shape.damping < self.spacing / 2)
 
+    def has(self, tune: float) -> bool:
+        return bool(self.holds(np.array([tune]), Line(0))[0])
+
     def notched(self, values: np.ndarray) -> np.ndarray:
         """Without the bins of these lines, so that a search for broad ones isn't misled by them."""
         if not len(self.tunes):

@@ -75,6 +75,13 @@ class Oscillation:
         return bool(levels[:8].max() > FADING > levels[-quarter:].mean()) and not self.is_driven
 
     @property
+    def fades(self) -> bool:
+        """Whether it ends lower than it began, whatever it does in between."""
+        levels = np.abs(self.wave)
+        third = max(len(levels) // 3, 1)
+        return bool(levels[-third:].max() < FADING * levels[:third].max())
+
+    @property
     def is_driven(self) -> bool:
         """Whether it has a flat top, with a ramp before or after, as under an AC dipole."""
         levels = np.abs(self.wave) / self.amplitude
@@ -136,11 +143,14 @@ def find_oscillation(
     kicked = [one for one in lines if one.is_kick and not interference.lists(one.line.tune)]
     # Beside a stronger line of interference, a faint one is likely to be more of it.
     steady = [one for one in lines if not one.is_kick][:1]
-    steady = [one for one in steady if not interference.holds(np.array([one.line.tune]), Line(0))[0]]
+    steady = [one for one in steady if not interference.has(one.line.tune)]
     if kicked and steady and kicked[0].amplitude < FAINT * steady[0].amplitude:
         kicked = []
     chosen = next(iter(kicked + steady), None)
-    if chosen is None or (not chosen.is_kick and interference.beats_in(chosen.line)):
+    if chosen is None:
+        return None
+    # Harmonics of the mains beat like a recoherence, but never fade.
+    if not chosen.fades and (interference.beats_in(chosen.line) or interference.has(chosen.line.tune)):
         return None
     rest = _rest(chosen, values, span)
     return (

@@ -7,9 +7,7 @@ import numpy as np
 from betatron.tune.frames.analyser import Block
 from betatron.tune.tracking.kernels.comb import COMB, FITTED, HARMONIC, MAINS_TOLERANCE, REACH, remove_comb
 from betatron.tune.tracking.kernels.levels import LEVELS, MISSING, NEW, OVERLAPPING, PAD, load
-from betatron.tune.tracking.spectrum.band import Band
-
-CLOSEST_HARMONICS = 4.0  # Bins. Any closer, and their main lobes overlap, so that they can't be removed.
+from betatron.tune.tracking.spectrum.band import CLOSEST_HARMONICS, Band
 
 
 class Cleaned(NamedTuple):

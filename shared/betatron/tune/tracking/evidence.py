@@ -124,7 +124,16 @@ class Evidence:
 
     @cached_property
     def lines(self) -> list[Line]:
-        return find_lines(self.with_lines, self.count, self.band, self.mean_log)
+        """Those known as interference count as steady, whatever these frames show."""
+        known = [
+            *self.frame.listed,
+            *self.lock.memory.fixed,
+            *(self.frame.known if self.frame.spacing else ()),
+        ]
+        return [
+            line._replace(fades=False) if interference.is_listed(line.position, known) else line
+            for line in find_lines(self.with_lines, self.count, self.band, self.mean_log)
+        ]
 
     @cached_property
     def lines_now(self) -> list[Line]:

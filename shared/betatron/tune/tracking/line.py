@@ -18,7 +18,8 @@ OFF_GRID_SIGMAS, OFF_GRID_FRAMES = 2.5, 2  # What it takes to tell a line from t
 SETTLING = 6  # Frames for which a doubtful line waits: a comb, or which line fades, takes that long to show.
 # What a narrow resonance's power 5 to 6 bins from its top counts, as noise on its position in one frame.
 WANDER_PER_WINGS, WINGS = 12.0, np.array([-6, -5, 5, 6])
-LEAST_SCATTER = 0.5
+DOMINANT = 1e3  # Times the noise. A weaker line waits two frames, in which a resonance beside it may show.
+LEAST_SCATTER = 0.5  # Of what its wings say, for a line that isn't steady.
 AMPLIFIED_SIGMA = 0.5  # Bins. A narrow resonance amplifies a harmonic that is about this far from its centre.
 
 
@@ -88,22 +89,15 @@ def choose(lock: Lock, evidence: Evidence) -> None:
                 )
                 values["doubted"] = not is_ahead and new.power * NEW > here
                 if is_ahead:
-                    _jump(lock, evidence, new)
+                    evidence.forget_recent()
+                    lock.jump(new.position, NARROWEST**2)
+                    values["age"], values["anchor"] = 0, new.position
+                    lock.bins[loop.ALIGNED : loop.ALIGNED_WEIGHT + 1] = 0
                     return
         if best and abs(best.position - lock.tune) <= loop.LINE_REACH:
             best = None
     if best := best or (None if is_held else new):
         lock.begin(loop.LINE, best.position, loop.LINE_REACH**2, evidence.n_recent)
-
-
-def _jump(lock: Lock, evidence: Evidence, new: Line) -> None:
-    """Two jumps in a row are a fast ramp."""
-    values, memory = lock.values, lock.memory
-    rate = values["rate"] + new.position - lock.tune if memory.has_jumped and values["age"] == 1 else 0.0
-    evidence.forget_recent()
-    lock.begin(loop.LINE, new.position, loop.LINE_REACH**2, 1)
-    lock.restart(new.position, NARROWEST if rate else loop.LINE_REACH**2, rate)
-    memory.has_jumped = True
 
 
 def prepare(lock: Lock, evidence: Evidence, has_hint: bool) -> None:
@@ -130,6 +124,7 @@ def prepare(lock: Lock, evidence: Evidence, has_hint: bool) -> None:
     is_amplified = evidence.may_be_a_harmonic(lock.tune) and wings > NEW * noise + 1e-5 * power[centre]
     values["shape_variance"] = is_amplified * AMPLIFIED_SIGMA**2
     has_rival = sum(line.power * TO_TAKE_OVER > power[centre] for line in evidence.lines) > 1
-    is_early = lock.memory.reviews < SETTLING and (evidence.frame.spacing or has_rival)
+    may_hide_a_beam = power[centre] < DOMINANT * noise and (lock.memory.reviews < 3 or is_amplified)
+    is_early = lock.memory.reviews < SETTLING and (evidence.frame.spacing or has_rival or may_hide_a_beam)
     values["trusted"] = not (is_early or (has_hint and values["age"] < loop.RECENT_FRAMES))
     lock.bins[loop.ALIGNABLE] = band.inside

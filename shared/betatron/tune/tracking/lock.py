@@ -12,6 +12,9 @@ from betatron.tune.tracking.spectrum.band import Band
 from betatron.tune.tracking.spectrum.peak import Shape
 
 
+FARTHEST_MISS = 6.0  # Frames of a ramp. A jump that is longer is no error of its rate.
+
+
 @dataclass
 class Memory:
     """It is stored as JSON.
@@ -84,6 +87,18 @@ class Lock:
         """Put the filters somewhere else."""
         motion.start(self.beliefs[0], self.modes, tune, variance, rate)
         self.values["tune"], self.values["in_a_row"], self.restarted = tune, 0, True
+
+    def jump(self, tune: float, variance: float) -> None:
+        """Restart at a tune that this frame shows. On a fast ramp, or just after a jump, the rate was wrong."""
+        values, distance = self.values, tune - self.tune
+        is_second = self.memory.has_jumped and values["in_a_row"] == 1
+        is_fast = abs(values["rate"]) > values["width"] / 4 and abs(distance) < FARTHEST_MISS * abs(
+            values["rate"]
+        )
+        self.restart(
+            tune, variance, values["rate"] + distance / (2 - is_second) if is_second or is_fast else 0.0
+        )
+        values["presence"], self.memory.has_jumped = loop.MOST_PRESENCE / 2, True
 
     def shift(self, distance: float) -> None:
         """Correct the tune, as the line shape has become better known."""

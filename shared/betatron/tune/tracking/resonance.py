@@ -93,12 +93,7 @@ def _sort_lines(evidence: Evidence, shape: Shape) -> tuple[list[Line], list[Line
     """
     is_strict = shape.width > NARROW and evidence.count > FIXED_AFTER
     lines = _not_under_the_comb(evidence.lines, evidence)
-    fixed = evidence.lock.memory.fixed
-    strays = [
-        line
-        for line in lines
-        if line.is_pure or (is_strict and not line.fades) or interference.is_listed(line.position, fixed)
-    ]
+    strays = [line for line in lines if line.is_pure or (is_strict and not line.fades)]
     return strays, [line for line in lines if line not in strays]
 
 
@@ -135,9 +130,13 @@ def _describe(lock: Lock, evidence: Evidence, shape: Shape, spectrum: Spectrum, 
     if held is None or age >= memory.explain_at or memory.doubt > (shape.width / 3) ** 2:
         memory.explain_at = float(age + min(EXPLAIN_SHARE * age, LONGEST_UNEXPLAINED))
         (_, (found, masked)), *others = companions.explain(
-            shape, spectrum, tops, band, is_held and memory.masks_tops
+            shape, spectrum, tops, band, is_held and memory.masks_tops, strays
         )
-        memory.masks_tops, memory.doubt = bool(masked) if tops else is_held and memory.masks_tops, 0.0
+        has_strays = found.shape.width > NARROW and any(
+            found.span.start < one.top < found.span.stop for one in strays
+        )
+        memory.masks_tops = bool(masked) if tops else has_strays or (is_held and memory.masks_tops)
+        memory.doubt = 0.0
     else:
         memory.doubt /= 2
         found, others = fit(shape, spectrum.only(usable_beside(tops * memory.masks_tops, band)), band), []
@@ -187,7 +186,6 @@ def look_for_a_jump(lock: Lock, evidence: Evidence) -> None:
     """Move the lock if this frame shows the same peak elsewhere, and no longer where it was."""
     band, values, memory = lock.band, lock.values, lock.memory
     shape, now = lock.shape_at(lock.tune), evidence.now.only(lock.bins[loop.USABLE])
-    had_jumped, memory.has_jumped = memory.has_jumped, False
     reach = max(round(shape.width), 1)
     power = running_mean(now.worth * now.power, reach) / (running_mean(now.worth, reach) + 1e-9)
     n_recent = evidence.n_recent
@@ -211,11 +209,8 @@ def look_for_a_jump(lock: Lock, evidence: Evidence) -> None:
     is_alike = power[top] > max(shape.heights.max() / FADED, JUMP_MARGIN * left)
     values["doubted"] = not is_alike or there - nowhere < evidence_needed(band)
     if not values["doubted"]:
-        # Two jumps in a row are a fast ramp.
-        rate = values["rate"] + top - was if had_jumped and values["in_a_row"] == 1 else 0.0
         lock.bins[loop.ALIGNED : loop.ALIGNED_WEIGHT + 1] *= lock.bins[loop.USABLE]
-        lock.restart(lock.tune + top - was, shape.width**2, rate)
-        values["presence"], memory.has_jumped = loop.MOST_PRESENCE / 2, True
+        lock.jump(lock.tune + top - was, shape.width**2)
         evidence.forget_recent()
 
 

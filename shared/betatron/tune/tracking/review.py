@@ -33,11 +33,10 @@ def review(lock: Lock, frame: Frame) -> None:
         ] > loop.RECENT_FRAMES
         evidence.forget_recent()
     lock.memory.has_comb |= bool(frame.spacing)
-    if not values["surprised"]:
-        lock.memory.has_jumped = False
-    elif values["following"] == RESONANCE:
+    lock.memory.has_jumped &= bool(values["in_a_row"] == 1)
+    if values["surprised"] and values["following"] == RESONANCE:
         resonance.look_for_a_jump(lock, evidence)
-    has_ended = values["following"] == LINE and line.is_gone(lock, evidence)
+    has_ended = values["following"] == LINE and abs(values["rate"]) < 1 and line.is_gone(lock, evidence)
     if has_ended or (values["following"] and values["presence"] <= 0):
         values["following"] = NOTHING
         evidence.forget_recent()

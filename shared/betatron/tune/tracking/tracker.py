@@ -10,7 +10,7 @@ from betatron.tune.frames.analyser import Block
 from betatron.tune.options import TrackingOptions
 from betatron.tune.tracking.cleaning import Cleaned, Cleaner
 from betatron.tune.tracking.evidence import Frame
-from betatron.tune.tracking.kernels.comb import FRAME, WITH_LINES
+from betatron.tune.tracking.kernels.comb import FRAME, MIDPOINT, WITH_LINES
 from betatron.tune.tracking.kernels.follow import BRIEF, RECENT_FRAMES, answer_type, follow
 from betatron.tune.tracking.kernels.levels import FIRST, MISSING, NEW
 from betatron.tune.tracking.kernels.smoother import smooth
@@ -103,6 +103,8 @@ class Tracker:
                 self.other_plane * self.cleaner.levels["scale"] ** 2 if other else None,
             )
             review(lock, shown)
+            if lock.restarted and lock.memory.has_jumped:
+                cleaned.kinds[frame, MIDPOINT] = MISSING  # It shows the tune before.
             answers["restarted"][frame], is_reviewed = lock.restarted, True
         if len(learnt):
             self.previous[:] = cleaned.powers[learnt[-1], FRAME]

@@ -12,6 +12,7 @@ from betatron.tune.tracking.kernels.levels import PAD
 MARGIN = 20  # Bins beside the window, which show the peak's tails and the floor.
 FEWEST_BINS = 96
 LOWEST_TUNE, LOWEST_BIN = 0.02, 12  # That is looked for without a window. Below, a peak has no lower flank.
+CLOSEST_HARMONICS = 4.0  # Bins. Any closer, and their main lobes overlap, so that they can't be removed.
 BINS_PER_SAMPLE = 1.94  # A Hann window correlates neighbouring bins, so that this many count as one.
 FALSE_ALARM = 1e-3  # The chance that one search of noise finds a resonance, and that it finds a line.
 

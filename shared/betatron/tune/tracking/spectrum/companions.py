@@ -1,6 +1,6 @@
 """Peaks beside the tune's, such as synchrotron sidebands or the other plane's tune, and which is which."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import erfc, sqrt
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ MOST_NEIGHBOURS = 2
 # Noise does each about once in 200 tries.
 PEAK_COST, SIDEBANDS_COST, LINE_COST = 7.0, 7.5, 6.0
 HELD = 6.0  # What tops that were interference before must gain beyond that, to count as peaks.
+CAUTION_A_STRAY = 1.0  # What each stray line nearby adds to the factor on the first two.
 HARMONIC_COST = 2.0  # The same for a line that lies where a harmonic of the mains would.
 # And for shapes that a beam seldom has: two peaks alike within so many half-widths, which are rather one flat
 # top; and sidebands above their carrier without a second pair within so many times their height.
@@ -29,7 +30,7 @@ TEMPERED = 2.0  # None of the shapes is exact, so the odds between them are take
 UNLIKELY = 0.1
 KNOWN_HEIGHT = 0.15  # The error of a log height at which the carrier between two sidebands would have shown.
 # A real peak isn't quite the model's shape. That moves its centre by about this much of its half-width.
-SHAPE_ERROR = 0.012
+SHAPE_ERROR = 0.008
 
 
 class Explanation(NamedTuple):
@@ -38,7 +39,7 @@ class Explanation(NamedTuple):
     fit: Fit
     masked: list[Line]
 
-    def cost(self, band: Band) -> float:
+    def cost(self, band: Band, caution: float) -> float:
         shape = self.fit.shape
         centres, heights = shape.centres, shape.heights
         cost = PEAK_COST * (len(centres) - shape.n_own) + SIDEBANDS_COST * shape.has_sidebands
@@ -53,7 +54,7 @@ class Explanation(NamedTuple):
                 heights > ALIKE * heights[main]
             )
             cost += RARE_COST * (alike.sum() > 1)
-        return cost + sum(
+        return caution * cost + sum(
             HARMONIC_COST if may_be_a_harmonic(line.position, 0, band) else LINE_COST for line in self.masked
         )
 
@@ -72,15 +73,22 @@ class Reading(NamedTuple):
 
 
 def explain(
-    shape: Shape, spectrum: Spectrum, tops: list[Line], band: Band, were_masked: bool = False
+    shape: Shape,
+    spectrum: Spectrum,
+    tops: list[Line],
+    band: Band,
+    were_masked: bool = False,
+    strays: Sequence[Line] = (),
 ) -> list[tuple[float, Explanation]]:
     """The ways to explain the spectrum around a peak, each with its probability, the likeliest first.
 
     Peaks are added and dropped while the evidence asks for it. The narrow `tops` are tried both as
-    interference and as the tops of peaks. `were_masked` says which they were for `shape`.
+    interference and as the tops of peaks. `were_masked` says which they were for `shape`. Where
+    `strays` are masked, weaker lines are likely too, so further peaks cost more.
     """
     span = shape.span(band)
     tops = [top for top in tops if span.start <= top.top < span.stop]
+    caution = 1 + CAUTION_A_STRAY * sum(span.start <= line.top < span.stop for line in strays)
     tried: list[Explanation] = []
     for masked in ([], tops)[: 1 + bool(tops)]:
         usable = spectrum.only(usable_beside(masked, band))
@@ -94,19 +102,21 @@ def explain(
                 for one in _proposals(best.fit, usable, band)
             ]
             tried += rivals
-            held, best = best, [best, *rivals][_scores([best, *rivals], band).argmax()]
+            held, best = best, [best, *rivals][_scores([best, *rivals], band, caution).argmax()]
             if best is held:
                 break
         if all(best.fit.ratio[top.top - span.start] < 2 and top.fades for top in tops):
             break
-    scores = _scores(tried, band) + HELD * np.array([were_masked and bool(one.masked) for one in tried])
+    scores = _scores(tried, band, caution) + HELD * np.array(
+        [were_masked and bool(one.masked) for one in tried]
+    )
     odds = np.exp((scores - scores.max()) / TEMPERED)
     return [(odds[one] / odds.sum(), tried[one]) for one in np.argsort(-scores, kind="stable")]
 
 
-def _scores(explanations: list[Explanation], band: Band) -> np.ndarray:
+def _scores(explanations: list[Explanation], band: Band, caution: float) -> np.ndarray:
     dispersion = min(one.fit.dispersion for one in explanations)
-    return np.array([one.fit.log_posterior / dispersion - one.cost(band) for one in explanations])
+    return np.array([one.fit.log_posterior / dispersion - one.cost(band, caution) for one in explanations])
 
 
 def _merged(shape: Shape) -> Shape:

@@ -5,7 +5,7 @@ from math import gcd
 import numpy as np
 
 from betatron.tune.tracking.kernels.comb import MAINS_TOLERANCE
-from betatron.tune.tracking.spectrum.band import BINS_PER_SAMPLE, Band, running_mean
+from betatron.tune.tracking.spectrum.band import BINS_PER_SAMPLE, CLOSEST_HARMONICS, Band, running_mean
 from betatron.tune.tracking.spectrum.lines import FARTHEST_SIDEBAND, ROUNDING, Line, position_of, sides_of
 
 LISTED_WITHIN = 1.3  # Bins.
@@ -67,7 +67,7 @@ def in_a_series(position: float, tolerance: float, overall: np.ndarray, count: f
     number shares a factor with its own. `tolerance` is in bins.
     """
     position += band.origin
-    number = round(position / band.spacing) if band.spacing > 1 else 0
+    number = round(position / band.spacing) if band.spacing >= CLOSEST_HARMONICS else 0
     if not number or abs(number * band.spacing - position) > tolerance + MAINS_TOLERANCE * position:
         return False
     numbers = range(SERIES_FACTOR, int((len(overall) - 8) / band.spacing))

@@ -26,6 +26,9 @@ SHARP = 150.0  # A peak this many times its sides is under 0.2 bins in half-widt
 # is the third times their number, which a fading line goes under once in 50 times.
 STEADY_SHARE, FADING_SHARE, STEADY_SHARE_A_FRAME, STEADY_FRAMES = 0.4, 0.65, 0.025, 4
 ROUNDING = 1e-11  # Of a line's power: the floor that float32 puts around it.
+SIDELOBES = 5e-4  # Of a line's power: the most that its own sidelobes put on its sides.
+# A line so many times the power that it may leak, and so many bins from a harmonic, upsets that one's fit.
+UPSETTING, UPSETS_WITHIN = 600.0, 2.6
 FLOOR_SPREAD = 3.0  # The floor under a sharp line is taken as at most this many times the median.
 NEGLIGIBLE_LEAK = 0.15  # Of the power beside it. A line is masked as far as its skirts exceed this.
 
@@ -112,7 +115,7 @@ def find_lines(
     floor = np.minimum(
         np.minimum(noise, sides)[tops], FLOOR_SPREAD * np.partition(power, len(power) // 2)[len(power) // 2]
     )
-    floor = np.where(power[tops] > SHARP * sides[tops], floor, sides[tops]).tolist()
+    floor = np.where(SIDELOBES * power[tops] > sides[tops], floor, sides[tops]).tolist()
     lines = [
         Line(
             top,
@@ -158,4 +161,8 @@ def usable_beside(lines: list[Line], band: Band) -> np.ndarray:
             usable[:] = False
         radius = 1.5 if ratio < 40 else max(2.0, (ratio / np.pi**2) ** (1 / 6) + 0.3)
         usable[max(int(line.position - radius) + 1, 0) : int(line.position + radius) + 1] = False
+        if ratio > UPSETTING and band.spacing > 2 * UPSETS_WITHIN:
+            harmonic = round((line.position + band.origin) / band.spacing) * band.spacing - band.origin
+            if abs(harmonic - line.position) < UPSETS_WITHIN:
+                usable[band.around(harmonic, 2)] = False
     return usable

@@ -27,7 +27,7 @@ SPAN_WIDTHS, SHORTEST_SPAN, LONGEST_SPAN = 10, 32.0, 1 / 16  # What is fitted: i
 # The widths of the Gaussian priors. A floor is about e⁻⁴ of the height, which matters only if tails hide it.
 TAILS_SIGMA, SLOPE_SIGMA, FLOOR_SIGMA, FLOOR_DEPTH = 0.8, 2.3, 4.0, 4.0
 # The tilt is that of the mirror image, to within this share of it and this much over a width.
-MIRROR_DOUBT, TILT_SIGMA = 0.3, 0.004
+MIRROR_DOUBT, TILT_SIGMA = 0.2, 0.003
 # A pattern of sidebands has these peaks. They are evenly spaced, to within the first figure in bins, and the
 # logs of their heights are symmetric to within the second. Each order is lower by the third,
 # give or take the fourth.

@@ -11,7 +11,6 @@ from betatron.tune.tracking.kernels import follow as loop
 from betatron.tune.tracking.spectrum.band import Band
 from betatron.tune.tracking.spectrum.peak import Shape
 
-
 FARTHEST_MISS = 6.0  # Frames of a ramp. A jump that is longer is no error of its rate.
 
 
@@ -89,7 +88,7 @@ class Lock:
         self.values["tune"], self.values["in_a_row"], self.restarted = tune, 0, True
 
     def jump(self, tune: float, variance: float) -> None:
-        """Restart at a tune that this frame shows. On a fast ramp, or just after a jump, the rate was wrong."""
+        """Restart at a tune that this frame shows. On a fast ramp, or after a jump, the rate was wrong."""
         values, distance = self.values, tune - self.tune
         is_second = self.memory.has_jumped and values["in_a_row"] == 1
         is_fast = abs(values["rate"]) > values["width"] / 4 and abs(distance) < FARTHEST_MISS * abs(

@@ -13,7 +13,7 @@ from benchmarks.magnet_campaign.rings import (
     COUPLING,
     clear_of_resonances,
     draw_design,
-    gradient_errors,
+    spoil,
     twiss,
 )
 from betatron import InputError, Measurement, find_magnet_errors
@@ -65,7 +65,7 @@ def run_case(madx, seed):
         form = next((form for form in ("centre", "entry") if form in model.traits), "exit")
         bpms = design.table.index[design.table["NAME"].str.startswith("BPM")]
         nominal = optics_in_form(madx, form, design.table)
-        errors, fault, about = _spoil_machine(madx, design, rng)
+        errors, fault, about = _spoil_machine(madx, design, rng, folder)
 
         def seen():
             table = twiss(madx, centre=form == "centre")
@@ -115,7 +115,7 @@ def _is_unseen(error, row):
     return abs(row["ERROR"]) < row["PRIOR"] and abs(error) * row["RESOLVED"] ** 0.5 / row["PRIOR"] < 3
 
 
-def _spoil_machine(madx, design, rng):
+def _spoil_machine(madx, design, rng, folder):
     """Give MAD-X errors of 3e-4 to 1e-2 rms, in every fifth machine with one faulty magnet among them.
 
     Returns the errors by magnet, the faulty one or None, and a description.
@@ -127,8 +127,7 @@ def _spoil_machine(madx, design, rng):
         errors = pd.Series(rng.normal(0, size, magnets.nunique()), magnets.unique())
         chosen = errors.index[rng.integers(len(errors))]
         errors[chosen] += faulty * rng.choice([-1, 1]) * min(rng.uniform(8, 20) * size, 0.05)
-        design.use(madx)
-        madx.input(gradient_errors(table, errors[magnets].set_axis(rows), design.direction))
+        spoil(madx, design, errors[magnets].set_axis(rows), folder)
         machine = twiss(madx)
         if clear_of_resonances(machine, design.traits & COUPLING, 0.03):
             beating = (machine[BETA] / table[BETA] - 1).to_numpy()

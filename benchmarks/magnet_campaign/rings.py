@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from cpymad.madx import TwissFailed
 
+from betatron.files.tfs import write_table
+
 COLUMNS = (
     "name", "keyword", "s", "l", "angle", "e1", "e2", "tilt", "k1l", "k1sl", "ksi", "k2l",
     "betx", "alfx", "mux", "bety", "alfy", "muy", "dx", "dpx", "dy", "dpy", "r11", "r12", "r21", "r22",
@@ -18,6 +20,8 @@ TRAITS = {
     "vertical bends": 0.06, "low energy": 0.3, "backwards": 0.3, "repeated names": 0.2, "trims": 0.25,
     "one-plane BPMs": 0.15, "instruments": 0.1, "thick BPMs": 0.15, "own errors": 0.08,
 }  # fmt: skip
+# In cells. Few rings are larger, and none of them needs `efcomp`, whose time grows as the square of the ring.
+LARGE = 33
 COUPLING = {"skews", "rolls", "solenoid"}
 
 
@@ -62,6 +66,18 @@ def gradient_errors(table, relative, direction):
     )
 
 
+def spoil(madx, design, relative, scratch):
+    """Use the design with these further relative errors, by row."""
+    design.use(madx)
+    if design.traits & {"repeated names", "own errors"}:
+        madx.input(gradient_errors(design.table, relative, design.direction))
+        return
+    sizes = design.table.loc[relative.index, ["K1L", "K1SL"]].mul(design.direction * relative, axis=0)
+    table = {"NAME": sizes.index, "K0L": 0 * relative, "K0SL": 0 * relative, **sizes}
+    write_table(scratch / "true.tfs", table, TYPE="EFIELD")
+    madx.input(f'readmytable, file="{scratch}/true.tfs", table=spoiled; seterr, table=spoiled;')
+
+
 def clear_of_resonances(table, coupled, margin):
     if table is None or not min(table["BETX"].min(), table["BETY"].min()) > 0:
         return False
@@ -74,8 +90,9 @@ def draw_design(madx, rng, label, traits=None, cells=None):
     """A stable ring of 8 to 1,000 BPMs, most often a small one. MAD-X is left using it."""
     if traits is None:
         traits = {name for name, share in TRAITS.items() if rng.random() < share}
-    # MAD-X takes a time that grows as the square of the ring to assign errors, so few rings are large.
-    cells = cells or int(np.exp(rng.uniform(*np.log((33, 501) if rng.random() < 0.02 else (4, 33)))))
+    cells = cells or int(np.exp(rng.uniform(*np.log((LARGE, 501) if rng.random() < 0.02 else (4, LARGE)))))
+    if cells > LARGE:
+        traits = traits - {"repeated names", "own errors"}
     if "one-plane BPMs" in traits:
         cells = max(cells, 8)
     for attempt in range(200):

@@ -46,10 +46,6 @@ def completed_twiss(stored: TfsFile) -> tuple[pd.DataFrame, int]:
         raise InputError(f"{path}: the table has no quadrupoles: use that of all elements, {ELEMENTS_FILE}")
     if "KEYWORD" in table:
         table["KEYWORD"] = stored.names("KEYWORD")
-    else:
-        names = table["NAME"].str
-        kinds = [names.match("BP"), names.match("MQ") | (table["K1L"] != 0), names.match(r"DRIFT_\d")]
-        table["KEYWORD"] = np.select(kinds, ["MONITOR", "QUADRUPOLE", "DRIFT"], "MARKER")
     backwards = stored.headers.get("SEQUENCE", "").upper() == "LHCB2"
     return table, -1 if stored.number("BV_FLAG", -backwards) < 0 else 1
 
@@ -59,12 +55,17 @@ def totals_of(stored: TfsFile) -> Totals:
 
 
 def consistent_twiss(path: Path, table: pd.DataFrame, direction: int, totals: Totals | None) -> pd.DataFrame:
-    """The table at its elements' exits, with their lengths, and with a last row at the ring's end.
+    """The table at its elements' exits, with keywords and lengths, and with a last row at the ring's end.
 
     `totals` is None if it has that row. It is read in each way that it could be meant, and refused if none
     makes its optics agree with its magnets.
     """
     _require_coupled_optics(path, table)
+    absent = [name for name in _TELLING if name not in table]
+    if "KEYWORD" in absent:
+        names = table["NAME"].str
+        kinds = [names.match("BP"), names.match("MQ") | (table["K1L"] != 0), names.match(r"DRIFT_\d")]
+        table = table.assign(KEYWORD=np.select(kinds, ["MONITOR", "QUADRUPOLE", "DRIFT"], "MARKER"))
     found, reading = _best_reading(table, direction, totals)
     if found.row is None:
         # A lattice's table lists the errors that its files assign.
@@ -77,7 +78,6 @@ def consistent_twiss(path: Path, table: pd.DataFrame, direction: int, totals: To
         raise InputError(
             f"{path}: the table stops before the ring's end, so the file was cut off or lacks a magnet's row"
         )
-    absent = [name for name in _TELLING if name not in table]
     hint = f" (the table has no column {', '.join(absent)})" if absent else ""
     raise InputError(f"{path}: {found.cause}{hint}")
 

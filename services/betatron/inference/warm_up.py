@@ -9,6 +9,7 @@ from betatron.jobs.kind import map_inputs
 from betatron.jobs.kinds import get_kind
 from betatron.jobs.kinds.tune import TUNE
 from betatron.jobs.local import run_here
+from betatron.jobs.processes import return_free_memory
 
 # `example` makes the others' inputs. Compiled kernels are cached on disk, so other workers gain too.
 KINDS = ("example", "magnets", "tune", "kicks", "simulate.optics")
@@ -28,3 +29,4 @@ def run_examples() -> Iterator[None]:
             params = map_inputs(example_of(kind), lambda given: str(Path(folder, given)))
             run_here(kind, params, Path(folder, kind.name))
             yield
+    return_free_memory()

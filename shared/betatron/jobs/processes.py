@@ -34,3 +34,9 @@ def memory_kills() -> int:
         if found := re.search(rb"\noom_kill (\d+)", Path("/proc/vmstat").read_bytes()):
             return int(found[1])
     return 0
+
+
+def return_free_memory() -> None:
+    """Hand back to the system what glibc's allocator keeps after it was freed."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

@@ -4,9 +4,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from betatron.errors import reading
-from betatron.recordings.channel import Channel, Source
+
+if TYPE_CHECKING:
+    from betatron.recordings.channel import Channel
 
 # The module, the format's name, and how its files begin and are named. Anything else is text.
 _FORMATS = (
@@ -20,8 +23,11 @@ _FORMATS = (
 
 
 @contextmanager
-def open_channels(path: Path, timezone: str = "UTC") -> Iterator[tuple[list[Channel], str]]:
+def open_channels(path: Path, timezone: str = "UTC") -> Iterator[tuple[list["Channel"], str]]:
     """The channels of a file, and its format's name for messages."""
+    # Imported here, so that the command's help can read `limits` without loading NumPy.
+    from betatron.recordings.channel import Source
+
     with reading(path, "a recording"), path.open("rb") as file:
         head = file.read(16)
     matches = [entry for entry in _FORMATS if head.startswith(entry[2])]

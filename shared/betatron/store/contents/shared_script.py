@@ -8,7 +8,6 @@ from functools import cache
 from sqlalchemy import Engine
 from sqlalchemy.exc import IntegrityError
 
-from betatron.reports.assets import PLOTLY_SCRIPT
 from betatron.store.contents.artifacts import Artifacts, Stored
 from betatron.store.resources import add_files, files_of
 from betatron.store.tables import new_id
@@ -18,7 +17,7 @@ OWNER = "shared"  # Of one file for each version of the script, named by its has
 
 def put_page(engine: Engine, artifacts: Artifacts, key: str, path: str, page: bytes) -> Stored:
     """Store a page in three parts: what comes before the script, the shared script, and the rest."""
-    before, script, after = page.partition(PLOTLY_SCRIPT.read_bytes())
+    before, script, after = page.partition(_script())
     if not script:
         return artifacts.put(key, path, [page])
     parts = [
@@ -34,7 +33,7 @@ def _stored_script(engine: Engine, artifacts: Artifacts) -> Stored:
     with engine.connect() as sql:
         if found := files_of(sql, OWNER, _script_hash()):
             return found[0]
-    script = artifacts.put(f"{OWNER}/{new_id()}", _script_hash(), [PLOTLY_SCRIPT.read_bytes()])
+    script = artifacts.put(f"{OWNER}/{new_id()}", _script_hash(), [_script()])
     artifacts.seal(OWNER)
     # If another worker was first, this copy serves one page.
     with suppress(IntegrityError), engine.begin() as sql:
@@ -42,6 +41,12 @@ def _stored_script(engine: Engine, artifacts: Artifacts) -> Stored:
     return script
 
 
+def _script() -> bytes:
+    from betatron.reports.assets import PLOTLY_SCRIPT  # It loads NumPy, which an idle worker doesn't hold.
+
+    return PLOTLY_SCRIPT.read_bytes()
+
+
 @cache
 def _script_hash() -> str:
-    return hashlib.sha256(PLOTLY_SCRIPT.read_bytes()).hexdigest()
+    return hashlib.sha256(_script()).hexdigest()

@@ -127,3 +127,11 @@ def test_both_measurements_of_a_change_show_their_models(page, visit, example, t
         for beam, model in ((1, "first"), (2, "second"))
     ]
     expect(page.locator(".pairs tbody tr")).to_have_text(rows)
+
+
+def test_the_example_of_kicks_runs_and_shows_its_faulty_bpms(page, visit, client):
+    visit("new/kicks")
+    page.get_by_role("button", name="Run the example").click()
+    assert job_shown(page, client).summary["kicks"] == 3
+    expect(page.get_by_role("cell", name="1 turn behind").first).to_be_visible()
+    expect(page.locator(".plot .scatterlayer .trace").first).to_be_attached()

@@ -32,6 +32,7 @@ def test_magnets_are_found_from_a_folder_and_an_archive_of_kicks(example, tmp_pa
     archive = shutil.make_archive(str(tmp_path / "b2"), "zip", example, "kicks_b2")
     result = betatron.find_magnet_errors("collider", [example / "kicks_b1", archive], correct=False)
     assert [suspect.name for suspect in result.summary.suspects] == [BAD_MAGNET]
+    assert f"b2.zip: BPMs repaired: {REVERSED_BPM} (reversed)." in result.summary.warnings
     truth = tfs.read(example / "true_optics_b2.tfs", index="NAME")["BETX"]
     assert np.std(result.twiss(2).set_index("NAME")["BETX"][truth.index] / truth) < 0.006
 

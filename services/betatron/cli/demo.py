@@ -119,9 +119,8 @@ def _find_hidden_errors(client: "Client", example: "Result", out: Path) -> None:
     found = result.table().set_index("NAME")
     miss = found["ERROR"] - example.table("hidden_errors.tfs").set_index("NAME")["ERROR"]
     suspects = [f"{one['name']} at {one['error']:+.2%} ± {one['sigma']:.2%}" for one in summary["suspects"]]
-    rejected = sorted({f"{one['name']} ({one['reason']})" for one in summary["rejected"]})
     print(f"\nFirst suspect: {suspects[0] if suspects else 'none'}")
-    print(f"BPMs left out: {', '.join(rejected) or 'none'}")
+    print(*summary["warnings"], sep="\n")
     covered = (miss.abs() < found["SIGMA"]).mean()
     print(f"Of {len(found)} true errors, {covered:.0%} lie within their error bar (ideally 68%).")
 

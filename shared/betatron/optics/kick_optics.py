@@ -1,7 +1,7 @@
 """From raw kicks and a model, to the measured optics."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -18,13 +18,15 @@ from betatron.kicks.options import NO_EXCITER, KickOptions
 from betatron.kicks.result import KicksResult
 from betatron.kicks.single.kick import Kick
 from betatron.kicks.sources import Source, analyse_each, kick_files
-from betatron.kicks.summary import PLANES
+from betatron.kicks.summary import PLANES, FaultyBpm
 from betatron.optics.lattice.lhc import in_other_beam
 from betatron.optics.lattice.loading import load_rings
 from betatron.optics.lattice.ring import Ring
 from betatron.optics.observations.exciters import with_exciters
 from betatron.optics.observations.measurement import Measurement, holds_phases
 from betatron.recordings.bpm_turns import holds_bpm_turns
+
+_NAMED = 6  # BPMs in a warning.
 
 
 def analyse_kicks(kicks: "Source | Sequence[Source]", model: Any = None, **options: Any) -> KicksResult:
@@ -71,7 +73,18 @@ def load_measurement(source: str | os.PathLike[str], model: Any, exciter: Sequen
         raise InputError(f"{source}: no kick has an oscillation in {still.pop()}; the fit needs both planes")
     if len({plane.driven for plane in result.summary.planes}) > 1:
         raise InputError(f"{source}: one plane is driven and the other free; the fit needs both alike")
-    return Measurement.of_tables(Path(source), result.tables)
+    warnings = [*result.summary.warnings, *_faults_in_words(result.summary.faulty_bpms)]
+    named = tuple(f"{Path(source).name}: {warning}" for warning in warnings)
+    return replace(Measurement.of_tables(Path(source), result.tables), warnings=named)
+
+
+def _faults_in_words(faults: Sequence[FaultyBpm]) -> Iterator[str]:
+    for verb, repaired in (("left out", False), ("repaired", True)):
+        if found := list(
+            dict.fromkeys(f"{one.name} ({one.reason})" for one in faults if one.repaired == repaired)
+        ):
+            more = f" and {len(found) - _NAMED} more, which `kicks` lists" if len(found) > _NAMED else ""
+            yield f"BPMs {verb}: {', '.join(found[:_NAMED])}{more}."
 
 
 def _on_ring(kicks: Sequence[Kick], ring: Ring, options: KickOptions) -> KicksResult:

@@ -63,6 +63,7 @@ class Measurement:
     driven: DrivenPhases | None = None
     others: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()  # Of the analysis of raw kicks.
 
     @classmethod
     def load(cls, source: str | os.PathLike[str]) -> "Measurement":

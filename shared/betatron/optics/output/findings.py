@@ -55,6 +55,7 @@ def summarise(problem: MeasuredMachine, estimate: Estimate, rounds: Sequence[Rou
         warnings=[
             *doubts(problem, estimate, planes),
             *_cautions(problem),
+            *(warning for beam in problem.beams for warning in beam.measurement.warnings),
             *_changes(problem, estimate),
             *_of_corrections(rounds),
         ],

@@ -152,7 +152,10 @@ export async function download(address, name, query) {
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }
 
-/** Calls `update` now and then every `seconds`, until it returns false or the page is left. Resolves after the first call. */
+/**
+ * Calls `update` now and then every `seconds`, until it returns false or the page is left.
+ * Resolves after the first call.
+ */
 export async function poll(signal, seconds, update) {
   async function follow() {
     for (let more; more !== false; ) {

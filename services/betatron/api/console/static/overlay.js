@@ -119,7 +119,7 @@ function numbers(values) {
   );
 }
 
-/** What the curves' running medians span, with room for their usual scatter. A step stays inside, and a spike doesn't. */
+/** What the curves' running medians span, plus their usual scatter. A step stays inside, and a spike doesn't. */
 function steadyRange(traces) {
   const limits = traces.filter(isCurve).flatMap((trace) => {
     const values = numbers(trace.y);

@@ -188,7 +188,8 @@ function tuneView({ items, curves, averaged_over }) {
     ),
     part:
       averaged_over &&
-      `Each point is a mean over ${timeSpan(averaged_over)}, and the band its extremes. Zoom in for single frames. The downloads have all ${frames}.`,
+      `Each point is a mean over ${timeSpan(averaged_over)}, and the band its extremes. ` +
+        `Zoom in for single frames. The downloads have all ${frames}.`,
     columns: ["Plane", "Frames", "Last tune"],
     sources: curves.map((curve) => [
       ...sourceCells(curve, curve.start),
@@ -222,7 +223,8 @@ function magnetView({ items }) {
     figure: timeFigure("Magnet errors", "Relative gradient error [10⁻⁴]", traces),
     part:
       magnets.length > shown.size &&
-      `The plot shows the ${shown.size} most significant of ${magnets.length} magnets: name those that you want. The downloads have all.`,
+      `The plot shows the ${shown.size} most significant of ${magnets.length} magnets. ` +
+        `Name those that you want. The downloads have all.`,
     columns: ["Magnet", "Error [10⁻⁴]", "σ [10⁻⁴]"],
     sources: items.map((row) => [
       ...sourceCells(row, row.time),

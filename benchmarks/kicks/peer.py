@@ -145,7 +145,7 @@ def omc3_reads_our_files(omc3, kicks, work):
     betatron.analyse_kicks(kicks, omc3.model).write(ours := work / "measured")
     changes = pd.concat([omc3.correct("lhc", omc3.folder / "lhc"), omc3.correct("ours", ours)], axis=1)
     print(f"omc3's corrections from its files and from ours correlate by {changes.corr().iloc[0, 1]:.3f}")
-    shown = ["phase", "total_phase", "beta_amplitude", "orbit", "f1001"]
+    shown = ["phase", "total_phase", "beta_amplitude", "orbit"]
     plots = ["--folders", ours, "--optics_parameters", *shown, "--output", work / "plots"]
     omc3.run("plots", "plotting.plot_optics_measurements", *plots)
     print("omc3 plotted", sorted(path.name for path in (work / "plots").glob("*.pdf")))

@@ -333,7 +333,7 @@ def whole_magnet(name: str) -> str:
 def numbered(names: pd.Series) -> pd.Series:
     """With a name's later uses numbered, as MAD-X does: QF, QF[2]."""
     use = names.groupby(names).cumcount() + 1
-    return names.where(use == 1, names + "[" + use.astype(str) + "]")
+    return names.where(use == 1, names.astype(str) + "[" + use.astype(str) + "]")
 
 
 def _b2_rows(table: pd.DataFrame, frames: Floats) -> Mask:

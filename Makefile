@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: install demo test lint bench peers lock
+.PHONY: install demo up down backup restore test test-compose lint bench peers lock
 
 install: $(READY)
 
@@ -17,6 +17,16 @@ $(READY): pyproject.toml requirements.lock | $(BIN)/uv
 demo: $(READY)
 	$(BIN)/betatron demo --out demo
 
+# The service in containers. SCALE="training=4 inference=2" gives a service more workers.
+up:
+	@docker/stack up $(addprefix --scale ,$(SCALE))
+
+down:
+	@docker/stack down
+
+backup restore:
+	@docker/stack $@ "$(FOLDER)"
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -29,6 +39,9 @@ test: lint
 	@# Compiles the kernels once, rather than in every test process at the same time.
 	$(BIN)/betatron demo --out build/demo
 	$(BIN)/pytest -n 2 --dist loadfile
+
+test-compose: $(READY)
+	$(BIN)/pytest tests/compose
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.interfaces

@@ -17,7 +17,7 @@ def cached(signatures: Any = None, **options: Any) -> Callable[[Loop], Loop]:
 
     def compiled(function: Loop) -> Any:
         # Numba notices changes only to the function's own file, not to what it takes from the others.
-        function.__qualname__ += f"_{_checksum(Path(function.__code__.co_filename).parent):08x}"
+        function.__qualname__ += f"_{checksum(Path(function.__code__.co_filename).parent):08x}"
         try:
             return njit(signatures, cache=True, nogil=True, **options)(function)
         except RuntimeError:  # Numba's way to say that no folder can be written.
@@ -28,5 +28,5 @@ def cached(signatures: Any = None, **options: Any) -> Callable[[Loop], Loop]:
 
 
 @cache
-def _checksum(folder: Path) -> int:
+def checksum(folder: Path) -> int:
     return zlib.crc32(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py"))))

@@ -1,4 +1,4 @@
-"""docker-compose.yml. No container runs here: its services' commands run as plain processes."""
+"""docker-compose.yml, as far as it can be tested with no engine. tests/compose runs the containers."""
 
 import json
 import os
@@ -39,16 +39,17 @@ def test_no_secret_has_a_default(missing):
     assert refused.returncode != 0 and missing in refused.stderr
 
 
-def test_only_the_api_is_reachable_and_nothing_is_root(services):
-    assert services.keys() == {"api", "migrate", "redis", "postgres", *SERVICE_QUEUES}
+def test_only_the_api_is_reachable_and_no_service_is_root(services):
+    assert services.keys() == {"api", "migrate", "lattices", "redis", "postgres", *SERVICE_QUEUES}
     assert "\nUSER 10001\n" in (ROOT / "docker/Dockerfile").read_text()
     for name, service in services.items():
         is_api = name == "api"
-        assert ("ports" in service) == ("outside" in service["networks"]) == is_api
+        assert ("ports" in service) == is_api
+        assert ("outside" in service["networks"]) == (name in ("api", "lattices"))
         assert ("BETATRON_API_KEY" in service["environment"]) == is_api
-        assert "build" in service or service["user"] == name
+        assert service.get("user") == (None if service["image"] == "betatron" else name)
         assert "container_name" not in service  # It would forbid --scale.
-        assert "healthcheck" in service or name == "migrate"
+        assert "healthcheck" in service or service["restart"] == "no"
 
 
 def test_each_service_works_with_its_own_command_and_environment(services, postgres, tmp_path):
@@ -66,13 +67,13 @@ def test_each_service_works_with_its_own_command_and_environment(services, postg
         (own := tmp_path / name).mkdir(exist_ok=True)
         replaced = places | {"/tmp/": f"{own}/"}
         pattern = "|".join(map(re.escape, replaced))
-        settings = [f"{key}={value}" for key, value in services[name]["environment"].items()]
+        settings = [f"{key}={value}" for key, value in services[name]["environment"].items() if value]
         given = [re.sub(pattern, lambda found: str(replaced[found[0]]), word) for word in settings + words]
         fixed = [f"{key}={value}" for key, value in (image | {"TMPDIR": own}).items()]
         return ["env", "-i", "-C", str(own), *fixed, *given]
 
     def command(name):
-        return here(name, ["betatron"] * ("build" in services[name]) + services[name]["command"])
+        return here(name, ["betatron"] * (services[name]["image"] == "betatron") + services[name]["command"])
 
     def is_healthy(name):
         form, *words = services[name]["healthcheck"]["test"]

@@ -1,0 +1,2 @@
+FROM betatron-stand-in/debian
+COPY local /usr/local

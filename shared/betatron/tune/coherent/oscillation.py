@@ -225,7 +225,9 @@ def _unless_narrow_resonance(one: Oscillation, rest: np.ndarray, span: slice) ->
     left = rest[part] * down * (1 if np.iscomplexobj(rest) else 2)
     resonance, noise = best_resonance(left + lines[part] * down), in_blocks(left)
     variance = np.mean(np.abs(noise) ** 2) * block_turns(size)
-    occam = sum(_occam(other, power(other.wave) / variance, other is one) for other in near)
+    occam = sum(
+        _occam(other, power(other.wave) / variance, other is one, block_turns(size)) for other in near
+    )
     if white_log_likelihood(noise) - occam > resonance.log_likelihood - RESONANCE_EVIDENCE:
         return one
     # A beam that is kicked may be driven by noise too.
@@ -240,10 +242,13 @@ def _unless_narrow_resonance(one: Oscillation, rest: np.ndarray, span: slice) ->
     return Oscillation(fit, 0, one.start - span.start, turns - fit.model()[0], is_resonance=True)
 
 
-def _occam(one: Oscillation, strength: float, is_main: bool) -> float:
+def _occam(one: Oscillation, strength: float, is_main: bool, block: int) -> float:
     """The log of the prior odds against a line's fitted values. A plain decay is what a kick should give."""
     line = one.line
     decays = [effect for effect in ("damping", "decoherence") if getattr(line, effect) > 0]
-    effects = [effect for effect in line.effects if effect not in decays[:1]]
+    # The blocks don't show the sidebands that are the evidence for a fast modulation.
+    tunes = {"recoherence": line.synchrotron_tune, "ripple": line.ripple_tune}
+    unseen = [effect for effect, tune in tunes.items() if abs(tune) * block > 0.5]
+    effects = [effect for effect in line.effects if effect not in [*decays[:1], *unseen]]
     costs = sum(cost(effect, line, one.fit.turns) for effect in effects) / 2
     return costs + (1 if is_main else 2) * (np.log1p(strength) + 1)

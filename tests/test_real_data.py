@@ -1,6 +1,7 @@
 """Both main jobs on real LHC data, through the command, in-process and on a server."""
 
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -61,3 +62,22 @@ def test_errors_of_2015_injection_reproduce_the_measurement_in_madx(reference_da
             advance = phase[measured["NAME2"]].to_numpy() - phase[measured["NAME"]].to_numpy()
             residual = (measured[f"PHASE{plane}"] - advance + 0.5) % 1 - 0.5
             assert 1.4826 * residual.abs().median() < 1.8e-3
+
+
+def test_the_boosters_measurements_together_and_compared(reference_data, both_ways):
+    case = reference_data / "optics/psb2026"
+    model, (first, *later) = (
+        ("--model", case / "model"),
+        (case / name for name in ("first", "second", "third")),
+    )
+    here, there = both_ways("changes", *model, "--before", first, "--after", later[-1])
+    pd.testing.assert_frame_equal(tfs.read(here / "changes.tfs"), tfs.read(there / "changes.tfs"), atol=1e-8)
+    assert json.loads((there / "summary.json").read_text())["planes"][0]["tune"] == pytest.approx(
+        -1.08e-3, abs=1e-4
+    )
+    for folder in (here, there):
+        shutil.rmtree(folder)
+    here, there = both_ways("magnets", *model, "--measurement", first, *later)
+    pd.testing.assert_frame_equal(tfs.read(here / "magnets.tfs"), tfs.read(there / "magnets.tfs"), atol=1e-8)
+    assert (there / "measurement3/twiss_corrected.tfs").exists()
+    assert (there / "correction3/changeparameters_iter.tfs").exists()

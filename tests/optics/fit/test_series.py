@@ -56,7 +56,7 @@ def test_each_round_has_its_files_and_its_own_correction(rings, rng, tmp_path):
     assert [(one.beam, one.folder) for one in summary.beams] == [(n, f"measurement{n}") for n in (1, 2, 3, 4)]
     assert summary.beams[2].name == "Beam 1, measurement 3"
     assert not summary.suspects
-    assert [one for one in summary.warnings if "measurement 3 and 4, MQ.15R1.B1 changed by +" in one]
+    assert [one for one in summary.warnings if "measurement 3 and 4, likeliest MQ.15R1.B1 by +" in one]
     for folder, correction in zip(("correction", "correction2"), result.corrections, strict=True):
         written = read_table(tmp_path / folder / "changeparameters_iter.tfs")
         np.testing.assert_allclose(written.numbers("DELTA"), correction.changes)

@@ -177,6 +177,8 @@ class Variances:
         rng, draws = np.random.default_rng(0), np.full((few_readings.DRAWS, len(components)), np.nan)
         errors = few_readings.draw_error_sizes(rng, self._families + 1)
         draws[:, : self._families + 1] = np.maximum(errors, _SMALLEST_SCALE**2)
+        for group in (CHANGES, *BPMS):
+            draws[:, self._families + _LEARNED.index(group)] = few_readings.draw_error_sizes(rng, 1)[:, 0]
         common, last = rng.normal(size=(2, few_readings.DRAWS)), None
         for column, one in enumerate(components):
             if one.phases is not None:

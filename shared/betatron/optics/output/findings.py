@@ -23,7 +23,7 @@ from betatron.optics.output.summary import BeamFolder, MagnetsSummary, PlaneSumm
 
 # Errors this many times the prior's usually mean that the machine didn't run the model's settings.
 _SURPRISING_SCALE = 5.0
-_WIDE_GAP = 0.2
+_WIDE_GAP, _CHANGES_NAMED = 0.2, 3
 
 
 def summarise(problem: MeasuredMachine, estimate: Estimate, rounds: Sequence[Round]) -> MagnetsSummary:
@@ -134,10 +134,12 @@ def doubts(problem: MeasuredMachine, estimate: Estimate, planes: list[PlaneSumma
 def _changes(problem: MeasuredMachine, estimate: Estimate) -> Iterator[str]:
     for index, suspects in enumerate(estimate.changes, 1):
         later = " and ".join(str(beam + 1) for beam in problem.indices_in(index))
-        for one in likeliest_suspects(replace(estimate, suspects=suspects)):
+        if changed := likeliest_suspects(replace(estimate, suspects=suspects)):
+            named = ", ".join(f"{one.name} by {one.error:+.2%}" for one in changed[:_CHANGES_NAMED])
+            more = f" and {len(changed) - _CHANGES_NAMED} more" * (len(changed) > _CHANGES_NAMED)
             yield (
-                f"In measurement {later}, {one.name} changed by {one.error:+.2%}, or one like it did. "
-                "The errors are those of the first round."
+                f"Magnets had changed by measurement {later}, likeliest {named}{more}. The errors are those of "
+                "the first round."
             )
 
 

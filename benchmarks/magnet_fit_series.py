@@ -82,7 +82,7 @@ def changes(ring, count):
 
 def main():
     given, data = (
-        arguments(__doc__, machines=6, most=4),
+        arguments(__doc__, machines=6, most=8),
         Path(os.environ["BETATRON_REFERENCE_DATA"], "optics"),
     )
     both = injection, squeezed = [

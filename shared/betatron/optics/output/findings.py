@@ -138,8 +138,8 @@ def _changes(problem: MeasuredMachine, estimate: Estimate) -> Iterator[str]:
             named = ", ".join(f"{one.name} by {one.error:+.2%}" for one in changed[:_CHANGES_NAMED])
             more = f" and {len(changed) - _CHANGES_NAMED} more" * (len(changed) > _CHANGES_NAMED)
             yield (
-                f"Magnets had changed by measurement {later}, likeliest {named}{more}. The errors are those of "
-                "the first round."
+                f"Magnets had changed by measurement {later}, likeliest {named}{more}. The errors are "
+                "those of the first round."
             )
 
 

@@ -5,6 +5,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 
+from betatron.examples import CHANGED_MAGNET
 from tests.support.console import drop, job_shown, pick, run, submitted
 
 
@@ -75,6 +76,16 @@ def test_a_folders_loose_files_are_fitted_like_the_folder(page, visit, client, e
     drop(page, "measurement", *sorted((example / "b1").iterdir()))
     run(page)
     assert len(job_shown(page, client).params["measurement"]) == 1
+
+
+def test_two_folders_are_compared_from_the_form(page, visit, client, example):
+    visit("new/changes")
+    pick(page, "model", "collider")
+    drop(page, "before", example / "b1")
+    drop(page, "after", *sorted((example / "b1_later").iterdir()))
+    run(page)
+    assert job_shown(page, client).summary["changed"]
+    expect(page.locator(".card", has_text="Magnets that changed")).to_contain_text(CHANGED_MAGNET)
 
 
 def test_the_form_survives_leaving_and_a_late_upload_hijacks_no_page(page, visit, example, tmp_path):

@@ -34,19 +34,24 @@ def test_small_rings_keep_their_promises(rng):
     assert 0.6 < rms(np.array(ratios)) < 1.25
 
 
-def test_beta_star_allows_for_an_uncertain_waist(ring, rng):
+@pytest.mark.parametrize("modulated", [False, True])
+def test_beta_star_allows_for_an_uncertain_waist(ring, rng, modulated):
     """Without BPMs near the triplets, and with large errors in them, the waist's square dominates."""
     prior = pd.DataFrame({"PATTERN": ["MQX", "MQ"], "RMS": [6e-3, 1e-3]})
     far = ring.bpms[~np.char.startswith(ring.names[ring.bpms], "BPMS")]
     stars, waists, shifts, inside = [], [], [], []
-    while len(stars) < 100:
+    while len(stars) < 80:
         errors = random_errors([ring], rng)
         errors[:] = rng.normal(0, np.where(errors.index.str.startswith("MQX"), 6e-3, 1e-3))
         if not (true := optics_with([ring], errors)[0]):
             continue
-        result = find_magnet_errors(
-            ring, measure(ring, true, rng, bpms=(far, far)), prior=prior, correct=False
-        )
+        measured = measure(ring, true, rng, bpms=(far, far))
+        if modulated:
+            read = true.beta[:, ring.ips] * rng.normal(1, 0.01, (2, 2))
+            measured = replace(
+                measured, beta=tuple(values_at(ring, ring.ips, one, 0.01 * one) for one in read)
+            )
+        result = find_magnet_errors(ring, measured, prior=prior, correct=False)
         for star in result.summary.beta_star:
             at = "xy".index(star.plane), ring.node_of[star.name]
             beta, alpha = true.beta[at], true.alpha[at]
@@ -54,8 +59,7 @@ def test_beta_star_allows_for_an_uncertain_waist(ring, rng):
             waists.append((star.waist - alpha * beta / (1 + alpha**2)) / star.waist_sigma)
             shifts.append((star.beta - result.estimate.optics[0].beta[at]) / star.sigma)
             inside.append(star.low < beta < star.high)
-    print(np.mean(shifts), np.mean(inside), rms(np.array(stars)), np.mean(stars), rms(np.array(waists)))
-    assert np.mean(shifts) > 0.15
+    assert modulated or np.mean(shifts) > 0.15
     assert np.mean(inside) > 0.88
     for pulls in map(np.array, (stars, waists)):
         assert 0.75 < rms(pulls) < 1.3

@@ -19,6 +19,8 @@ MAX_ITERATIONS = 120
 # Magnets may become outliers once the sizes have roughly settled. Late on, all variances are frozen, so
 # that two rival outliers can't trade places for ever.
 _FIRST_FAULTS, _LAST_LEARNING = 6, 90
+# Most fits have ended by then.
+_LAST_UNDAMPED = 30
 # A reading this many sigmas from what the others predict is left out.
 FAULTY_SIGMAS = 5.0
 # The fit has converged when a step moves the readings' predictions by this many sigmas, rms.
@@ -103,13 +105,21 @@ def solve(problem: MeasuredMachine) -> Fit:
     optics = [beam.nominal for beam in problem.beams]
     blur, variances.excess[noise] = _first_doubts(problem)
     faulty: Mask | None = None
+    damping, last = 1.0, values
     for iteration in range(1, MAX_ITERATIONS + 1):
         variance = variances.total
         variance[noise] += blur
         if faulty is not None:
             variance[noise[faulty]] = IGNORED
         posterior = Posterior(equations.walks(optics), variance)
-        values, optics, moved, whole = _advance(equations, posterior, variance[noise], values, optics)
+        step = posterior.mean[: len(values)] - values
+        in_sigmas = step / np.sqrt(variance[: len(values)])
+        if iteration > _LAST_UNDAMPED:
+            damping = _damping(damping, in_sigmas, last)
+        values, optics, moved, whole = _advance(
+            equations, posterior, damping * step, variance[noise], values, optics
+        )
+        moved, last = moved / damping, in_sigmas
         blurred = bool((blur > 0.1 * variances.usual[noise]).mean() > 0.5)
         if whole:
             blur = blur / 10 if blurred else 0 * blur
@@ -125,6 +135,15 @@ def solve(problem: MeasuredMachine) -> Fit:
             variances.learn_sizes(posterior)
             variances.learn_outliers(posterior, structural=iteration > _FIRST_FAULTS)
     raise FitError(f"the fit didn't converge in {MAX_ITERATIONS} iterations; is the model the right one?")
+
+
+def _damping(damping: float, step: Floats, last: Floats) -> float:
+    """The fraction of this step to take, after that fraction of the `last`: by the secant, if they oppose.
+
+    A reading that is quadratic in an unknown, as β* is in the waist, makes whole steps swing for ever.
+    """
+    ratio = float(step @ last / (last @ last + 1e-300))
+    return max(damping / (1 - ratio), 0.02) if ratio < 0 else min(1.2 * damping, 1.0)
 
 
 def _first_doubts(problem: MeasuredMachine) -> Floats:
@@ -147,13 +166,18 @@ def _first_doubts(problem: MeasuredMachine) -> Floats:
 
 
 def _advance(
-    equations: Equations, posterior: Posterior, noise: Floats, values: Floats, optics: list[Optics]
+    equations: Equations,
+    posterior: Posterior,
+    step: Floats,
+    noise: Floats,
+    values: Floats,
+    optics: list[Optics],
 ) -> tuple[Floats, list[Optics], float, bool]:
-    """Step towards the posterior's mean as far as the linearisation holds, for readings of this variance.
+    """Take the step as far as the linearisation holds, for readings of this variance.
 
     Returns the new values and optics, the whole step's size in sigmas, and whether all of it was taken.
     """
-    step, weight, before = posterior.mean[: len(values)] - values, noise**-0.5, equations.residual(optics)
+    weight, before = noise**-0.5, equations.residual(optics)
     size = None
     for fraction in 0.5 ** np.arange(20):
         strengths = equations.strengths(values + fraction * step)

@@ -15,7 +15,6 @@ from betatron.kicks.options import NO_EXCITER
 from betatron.optics.correction.changes import Correction
 from betatron.optics.correction.circuit_files import read_changes, read_circuits
 from betatron.optics.fit.method import estimate_by_fit
-from betatron.optics.kick_optics import load_measurement
 from betatron.optics.lattice.circuits import Circuits, single_magnets
 from betatron.optics.lattice.families import read_families
 from betatron.optics.lattice.lhc import magnets_of_both_beams, named_circuits, skew_circuits
@@ -26,7 +25,13 @@ from betatron.optics.lattice.skew_circuits import upright_and_skew
 from betatron.optics.linear.twiss import nominal_optics
 from betatron.optics.observations.exciters import with_exciters
 from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
-from betatron.optics.observations.measurement import Measurement, PerPlane, place_measurement, read_kmod
+from betatron.optics.observations.measurement import (
+    Measurement,
+    PerPlane,
+    holds_phases,
+    place_measurement,
+    read_kmod,
+)
 from betatron.optics.observations.momentum import chromatic_gradients
 from betatron.optics.observations.observable import on_ring
 from betatron.optics.observations.pairing import check_measurement, declared_offset, ring_of, share_on
@@ -141,7 +146,7 @@ def _pair_up(
     if not (in_turn or len(models) in (1, len(measurements))):
         raise InputError(_MODELS_NEEDED)
     measured = [
-        one if isinstance(one, Measurement) else load_measurement(one, models[beam % len(models)], exciter)
+        one if isinstance(one, Measurement) else _load(one, models[beam % len(models)], exciter)
         for beam, one in enumerate(measurements)
     ]
     loaded = [load_rings(model) for model in models]
@@ -170,6 +175,14 @@ def _first_of_each_beam(rings: Sequence[Ring], measured: Sequence[Measurement]) 
     if max(map(firsts.count, firsts)) > MAX_ROUNDS:
         raise InputError(f"a fit takes at most {MAX_ROUNDS} measurements of each beam")
     return firsts
+
+
+def _load(source: Location, model: Model, exciter: Sequence[str]) -> Measurement:
+    if Path(source).is_dir() and holds_phases(Path(source)):
+        return Measurement.load(source)
+    from betatron.optics.kick_optics import load_measurement  # Only raw kicks need what it imports.
+
+    return load_measurement(source, model, exciter)
 
 
 def _label(models: Sequence[Model], beam: int) -> str:

@@ -1,11 +1,15 @@
 """The wheel works from outside the checkout."""
 
+import ast
 import os
 import subprocess
 import sys
 import sysconfig
 import zipfile
+from importlib import import_module
 from pathlib import Path
+
+from numba.extending import is_jitted
 
 from betatron.cli.programs import find_program
 
@@ -68,3 +72,24 @@ def test_a_change_to_another_file_of_the_package_compiles_anew(tmp_path):
     for step in (1, 20):
         (tmp_path / "step.py").write_text(f"STEP = {step}")
         assert int(subprocess.check_output([sys.executable, tmp_path / "loop.py"])) == step
+
+
+def test_no_kernel_takes_anything_from_another_folder():
+    """Its checksum wouldn't cover that, and an image would inherit the stale kernel from the last one."""
+    files = sorted((ROOT / "shared").rglob("*.py"))
+    folders = {file.parent for file in files if "betatron.kernels import" in file.read_text()}
+    kernels = 0
+    for file in (file for file in files if file.parent in folders):
+        name = ".".join(file.relative_to(ROOT / "shared").with_suffix("").parts)
+        foreign = {
+            alias.asname or alias.name
+            for node in ast.parse(file.read_text()).body
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("betatron")
+            for alias in node.names
+            if name.rpartition(".")[0] not in (node.module, node.module.rpartition(".")[0])
+        }
+        for kernel in vars(import_module(name)).values():
+            if is_jitted(kernel) and kernel.__module__ == name:
+                kernels += 1
+                assert not foreign & set(kernel.py_func.__code__.co_names), kernel
+    assert kernels

@@ -12,7 +12,7 @@ from betatron.tune.tracking.spectrum import interference
 from betatron.tune.tracking.spectrum.band import BINS_PER_SAMPLE, Spectrum, running_mean
 from betatron.tune.tracking.spectrum.lines import NARROW, Line, find_lines
 
-CLEAR = 30.0  # Times the floor: 15 dB.
+CLEAR = 30.0  # Times the floor, 15 dB: a line that no pickup has by the dozen.
 FROZEN, HIGHEST_OUTLIER = 0.5, 100.0  # What such frames are worth, and their harmonics' most over the floor.
 LOW_PEAK = 10.0  # The same, that a peak needs below the usual range of tunes.
 MEMORY_REVIEWS = 12

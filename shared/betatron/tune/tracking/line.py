@@ -18,6 +18,7 @@ OFF_GRID_SIGMAS, OFF_GRID_FRAMES = 2.5, 2  # What it takes to tell a line from t
 SETTLING = 6  # Frames for which a doubtful line waits: a comb, or which line fades, takes that long to show.
 # What a narrow resonance's power 5 to 6 bins from its top counts, as noise on its position in one frame.
 WANDER_PER_WINGS, WINGS = 12.0, np.array([-6, -5, 5, 6])
+FAR_SIDELOBES = 1e-5  # Of its power: the most that the window alone puts there.
 DOMINANT = 1e3  # Times the noise. A weaker line waits two frames, in which a resonance beside it may show.
 LEAST_SCATTER = 0.5  # Of what its wings say, for a line that isn't steady.
 AMPLIFIED_SIGMA = 0.5  # Bins. A narrow resonance amplifies a harmonic that is about this far from its centre.
@@ -33,71 +34,83 @@ def _may_be_the_tune(position: float, prominence: float, evidence: Evidence, lin
     )
 
 
+def _is_like_a_beam(line: Line) -> bool:
+    """In a line that isn't clear, the noise alone looks like fading."""
+    return bool(line.fades) and line.power > CLEAR * line.noise
+
+
 def best_of(lines: list[Line], evidence: Evidence, lowest: float = 0.0) -> Line | None:
-    """The strongest that may be the tune, or the middle of its sidebands. One that fades goes first."""
-    every, lines, power = (
-        lines,
-        [line for line in lines if line.is_significant and line.position > lowest],
-        evidence.frame.powers[WITH_LINES],
+    """The strongest above `lowest` that may be the tune, or the middle of its sidebands.
+
+    One that fades goes first, and one below the usual range of tunes last.
+    """
+    band, power = evidence.band, evidence.frame.powers[WITH_LINES]
+    strong = [line for line in lines if line.is_significant and line.position > lowest]
+    if strong and evidence.in_a_series(strong[0].position, interference.WANDERING):
+        strong[1:] = filter(_is_like_a_beam, strong[1:])  # The rest are its products.
+    tried = sorted(
+        strong[:MOST_TRIED], key=lambda one: (one.position < band.usual_low, not _is_like_a_beam(one))
     )
-    if lines and evidence.in_a_series(lines[0].position, interference.WANDERING):
-        # Those that don't fade are its products.
-        lines[1:] = [line for line in lines[1:] if line.fades and line.power > CLEAR * line.noise]
-    # In a line that isn't clear, the noise alone looks like fading.
-    for line in sorted(
-        lines[:MOST_TRIED],
-        key=lambda line: (
-            line.position < evidence.band.usual_low,
-            not (line.fades and line.power > CLEAR * line.noise),
-        ),
-    ):
-        if power[line.top] > loop.FAINTEST_LINE * line.noise and _may_be_the_tune(
-            line.position, line.power / line.noise, evidence, every
-        ):
-            return middle_of_sidebands(line, lines, evidence.count, evidence.band)
+    for line in tried:
+        is_there = power[line.top] > loop.FAINTEST_LINE * line.noise
+        if is_there and _may_be_the_tune(line.position, line.power / line.noise, evidence, lines):
+            return middle_of_sidebands(line, strong, evidence.count, band)
     return None
+
+
+def _usual_power(lock: Lock, evidence: Evidence) -> float:
+    """Of the line that is followed."""
+    return float(evidence.aligned.power[lock.band.around(lock.values["anchor"], 1)].max(initial=0))
 
 
 def is_gone(lock: Lock, evidence: Evidence) -> bool:
     """Whether the line that is followed has ended at once, as a drive does."""
-    level = evidence.aligned.power[lock.band.around(lock.values["anchor"], 1)].max(initial=0)
-    return evidence.own_power[lock.band.around(lock.tune, 2 * loop.LINE_REACH)].max(initial=0) < GONE * level
+    near = evidence.own_power[lock.band.around(lock.tune, 2 * loop.LINE_REACH)]
+    return abs(lock.values["rate"]) < 1 and near.max(initial=0) < GONE * _usual_power(lock, evidence)
 
 
 def choose(lock: Lock, evidence: Evidence) -> None:
     """Keep the line that is followed, or lock on to a better one."""
-    values, band = lock.values, lock.band
-    is_held, power = values["following"] == loop.LINE, evidence.frame.powers[WITH_LINES]
-    if is_held:
-        level = evidence.aligned.power[band.around(values["anchor"], 1)].max(
-            initial=power[round(lock.tune)] * (values["age"] < 2)
-        )
-        is_held = _may_be_the_tune(lock.tune, level / (values["noise"] or 1e-9), evidence, evidence.lines)
-    values["following"] = loop.LINE if is_held else loop.NOTHING
+    values, level = lock.values, 0.0
+    if values["following"] == loop.LINE:
+        level = _usual_power(lock, evidence)
+        if values["age"] < 2:  # The aligned mean is still empty.
+            level = max(level, evidence.frame.powers[WITH_LINES, round(lock.tune)])
+        if not _may_be_the_tune(lock.tune, level / (values["noise"] or 1e-9), evidence, evidence.lines):
+            values["following"] = loop.NOTHING
     best = best_of(evidence.lines, evidence)
     new = best_of(evidence.lines_now, evidence) if values["surprised"] and values["frames"] > 1 else None
-    if is_held:
-        held = next((line for line in evidence.lines if abs(line.position - lock.tune) < 1), None)
-        # A weaker line is ahead only by its place in a pattern, or by fading. A moving one leaves a trail.
-        if best and not (best.power > TO_TAKE_OVER * level or (held and best.power < held.power)):
-            best = None
-        if new and new.power > min(NEW, evidence.n_recent / 2) * evidence.with_lines[new.top]:
-            here = power[band.around(lock.tune, 0.5)].max(initial=0)
-            if abs(new.position - lock.tune) > loop.LINE_REACH and new.power * CLEAR > level:
-                is_ahead = new.power > TO_TAKE_OVER * here and (
-                    here * NEW < level or new.power > TO_TAKE_OVER * level
-                )
-                values["doubted"] = not is_ahead and new.power * NEW > here
-                if is_ahead:
-                    evidence.forget_recent()
-                    lock.jump(new.position, NARROWEST**2)
-                    values["age"], values["anchor"] = 0, new.position
-                    lock.bins[loop.ALIGNED : loop.ALIGNED_WEIGHT + 1] = 0
-                    return
-        if best and abs(best.position - lock.tune) <= loop.LINE_REACH:
-            best = None
-    if best := best or (None if is_held else new):
+    if values["following"] != loop.LINE:
+        best = best or new
+    elif (new and _jump(lock, evidence, new, level)) or not (
+        best and _takes_over(best, lock, evidence, level)
+    ):
+        return
+    if best:
         lock.begin(loop.LINE, best.position, loop.LINE_REACH**2, evidence.n_recent)
+
+
+def _takes_over(best: Line, lock: Lock, evidence: Evidence, level: float) -> bool:
+    """By being far stronger. A weaker line is the best only by its place in a pattern, or by fading."""
+    held = next((line for line in evidence.lines if abs(line.position - lock.tune) < 1), None)
+    is_ahead = best.power > TO_TAKE_OVER * level or (held is not None and best.power < held.power)
+    return is_ahead and abs(best.position - lock.tune) > loop.LINE_REACH
+
+
+def _jump(lock: Lock, evidence: Evidence, new: Line, level: float) -> bool:
+    """Move to a line that has come with this frame, if the old one has faded or is far weaker."""
+    is_new = new.power > min(NEW, evidence.n_recent / 2) * evidence.with_lines[new.top]
+    if not (is_new and abs(new.position - lock.tune) > loop.LINE_REACH and new.power * CLEAR > level):
+        return False
+    here = evidence.frame.powers[WITH_LINES, lock.band.around(lock.tune, 0.5)].max(initial=0)
+    if new.power < TO_TAKE_OVER * (here if here * NEW < level else max(here, level)):
+        lock.values["doubted"] = new.power * NEW > here
+        return False
+    evidence.forget_recent()
+    lock.jump(new.position, NARROWEST**2)
+    lock.values["age"], lock.values["anchor"] = 0, new.position
+    lock.bins[loop.ALIGNED : loop.ALIGNED_WEIGHT + 1] = 0
+    return True
 
 
 def prepare(lock: Lock, evidence: Evidence, has_hint: bool) -> None:
@@ -107,9 +120,8 @@ def prepare(lock: Lock, evidence: Evidence, has_hint: bool) -> None:
     power, centre = evidence.with_lines, top
     if values["age"] > 1:
         power, centre = evidence.aligned.power, round(values["anchor"])
-    wings = np.sort(power.take(centre + WINGS, mode="clip"))[
-        :-1
-    ].mean()  # Another line may stand on one side.
+    # Another line may stand on one side.
+    wings = np.sort(power.take(centre + WINGS, mode="clip"))[:-1].mean()
     values["noise"], values["wings"] = noise, WANDER_PER_WINGS * max(wings - noise / 2, 0)
     # A line that fades wanders as its wings say. A steady one may do better.
     is_steady = any(line.fades is False and abs(line.position - lock.tune) < 1 for line in evidence.lines)
@@ -121,7 +133,9 @@ def prepare(lock: Lock, evidence: Evidence, has_hint: bool) -> None:
         is_young = values["age"] < OFF_GRID_FRAMES
         values["refused"] = off_grid < (loop.LINE_REACH / 2 if is_young else OFF_GRID_SIGMAS * lock.sigma)
     values["width"] = NARROWEST
-    is_amplified = evidence.may_be_a_harmonic(lock.tune) and wings > NEW * noise + 1e-5 * power[centre]
+    is_amplified = (
+        evidence.may_be_a_harmonic(lock.tune) and wings > NEW * noise + FAR_SIDELOBES * power[centre]
+    )
     values["shape_variance"] = is_amplified * AMPLIFIED_SIGMA**2
     has_rival = sum(line.power * TO_TAKE_OVER > power[centre] for line in evidence.lines) > 1
     may_hide_a_beam = power[centre] < DOMINANT * noise and (lock.memory.reviews < 3 or is_amplified)

@@ -34,8 +34,8 @@ PULSING, MOST_PULSING = (
 )  # The mean of `interference.pulsing` that shows pulses, and one frame's most.
 CONFIRMING = 2  # Frames that must follow those in which a weak peak was found.
 ESTABLISHED = 100  # Frames, after which a broad resonance has shown that it is no interference.
-NEGLIGIBLE_CHANCE = 0.005
-MOST_TEMPERED = 4.0  # Frames.
+NEGLIGIBLE_CHANCE = 0.005  # Of another explanation, which then adds nothing to sigma.
+MOST_TEMPERED = 4.0  # Frames over which the weakest peak gains its full weight.
 LEAST_SCATTER = 0.3  # A kicked beam is measured better than noise of its spectrum, but hardly more than this.
 # How far from a narrow resonance a harmonic lies that it amplifies so: of the spacing, and at most in bins.
 AMPLIFIED_SIGMA, MOST_AMPLIFIED = 0.13, 1.5

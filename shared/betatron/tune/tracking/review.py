@@ -15,8 +15,8 @@ from betatron.tune.tracking.spectrum.lines import NARROW, find_lines
 from betatron.tune.tracking.spectrum.search import search
 
 REVIEW_SHARE = 0.7  # Of the lock's age: the time to the next review.
-LONGEST_LOCKED, LONGEST_IDLE, LONGEST_DOUBT = 512, 192, 6  # Frames between reviews.
-FARTHEST_MOVE = 3.0  # Half-widths.
+LONGEST_LOCKED, LONGEST_IDLE, LONGEST_DOUBT = 512, 96, 6  # Frames between reviews.
+FARTHEST_MOVE = 3.0  # Half-widths that the tune may move between reviews.
 FALSE_SURPRISE = 1e-3  # The chance that a frame of noise raises the alarm.
 
 
@@ -26,17 +26,12 @@ def review(lock: Lock, frame: Frame) -> None:
     lock.restarted = False
     if values["following"]:
         lock.memory.idle_since = float(values["frames"])
-    if frame.spacing and not lock.memory.has_comb and values["frames"] > 1:
-        # The means hold the harmonics from before the comb was seen.
-        values["following"] *= (values["following"] == RESONANCE and values["width"] > NARROW) or values[
-            "age"
-        ] > loop.RECENT_FRAMES
-        evidence.forget_recent()
-    lock.memory.has_comb |= bool(frame.spacing)
+    if frame.spacing and not lock.memory.has_comb:
+        _allow_for_the_comb(lock, evidence)
     lock.memory.has_jumped &= bool(values["in_a_row"] == 1)
     if values["surprised"] and values["following"] == RESONANCE:
         resonance.look_for_a_jump(lock, evidence)
-    has_ended = values["following"] == LINE and abs(values["rate"]) < 1 and line.is_gone(lock, evidence)
+    has_ended = values["following"] == LINE and line.is_gone(lock, evidence)
     if has_ended or (values["following"] and values["presence"] <= 0):
         values["following"] = NOTHING
         evidence.forget_recent()
@@ -62,6 +57,16 @@ def review(lock: Lock, frame: Frame) -> None:
         evidence.forget_lines_under_the_comb()
     values["own_row"] = FRAME if is_broad else WITH_LINES
     _schedule(lock, evidence, expected)
+
+
+def _allow_for_the_comb(lock: Lock, evidence: Evidence) -> None:
+    """The means hold the harmonics from before it was seen, and a young, narrow lock may be on one."""
+    values, lock.memory.has_comb = lock.values, True
+    if values["frames"] > 1:
+        is_broad = values["following"] == RESONANCE and values["width"] > NARROW
+        if not is_broad and values["age"] <= loop.RECENT_FRAMES:
+            values["following"] = NOTHING
+        evidence.forget_recent()
 
 
 def _look_for_a_resonance(lock: Lock, evidence: Evidence) -> bool:

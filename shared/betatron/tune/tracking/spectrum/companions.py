@@ -27,7 +27,7 @@ LARGEST_SYNCHROTRON_TUNE = 0.012
 # take over from the one that is followed.
 EQUAL, TO_TAKE_OVER = 0.2, 0.4
 TEMPERED = 2.0  # None of the shapes is exact, so the odds between them are taken to this root.
-UNLIKELY = 0.1
+UNLIKELY = 0.1  # The chance below which a far tune is left out of sigma.
 KNOWN_HEIGHT = 0.15  # The error of a log height at which the carrier between two sidebands would have shown.
 # A real peak isn't quite the model's shape. That moves its centre by about this much of its half-width.
 SHAPE_ERROR = 0.008

@@ -1,6 +1,6 @@
 """How often the default estimate answers, how right it is, and how honest its sigma, by family of signals.
 
-    python -m benchmarks.tune_campaign [--records N] [--seed S] [--list-misses] [FAMILY or GROUP ...]
+    python -m benchmarks.tune_campaign [--records N] [--seed S] [--method M] [--list-misses] [FAMILY ...]
 
 Answered: the records with a tune, of those in which an FFT's highest bin is right.
 Of the bound: the rms of the last answer's error over the Cramér-Rao bound.
@@ -10,6 +10,7 @@ Development used seeds below 100.
 
 import argparse
 import zlib
+from dataclasses import replace
 from importlib import import_module
 
 import numpy as np
@@ -29,9 +30,10 @@ def families(wanted=()):
     }
 
 
-def draw(name, seed, number):
+def draw(name, seed, number, method="auto"):
     """Any one record of the campaign."""
-    return families()[name](np.random.default_rng([seed, zlib.crc32(name.encode()), number]))
+    record = families()[name](np.random.default_rng([seed, zlib.crc32(name.encode()), number]))
+    return replace(record, options=record.options | {"method": method})
 
 
 def row(name, scores):
@@ -56,10 +58,14 @@ def main():
     parser.add_argument("--records", type=int, default=200, help="in each family")
     parser.add_argument("--seed", type=int, default=1000)
     parser.add_argument("--list-misses", action="store_true")
+    parser.add_argument("--method", default="auto")
     arguments = parser.parse_args()
     everything = []
     for name in families(arguments.families):
-        scores = [score(draw(name, arguments.seed, n), with_naff=True) for n in range(arguments.records)]
+        scores = [
+            score(draw(name, arguments.seed, n, arguments.method), with_naff=True)
+            for n in range(arguments.records)
+        ]
         if not everything:
             columns = figures(scores)
             print(f"| Family | {' | '.join(columns)} |\n" + "|---" * (len(columns) + 1) + "|")

@@ -147,6 +147,7 @@ class Tracker:
         sigma = np.sqrt(answers["variance"] + answers["shape_variance"])
         is_there = answers["seen"] & band.holds(answers["tune"]) & ~is_gap
         is_decided = answers["variance"] < (SIGMA_IN_WIDTHS * answers["width"] + SIGMA_IN_BINS) ** 2
+        is_decided |= answers["restarted"]  # They have one tune then, as precise as one frame.
         is_ok = is_there & answers["trusted"] & is_decided & (sigma < LARGEST_SIGMA * max(band.unit, 1))
         if is_whole_record and (
             len(answers) <= SHORT_RECORD * self.stride or (is_there.mean() > 0.5 and not is_ok.any())

@@ -15,6 +15,7 @@ import httpx
 
 import betatron
 from benchmarks.interfaces.cases import FLOOR_NAMES, Made, cases
+from benchmarks.interfaces.objects import object_calls
 from betatron.cli.stack import BETATRON, running_stack
 from betatron.jobs.kinds import all_kinds, get_kind
 
@@ -102,6 +103,13 @@ def time_jobs(chosen, client):
             )
 
 
+def time_objects():
+    for number, (ring, calls) in enumerate(object_calls()):
+        if not number:
+            header("Ring, and ms for", *calls)
+        row(ring, *(1e3 * min(timed(call)[0] for _ in range(2)) for call in calls.values()))
+
+
 def time_queries(stack, client):
     """On the history that the jobs left."""
     header("Query", "Rows", "Client, ms", "HTTP, ms", "Command, s", "Command's peak, MB")
@@ -154,6 +162,7 @@ def main():
         untimed = set(all_kinds()) - {case.kind for case in every}
         assert not untimed, f"add a case for {untimed}"
         time_start_up(every, folder)
+        time_objects()
         with running_stack(folder / "service", port=0) as stack:
             client = betatron.Client(stack.url, stack.key)
             time_jobs([case for case in every if case.kind in (sys.argv[1:] or all_kinds())], client)

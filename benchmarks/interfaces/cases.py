@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -85,6 +86,18 @@ def cases(folder):
             "model": [lhc / "model_b1", lhc / "model_b2"],
             "measurement": [lhc / "b1", lhc / "b2"],
         }
+    kicks = {}
+    for copies in (1, 10, 100):
+        (folder / f"kicks{copies}").mkdir()
+        for copy, kick in product(range(copies), (folder / "kicks_b1").iterdir()):
+            (folder / f"kicks{copies}" / f"{copy}_{kick.name}").hardlink_to(kick)
+        kicks[f"{3 * copies} kicks"] = {"file": [folder / f"kicks{copies}"], "model": "collider"}
+    coupled = {
+        "collider, both beams' kicks (coupled)": {
+            "model": ["collider"],
+            "measurement": [folder / "kicks_b1", folder / "kicks_b2"],
+        }
+    }
 
     def counted(name, counts, unit=None, **params):
         return {f"{count:,} {unit or name}": {name: count, **params} for count in counts}
@@ -98,8 +111,8 @@ def cases(folder):
         Case("example", {"fixed": {}}),
         Case("channels", {size: {"file": path} for size, path in fills.items()}),
         Case("tune", {size: {"file": path, "window": WINDOW} for size, path in fills.items()}, transform),
-        Case("kicks", {"collider, three kicks": {"file": [folder / "kicks_b1"], "model": "collider"}}),
-        Case("magnets", rings),
+        Case("kicks", kicks),
+        Case("magnets", rings | coupled),
         Case("register.lattice", {size: {"model": ring["model"]} for size, ring in list(rings.items())[1:]}),
         Case("simulate.optics", counted("samples", MACHINES, model=["collider"], seed=SEED)),
         Case("train.ridge", on_machines(dataset=machines), gram_matrix),

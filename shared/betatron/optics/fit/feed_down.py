@@ -38,4 +38,4 @@ def feed_down_warnings(fit: Fit) -> Iterator[str]:
 def _faults(fit: Fit) -> int:
     unknowns = fit.equations.unknowns
     terms = np.r_[np.arange(len(unknowns.names)), unknowns.rolls]
-    return np.count_nonzero(fit.posterior.variance[terms] > _FAULTY * fit.usual_variance[terms])
+    return int((fit.posterior.variance[terms] > _FAULTY * fit.usual_variance[terms]).sum())

@@ -27,7 +27,9 @@ def test_a_result_opens_whole(folder):
     assert all(len(result.table(name).columns) for name in result.files if name.endswith(".tfs"))
 
 
-@pytest.mark.parametrize("folder", [one for one in FOLDERS if one.name == "kicks"], ids=lambda path: path.parent.name)
+@pytest.mark.parametrize(
+    "folder", [one for one in FOLDERS if one.name == "kicks"], ids=lambda path: path.parent.name
+)
 def test_stored_lines_are_still_a_measurement(folder):
     lines = betatron.Result(folder).table("lines.tfs")
     assert set(betatron.Measurement.load(folder).others["lines"]["NAME"]) == set(lines["NAME"])

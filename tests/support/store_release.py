@@ -29,7 +29,11 @@ def store_results(target):
     }
     for kind, params in jobs.items():
         result = betatron.run(kind, **params)
-        shutil.copytree(result.folder, target / kind, ignore=shutil.ignore_patterns("report.*", RECORD, "total_*", "twiss_*"))
+        shutil.copytree(
+            result.folder,
+            target / kind,
+            ignore=shutil.ignore_patterns("report.*", RECORD, "total_*", "twiss_*"),
+        )
 
 
 def store_service(target, folder):

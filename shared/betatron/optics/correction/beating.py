@@ -27,6 +27,7 @@ from betatron.optics.observations.readings import Readings
 # Each of these costs as much as 1% of rms beta-beating at the BPMs in one plane.
 _DISPERSION_COST = 0.01  # √m of rms normalised dispersion
 _IP_COST = 0.05  # beating at one IP
+_IP_SIGMAS = 2.0  # So many of its error bars add to that: a β* that is hardly known is not worth chasing.
 _TUNE_COST = 1e-5
 _TUNE_COST_WITH_FEW = 2e-4  # A few circuits would spend themselves on the last digits.
 _STRENGTH_COST = 1.0  # rms change of all the circuits at hand, as a multiple of their limits
@@ -48,7 +49,12 @@ def correct(
     circuits = with_limits(circuits, rings, max_change)
     penalty = len(rings) / (len(circuits) * _STRENGTH_COST**2)
     design, tune_cost = list(map(nominal_optics, rings)), _TUNE_COST if hold_tunes else None
-    to_design = _Task(rings, machine, design, circuits, penalty, tune_cost)
+    sigmas = estimate.optics_sigma or [np.zeros((2, len(ring.s))) for ring in rings]
+    ip_costs = [
+        np.hypot(_IP_COST, _IP_SIGMAS * sigma[:2, ring.ips])
+        for ring, sigma in zip(rings, sigmas, strict=True)
+    ]
+    to_design = _Task(rings, machine, design, circuits, penalty, tune_cost, ip_costs)
     task = replace(to_design, circuits=in_regions(circuits, rings, region)) if region else to_design
     if max_circuits and max_circuits < len(task.circuits):
         task = task.with_few(lambda selection: selection.at_most(max_circuits))
@@ -100,6 +106,7 @@ class _Task:
     circuits: Circuits
     penalty: float
     tune_cost: float | None
+    ip_costs: list[Floats]
 
     def with_few(self, choose: Callable[[Selection], list[int]]) -> Self:
         task = replace(self, tune_cost=self.tune_cost and _TUNE_COST_WITH_FEW)
@@ -117,29 +124,29 @@ class _Task:
         return Correction(self.circuits, np.zeros(count), limits, self.machine, self.rings)
 
     def _goals(self, lenience: float = 1) -> list[Goal]:
-        beams = zip(self.rings, self.machine, self.target, self.circuits.effects, strict=True)
+        beams = zip(self.rings, self.machine, self.target, self.circuits.effects, self.ip_costs, strict=True)
         return [
             Goal(
                 ring,
                 machine,
                 sparse.csr_array(effects * self.circuits.limits),
-                _wanted(ring, target, machine, self.tune_cost, lenience),
+                _wanted(ring, target, machine, self.tune_cost, ip_costs, lenience),
             )
-            for ring, machine, target, effects in beams
+            for ring, machine, target, effects, ip_costs in beams
         ]
 
 
 def _wanted(
-    ring: Ring, target: Optics, machine: Optics, tune_cost: float | None, lenience: float
+    ring: Ring, target: Optics, machine: Optics, tune_cost: float | None, ip_costs: Floats, lenience: float
 ) -> Readings:
-    def wanted(kind: Observable, nodes: Indices, cost: float, optics: Optics = target) -> Readings:
+    def wanted(kind: Observable, nodes: Indices, cost: float | Floats, optics: Optics = target) -> Readings:
         return Readings.of(kind, nodes, kind.predict(optics, nodes), cost)
 
     per_bpm, end = len(ring.bpms) ** -0.5, np.array([len(ring.s) - 1])
     parts = [wanted(Beta(plane), ring.bpms, 0.01 / per_bpm) for plane in range(2)]
     if tune_cost:
         parts += [wanted(Tune(plane), end, tune_cost, machine) for plane in range(2)]
-    parts += [wanted(Beta(plane), ring.ips, lenience * _IP_COST) for plane in range(2)]
+    parts += [wanted(Beta(plane), ring.ips, lenience * ip_costs[plane]) for plane in range(2)]
     parts.append(wanted(NormalisedDispersion(), ring.bpms, lenience * _DISPERSION_COST / per_bpm))
     return Readings.join(parts)
 

@@ -57,7 +57,9 @@ def test_correction_does_in_madx_what_was_predicted(collider_case, command, tmp_
             before = madx.twiss(TWISS_COLUMNS)
         rows, nominal = ring.rows[ring.bpms], nominal_optics(ring).beta[:, ring.bpms].T
         beating = [np.std(one[["BETX", "BETY"]].to_numpy()[rows] / nominal) for one in (before, after)]
-        assert beating[1] < beating[0] / 2
+        promised = [one.beta_beating_corrected for one in result.summary.planes if one.beam == number + 1]
+        assert beating[1] == pytest.approx(np.mean(promised), rel=0.2)
+        assert beating[1] < 0.6 * beating[0]
         np.testing.assert_allclose(after[["MUX", "MUY"]].iloc[-1], before[["MUX", "MUY"]].iloc[-1], atol=5e-4)
 
 

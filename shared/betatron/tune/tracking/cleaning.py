@@ -56,7 +56,8 @@ class Cleaner:
         kinds = np.full((count, 2), MISSING, np.int8)
         kinds[:, 1] = np.where(is_new, NEW, OVERLAPPING)
         kinds[: len(between), 0] = np.where(is_new[: len(between)], NEW, MISSING)
-        cleaned = Cleaned(kinds, self._spectra[:count], *self._powers[:, :count], np.zeros(count))
+        powers, weights = self._powers[:, :count]
+        cleaned = Cleaned(kinds, self._spectra[:count], powers, weights, np.zeros(count))
         odd_sign = -1.0 if self.has_phases else 1.0
         load(frames, between, self.band.origin, odd_sign, self.levels, cleaned.spectra, kinds)
         remove_comb(cleaned.spectra, kinds, self.comb, self.harmonics, *cleaned[2:])

@@ -2,7 +2,7 @@
 
 import json
 from math import ceil
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -130,7 +130,9 @@ class Tracker:
     @staticmethod
     def brief(answers: np.ndarray) -> np.ndarray:
         """The answers without what only `smooth` needs, which is most of their size."""
-        kept = np.dtype({name: answers.dtype.fields[name] for name in BRIEF})
+        fields: Any = answers.dtype.fields
+        brief: Any = {name: fields[name] for name in BRIEF}
+        kept = np.dtype(brief)
         return answers.view(np.uint8).reshape(len(answers), -1)[:, : kept.itemsize].copy().view(kept).ravel()
 
     def smooth(self, answers: np.ndarray) -> None:

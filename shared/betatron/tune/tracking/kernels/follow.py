@@ -227,7 +227,7 @@ def _average(
         bins[OWN_LOG, at] = keep * bins[OWN_LOG, at] + fast_log(own)
     for at in range(powers.shape[1]):
         n_alarms += np.int32(powers[lock.own_row, at] > bins[ALARM, at])
-    return n_alarms > 0
+    return bool(n_alarms > 0)
 
 
 @kernel

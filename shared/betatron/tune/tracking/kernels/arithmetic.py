@@ -14,7 +14,8 @@ _OPTIONS: dict[str, Any] = {
     "_nrt": False,  # They allocate nothing, and counting references is much of the code to compile.
 }
 entry = cached(**_OPTIONS)  # What Python calls.
-kernel = njit(**_OPTIONS | {"no_cpython_wrapper": True})  # What only other kernels call.
+_INNER_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
+kernel = njit(**_INNER_OPTIONS)  # What only other kernels call.
 
 ONE = np.float32(1)  # Beside a plain 1, float32 would become float64.
 TINY = np.float32(1e-12)  # Power, far below float32's rounding in a spectrum that peaks at 1e6.

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,10 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from betatron.arrays import wrap
 from betatron.errors import InputError
 from betatron.files.archives import unpacked
 from betatron.files.names import short_name
 from betatron.files.out_folder import paths_among
+from betatron.kicks.combined.optics import MeasuredPlane
 from betatron.kicks.options import NO_EXCITER, KickOptions
 from betatron.kicks.result import KicksResult
 from betatron.kicks.single.kick import Kick
@@ -22,7 +23,7 @@ from betatron.kicks.summary import PLANES, FaultyBpm
 from betatron.optics.lattice.lhc import in_other_beam
 from betatron.optics.lattice.loading import load_rings
 from betatron.optics.lattice.ring import Ring
-from betatron.optics.observations.exciters import with_exciters
+from betatron.optics.observations.exciters import find_exciters
 from betatron.optics.observations.measurement import Measurement, holds_phases
 from betatron.recordings.bpm_turns import holds_bpm_turns
 
@@ -88,15 +89,28 @@ def _faults_in_words(faults: Sequence[FaultyBpm]) -> Iterator[str]:
 
 
 def _on_ring(kicks: Sequence[Kick], ring: Ring, options: KickOptions) -> KicksResult:
-    """Where no name tells the exciter, the driven phases may."""
-    twiss = ring.elements.set_index(ring.element_names)
-    result = KicksResult.of(kicks, twiss, options)
-    if [(plane.driven, plane.exciter) for plane in result.summary.planes] == [(True, None)] * 2:
-        with suppress(InputError):
-            measurement = Measurement.of_tables(Path(), result.tables)
-            if driven := with_exciters(ring.with_bpms(measurement.bpm_names), measurement, ())[1].driven:
-                return KicksResult.of(kicks, twiss, options.model_copy(update={"exciter": driven.exciters}))
+    """With the exciters that the options name, or else those that are found."""
+    result = KicksResult.of(kicks, ring.elements.set_index(ring.element_names), options)
+    assert result.optics
+    planes = {
+        mode: (_advances(plane), float(wrap(np.array(plane.tune.line - plane.natural))))
+        for mode, plane in result.optics.planes.items()
+        if plane.tune.driven and not plane.exciter
+    }
+    if planes and (found := find_exciters(ring.with_bpms(set(result.optics.model.names)), planes)):
+        return replace(result, optics=result.optics.driven_at(dict(zip(planes, found, strict=True))))
     return result
+
+
+def _advances(plane: MeasuredPlane) -> pd.DataFrame:
+    """As in `Measurement.phases`."""
+    seen = plane.lines.measured
+    names, errors = plane.model.names[seen], plane.phase_errors[seen]
+    phase = np.diff(np.angle(plane.lines.main[seen])) / (2 * np.pi) % 1
+    error = np.hypot(errors[:-1], errors[1:])
+    return pd.DataFrame(
+        {"NAME": names[:-1], "NAME2": names[1:], "PHASE": phase, "ERROR": error, "MODEL": np.nan}
+    )
 
 
 def _ring_of(kicks: Sequence[Kick], rings: Sequence[Ring], model: Any) -> Ring:

@@ -1,6 +1,5 @@
 """The model's optics at the BPMs that the kicks have, free and driven."""
 
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -10,8 +9,6 @@ import pandas as pd
 
 from betatron.arrays import Complexes, Floats, wrap
 from betatron.errors import InputError
-
-_AC_DIPOLE = re.compile(r"MKQA\..*")  # The LHC's name for it.
 
 
 @dataclass(frozen=True)
@@ -38,12 +35,10 @@ class BpmModel:
         return cls(twiss, rows.index, rows["S"].to_numpy(float), both("BET"), both("MU"), both("D"), tunes)
 
     def exciters(self, given: Sequence[str]) -> list[str | None]:
-        """For x and y: those given, or else the one element that is named like the LHC's AC dipole."""
+        """For x and y: those given, of which one serves both."""
         names = [name.upper() for name in given]
         if unknown := [name for name in names if name not in self.twiss.index]:
             raise InputError(f"the exciter {unknown[0][:60]} is no element of the model")
-        known = list(filter(_AC_DIPOLE.fullmatch, self.twiss.index))
-        names = names or known * (len(known) == 1)
         return [names[0], names[-1]] if names else [None, None]
 
     def driven_over_free(

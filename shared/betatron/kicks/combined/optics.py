@@ -1,8 +1,8 @@
 """What a set of kicks measures of a ring."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -130,6 +130,11 @@ class MeasuredOptics:
                     raise InputError(f"the kicks share too few BPMs in {PLANES[mode]} to be averaged")
                 planes[mode] = MeasuredPlane(model, lines, tune, exciters[mode] if tune.driven else None)
         return cls(model, placed, orbits, planes, metres)
+
+    def driven_at(self, exciters: Mapping[int, str]) -> Self:
+        """With these planes' exciters."""
+        placed = {mode: replace(self.planes[mode], exciter=name) for mode, name in exciters.items()}
+        return replace(self, planes=self.planes | placed)
 
     @cached_property
     def naturals(self) -> Floats:

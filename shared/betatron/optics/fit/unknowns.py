@@ -257,7 +257,7 @@ def _beside_exciters(beam: MeasuredBeam) -> Floats:
     """
     ring, driven = beam.ring, beam.measurement.driven
     exciters = beam.readings.exciters if driven and driven.natural_tunes == "assumed" else []
-    nodes = np.unique([magnets_beside(ring, node) for node in exciters])
+    nodes = np.unique([magnet for node in exciters for magnet in magnets_beside(ring, node)])
     return (np.arange(len(ring.s))[:, None] == nodes).astype(float)
 
 

@@ -4,8 +4,9 @@ Seen from outside, an exciter is a thin lens that moves the tune from the natura
 advances of the driven motion differ from the free ones by a step and a wave that start at the exciter.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,8 @@ from betatron.optics.observations.measurement import Measurement
 from betatron.optics.observations.readings import Readings
 
 # The LHC's AC dipoles, and the names that models give to others.
-_AC_DIPOLES = r"MKQA\.6L4\.B[12]$|.*AC[._]?DIP"
+_AC_DIPOLES = r"MKQA\.|.*AC[._]?DIP"
+_DAMPERS = (r"ADTKH\.", r"ADTKV\.")  # The LHC's, for x and y.
 _KICKERS = r".*(?:KICKER|ACDIPOLE)"
 # An exciter explains the files' model columns if it leaves less than this share of their wave.
 _UNEXPLAINED = 0.2
@@ -31,6 +33,8 @@ _UNEXPLAINED = 0.2
 _SMALLEST_WAVE = 1e-4
 # The data name an exciter if it is this much likelier than all others together, as a logarithm.
 _DECISIVE = np.log(20)
+# The same for a kicker against an exciter that is known by its name.
+_OVERRULING = np.log(1e4)
 # In 2π: the errors of magnets this near an exciter can't be told from its own lens.
 _BESIDE = 0.03
 
@@ -80,41 +84,97 @@ def magnets_beside(ring: Ring, node: int) -> Indices:
     return sides if np.abs(phase[:, sides] - phase[:, [node]]).max() < _BESIDE else sides[:0]
 
 
-def _find(ring: Ring, measurement: Measurement) -> list[str]:
-    """For x and y: an AC dipole by its name, or the kicker that the model columns or the data point at."""
-    assert measurement.driven
-    planes, names = list(enumerate(measurement.driven.phases)), ring.element_names
-    if len(named := names[names.str.match(_AC_DIPOLES)]) == 1:
+def find_exciters(ring: Ring, planes: Mapping[int, tuple[pd.DataFrame, float]]) -> list[str]:
+    """The exciter of each driven plane, or none at all if the data leave one of them open.
+
+    `planes` has the driven advances, as in `Measurement.phases`, and the drive's tune less the natural one.
+    The files' model columns decide if they have a drive. Else it is the AC dipole or else the damper, known
+    by their names, unless the phases rule them out. Else it is the kicker that the phases point at.
+    """
+    names = ring.element_names
+    named = names[names.str.match(_AC_DIPOLES)]
+    if len(named) == 1:
         with_it = ring.with_nodes(named)
-        if all(
-            _offset_in_model(with_it, pairs, plane, with_it.node_of[named[0]])[1] for plane, pairs in planes
-        ):
-            return [named[0]]
-    is_kicker = ring.elements["KEYWORD"].str.match(_KICKERS).to_numpy() | names.isin(named)
-    candidates = names[is_kicker if is_kicker.any() else (ring.elements["KEYWORD"] != "DRIFT").to_numpy()]
+        node = with_it.node_of[named[0]]
+        if all(all(_offset_in_model(with_it, pairs, plane, node)) for plane, (pairs, _) in planes.items()):
+            return [named[0]] * len(planes)
+    is_kicker = ring.elements["KEYWORD"].str.match(_KICKERS).to_numpy()
+    possible = is_kicker if (is_kicker & ~names.isin(named)).any() else ring.elements["KEYWORD"] != "DRIFT"
+    candidates = names[possible | names.isin(named)]
     ring = ring.with_nodes(candidates)
-    nodes, in_model, evidence = ring.nodes_named(candidates), [], np.zeros(len(candidates))
-    for plane, pairs in planes:
+    nodes, in_model, seen = ring.nodes_named(candidates), [], []
+    for plane, (pairs, offset) in planes.items():
         lenses, magnets, measured, modelled, errors = _signatures(ring, pairs, plane, nodes)
         if np.isfinite(modelled).all() and robust_rms(modelled) > _SMALLEST_WAVE:
-            in_model.append(candidates[np.argmax((modelled @ lenses) ** 2 / (lenses**2).sum(axis=0))])
+            best = np.argmax((modelled @ lenses) ** 2 / (lenses**2).sum(axis=0))
+            # Model columns also differ off momentum, or with other optics.
+            in_model += [candidates[best]] * _offset_in_model(ring, pairs, plane, nodes[best])[1]
         # The lens's strength is known, and the magnets' errors are noise with the covariance J·Σ·Jᵀ.
-        is_known = measurement.tunes[plane] > 0 and not measurement.driven.alone
-        natural = measurement.tunes[plane] if is_known else nominal_optics(ring).tunes[plane]
-        offset = wrap(np.array((measurement.driven.tunes[plane] or np.nan) - natural))
         root = np.linalg.cholesky(magnets @ magnets.T + np.diag(errors**2))
-        evidence -= (
-            solve_triangular(root, measured[:, None] - offset * lenses, lower=True, check_finite=False) ** 2
-        ).sum(axis=0) / 2
-    if len(in_model) == 2:
+        both = solve_triangular(root, np.c_[measured, offset * lenses], lower=True, check_finite=False)
+        seen.append(_Advances(both[:, 0], both[:, 1:]))
+    if len(in_model) == len(planes):
         return in_model
-    if np.isnan(evidence).any():
-        return []
-    # Kickers with no phase advance between them are as good as each other.
-    best, phase = int(np.argmax(evidence)), nominal_optics(ring).phase[:, nodes]
+    if np.isnan(evidence := np.array([one.evidence for one in seen])).any():
+        return named.tolist() * len(planes) if len(named) == 1 else []
+    usual = [[candidates.get_loc(named[0])] * len(planes)] if len(named) == 1 else []
+    if (dampers := np.array([candidates.str.match(_DAMPERS[plane]) for plane in planes])).any(axis=1).all():
+        usual.append(np.argmax(np.where(dampers, evidence, -np.inf), axis=1).tolist())
+    for places in usual:
+        if sum(one.odds_against(place) for one, place in zip(seen, places, strict=True)) < _OVERRULING:
+            return candidates[places].tolist()
+    phase, together = nominal_optics(ring).phase[list(planes)][:, nodes], evidence.sum(axis=0)
+    # A place for each plane has to pay for being one among many.
+    if evidence.max(axis=1).sum() - together.max() < np.log(len(candidates)) + _DECISIVE:
+        found = [_decided(together, phase)] * len(planes)
+    else:
+        found = [_decided(own, row[None]) for own, row in zip(evidence, phase, strict=True)]
+    return [] if None in found else candidates[found].tolist()
+
+
+def _find(ring: Ring, measurement: Measurement) -> list[str]:
+    driven = measurement.driven
+    assert driven
+    planes = {}
+    for plane, pairs in enumerate(driven.phases):
+        is_known = measurement.tunes[plane] > 0 and not driven.alone
+        natural = measurement.tunes[plane] if is_known else nominal_optics(ring).tunes[plane]
+        planes[plane] = pairs, float(wrap(np.array((driven.tunes[plane] or np.nan) - natural)))
+    return find_exciters(ring, planes)
+
+
+@dataclass(frozen=True)
+class _Advances:
+    """One plane's, less the nominal ones, and what each kicker's lens would add. In units of their noise."""
+
+    measured: Floats
+    lenses: Floats
+
+    @cached_property
+    def evidence(self) -> Floats:
+        """The logarithm of each kicker's likelihood."""
+        return -((self.measured[:, None] - self.lenses) ** 2).sum(axis=0) / 2
+
+    def odds_against(self, kicker: int) -> float:
+        """As a logarithm: that the lens is at the likeliest kicker in place of this one.
+
+        A wrong natural tune doesn't count, so both lenses may have any strength. Nor does a magnet that is
+        far off, which adds a lens and leaves the exciter's where it is.
+        """
+        lenses = self.lenses[:, [kicker, np.argmax(self.evidence)]]
+        if abs(np.linalg.lstsq(lenses, self.measured)[0][0]) > 0.5:
+            return 0.0
+        own, other = (self.measured @ lenses) ** 2 / (lenses**2).sum(axis=0).clip(min=1e-30)
+        misfit = (self.measured @ self.measured - other) / len(self.measured)
+        return max(other - own, 0) / 2 / max(misfit, 1)
+
+
+def _decided(evidence: Floats, phase: Floats) -> int | None:
+    """The kicker that stands out. Those with no phase advance between them are as good as each other."""
+    best = int(np.argmax(evidence))
     alike = np.abs(phase - phase[:, [best]]).max(axis=0) < 0.01
-    decided = np.logaddexp.reduce(evidence[alike]) - np.logaddexp.reduce(evidence[~alike]) > _DECISIVE
-    return [candidates[best]] if decided else []
+    odds = np.logaddexp.reduce(evidence[alike]) - np.logaddexp.reduce(evidence[~alike])
+    return best if odds > _DECISIVE else None
 
 
 def _forward_pairs(ring: Ring, pairs: pd.DataFrame) -> tuple[pd.DataFrame, Indices, Indices]:

@@ -229,11 +229,12 @@ def _beta_distance(ring: Ring, planes: PerPlane) -> float:
 def _settings(
     rings: Sequence[Ring], circuits: Circuits, applied: Sequence[Location | pd.DataFrame | Correction]
 ) -> list[Floats]:
-    """Each ring's k1l with the corrections that were in the machine."""
+    """Each ring's k1l with the corrections that were in the machine. Skew settings are left to the fit."""
     if not applied:
         return [ring.k1l for ring in rings]
     circuits = circuits | single_magnets(rings)
     changes = sum(
         read_changes(one.table if isinstance(one, Correction) else one, circuits) for one in applied
     )
-    return [ring.k1l + effects @ changes for ring, effects in zip(rings, circuits.effects, strict=True)]
+    beams = zip(rings, circuits.effects, strict=True)
+    return [ring.k1l + ~ring.is_skew * (effects @ changes) for ring, effects in beams]

@@ -1,12 +1,13 @@
 """Rolls, the closest tune approach and its correction, on machines that MAD-X simulates."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
 import tfs
 
-from betatron import BetatronError, InputError, Ring, find_magnet_errors
+from betatron import BetatronError, InputError, Measurement, Ring, find_magnet_errors
 from betatron.files.tfs import read_table
 from betatron.optics.lattice.loading import load_rings
 from betatron.optics.lattice.madx.sequences import open_beam, set_errors
@@ -150,3 +151,73 @@ def test_feed_down_from_crossing_bumps_makes_no_suspect(reference_data, rng):
 def _backwards(table):
     table.attrs["BV_FLAG"] = -1
     return table
+
+
+@pytest.fixture(scope="module")
+def rolled(tmp_path_factory):
+    """The small ring, a machine with rolls and one bad magnet, and a way to measure one."""
+    opened, ring = small_ring(tmp_path_factory.mktemp("ring"), 1)
+    with opened:
+        rng = np.random.default_rng(1)
+
+    def measure(machine, term_noise=3e-4):
+        table = machine.twiss()
+        return measure_coupled(table.loc[ring.bpm_names], rng, 2e-4, term_noise, (table.Q1, table.Q2))
+
+    rolls = {name: rng.normal(0, 3e-3) for name in ring.magnet_names}
+    return ring, ring.with_errors({"QF7": 0.02}, rolls), measure
+
+
+def test_the_local_correction_goes_with_the_couplings(rolled):
+    ring, machine, measure = rolled
+    local = find_magnet_errors(ring, measure(machine), max_change=0.3).correction.local
+    after = local.apply(machine).twiss()
+    assert 0.2 * machine.twiss().CMINUS > after.CMINUS
+    assert local.optics[0].tunes == pytest.approx([after.Q1, after.Q2], abs=2e-4)
+
+
+def test_the_coupling_is_corrected_with_no_corrector_for_beta(rolled, tmp_path, monkeypatch):
+    ring, machine, measure = rolled
+    monkeypatch.setattr(
+        "betatron.optics.output.result.default_correctors", lambda problem, _: problem.circuits.only([])
+    )
+    result = find_magnet_errors(ring, measure(machine), max_change=0.3)
+    result.write(tmp_path)
+    assert {path.name.split("_")[0].split(".")[0] for path in (tmp_path / "correction").iterdir()} == {
+        "coupling"
+    }
+    assert 0.2 * machine.twiss().CMINUS > result.correction.apply(machine).twiss().CMINUS
+    assert result.summary.warnings[-1].startswith("Only the coupling is corrected")
+
+
+def test_a_later_rounds_coupling_has_its_figures_after_correction(rolled):
+    ring, machine, measure = rolled
+    result = find_magnet_errors(ring, [measure(machine, 0), measure(machine)], max_change=0.3)
+    [found] = result.summary.coupling
+    assert found.beam == 2 and found.c_minus_corrected < 0.2 * found.c_minus
+
+
+def test_an_applied_skew_change_is_no_upright_gradient(rolled, tmp_path):
+    ring, machine, measure = rolled
+    is_skew = ring.elements["NAME"].str.startswith("QS")
+    design = Ring.load(ring.elements.assign(TILT=0.0, K1SL=1e-6 * is_skew))
+    measured = measure(machine)
+    find_magnet_errors(design, measured, max_change=0.3).write(tmp_path)
+    for name in ("coupling.tfs", "coupling_correct.madx"):
+        again = find_magnet_errors(design, measured, applied=tmp_path / "correction" / name, correct=False)
+        np.testing.assert_array_equal(again.problem.beams[0].setting, design.k1l)
+
+
+def test_coupling_files_that_cannot_be_used_are_named(reference_data, tmp_path):
+    folder = shutil.copytree(
+        reference_data / "optics/lhc2012_40cm/b1", tmp_path / "b1", copy_function=shutil.copyfile
+    )
+    folder.chmod(0o700)
+    assert not Measurement.load(folder).warnings
+    free = folder / "getcouple_free.out"
+    free.write_text(free.read_text().replace(" F1001I", " OTHER"))
+    [warning] = Measurement.load(folder).warnings
+    assert warning.startswith("b1: f1001 in getcouple_free.out is left out: no row has F1001R and F1001I")
+    free.unlink()
+    measurement = Measurement.load(folder)
+    assert not measurement.others and "driven motion's" in measurement.warnings[0]

@@ -83,8 +83,9 @@ class Correction:
 
     def write(self, folder: Path, problem: MeasuredMachine) -> None:
         """As omc3 does: the knob, the same as a script, and its negative, which is for the model."""
-        self.write_as(folder, "changeparameters_iter", "correct", problem)
-        self._write_script(folder / "changeparameters_iter.madx", -1, "match the model to", problem)
+        if self.circuits:
+            self.write_as(folder, "changeparameters_iter", "correct", problem)
+            self._write_script(folder / "changeparameters_iter.madx", -1, "match the model to", problem)
         if self.coupling:
             self.coupling.write_as(folder, "coupling", "correct the coupling of", problem)
             self.coupling._write_script(folder / "coupling.madx", -1, "match the model to", problem)

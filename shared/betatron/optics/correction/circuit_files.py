@@ -29,7 +29,8 @@ _FOR_THE_MODEL = "changeparameters_iter.madx", r"(?im)^\s*!.*\bmatch (the )?mode
 _NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?"
 _CHANGE = re.compile(rf"({VARIABLE})=\1([+-])\(?({_NUMBER})\)?")
 _MAGNET_CHANGE = re.compile(
-    rf"select,flag=error,clear;select,flag=error,range=({ELEMENT});efcomp,dkn={{0,({_NUMBER})}};"
+    rf"select,flag=error,clear;select,flag=error,range=({ELEMENT});efcomp,dkn={{0,({_NUMBER})}}"
+    rf"(?:,dks={{0,{_NUMBER}}})?;"
 )
 
 

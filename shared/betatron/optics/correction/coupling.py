@@ -73,14 +73,27 @@ def with_coupling_corrected(
     Beta's correction moves the phases between the sources of coupling, so that they no longer cancel. The
     final changes take the coupling out whether or not beta's go in too.
     """
-    rings, beams = correction.rings, zip(machine, correction.optics, strict=True)
-    beta_only = twiss_of_all(rings, [replace(before.strengths, k1l=after.k1l) for before, after in beams])
+    rings = correction.rings
+
+    def together(upright: Sequence[Optics], skew: Sequence[Optics]) -> list[Optics] | None:
+        beams = zip(upright, skew, strict=True)
+        return twiss_of_all(rings, [replace(other.strengths, k1l=one.k1l) for one, other in beams])
+
+    beta_only = together(correction.optics, machine)
     final = beta_only and correct_coupling(rings, [machine, beta_only], first.circuits, max_change)
-    if final:
-        beams = zip(final.optics, correction.optics, strict=True)
-        if both := twiss_of_all(rings, [replace(skew.strengths, k1l=after.k1l) for skew, after in beams]):
-            return replace(correction, optics=both, coupling=final)
-    return replace(correction, coupling=first)
+    coupling = final if final and together(correction.optics, final.optics) else first
+
+    def joined(one: Correction) -> Correction:
+        """The alternatives go into the machine with the same skew changes."""
+        return replace(
+            one,
+            optics=together(one.optics, coupling.optics) or one.optics,
+            coupling=coupling,
+            local=one.local and joined(one.local),
+            unrestricted=one.unrestricted and joined(one.unrestricted),
+        )
+
+    return joined(correction)
 
 
 def _wanted(ring: Ring, machine: Optics) -> Readings:

@@ -19,6 +19,7 @@ class MeasurementFolder:
     def __init__(self, origin: Path, tables: Mapping[str, Path | TfsFile]) -> None:
         self.origin, self._tables = origin, dict(tables)
         self.asked_for: set[str] = set()
+        self.left_out: dict[str, str] = {}  # What is there and can't be used, and why.
 
     @classmethod
     def on_disk(cls, origin: Path, folder: Path) -> Self:

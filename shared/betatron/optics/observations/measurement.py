@@ -63,7 +63,7 @@ class Measurement:
     driven: DrivenPhases | None = None
     others: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict)
-    warnings: tuple[str, ...] = ()  # Of the analysis of raw kicks.
+    warnings: tuple[str, ...] = ()  # Of the reading, or of the analysis of raw kicks.
 
     @classmethod
     def load(cls, source: str | os.PathLike[str]) -> "Measurement":
@@ -114,7 +114,10 @@ class Measurement:
     def _read(cls, origin: Path, folder: MeasurementFolder) -> "Measurement":
         parts = {name: part for kind in KINDS for name, part in kind.read(folder).items()}
         own = {one.name: parts.pop(one.name) for one in fields(cls) if one.name in parts}
-        return cls(origin, **own, headers=phase_table(folder, "x").headers, others=parts)
+        warnings = tuple(
+            f"{origin.name}: {what} is left out: {why}." for what, why in folder.left_out.items()
+        )
+        return cls(origin, **own, headers=phase_table(folder, "x").headers, others=parts, warnings=warnings)
 
     def __repr__(self) -> str:
         (x, y), (q1, q2) = map(len, self.phases), self.tunes

@@ -47,6 +47,9 @@ def correction_warnings(
             yield "There is no correction, because no magnet is known to be fit for it: give `circuits`."
         return
     circuits, rings = correction.circuits, problem.rings
+    if not circuits:
+        yield "Only the coupling is corrected, as no magnet is known to be fit for beta: give `circuits`."
+        return
     if not helps(correction, estimate):
         yield (
             "The correction does next to nothing: its circuits can't lower the beating within their limits. "
@@ -74,7 +77,7 @@ def correction_warnings(
 def correction_tables(
     estimate: Estimate, correction: Correction | None, compared: list[CorrectionSummary]
 ) -> list[Table]:
-    if correction is None:
+    if correction is None or not correction.circuits:
         return []
     caption = f"At their limit: {', '.join(correction.at_limit)}." if correction.at_limit else ""
     tables = [_changes("Largest corrections", correction, _LISTED, caption)]

@@ -1,6 +1,6 @@
 """The coupling's part of a magnet job's summary, warnings and report."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -9,28 +9,30 @@ from betatron.optics.fit.coupling import f1001_rms
 from betatron.optics.fit.found_errors import Estimate
 from betatron.optics.fit.verdicts import BeamCoupling
 from betatron.optics.linear.resonances import DIFFERENCE, SUM, closest_approach, driving_term
+from betatron.optics.linear.twiss import Optics
 from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
+from betatron.optics.output.rounds import Round
 from betatron.optics.output.summary import MagnetsSummary
 from betatron.reports import Figure, Table, line, points
 
 _LISTED = 20
 
 
-def coupling_of_beams(
-    problem: MeasuredMachine, estimate: Estimate, correction: Correction | None
-) -> list[BeamCoupling]:
+def coupling_of_beams(estimate: Estimate, rounds: Sequence[Round]) -> list[BeamCoupling]:
     """The real machine keeps the error of the fitted C⁻, so that adds to what is left, in both directions."""
-    beams = estimate.coupling.beams if estimate.coupling else []
-    if not (correction and correction.coupling):
-        return beams
-    corrected = []
-    for one in beams:
-        ring, after = problem.rings[one.beam - 1], correction.optics[one.beam - 1]
-        left = np.hypot(abs(closest_approach(after, ring.s)), 2**0.5 * one.c_minus_sigma)
-        corrected.append(
-            one.model_copy(update={"c_minus_corrected": left, "f1001_corrected": f1001_rms(ring, after)})
-        )
-    return corrected
+    found = {one.beam: one for one in estimate.coupling.beams} if estimate.coupling else {}
+    for beam, after in _corrected(rounds):
+        if one := found.get(beam.place):
+            left = float(np.hypot(abs(closest_approach(after, beam.ring.s)), 2**0.5 * one.c_minus_sigma))
+            figures = {"c_minus_corrected": left, "f1001_corrected": f1001_rms(beam.ring, after)}
+            found[beam.place] = one.model_copy(update=figures)
+    return list(found.values())
+
+
+def _corrected(rounds: Sequence[Round]) -> Iterator[tuple[MeasuredBeam, Optics]]:
+    for one in rounds:
+        if one.correction and one.correction.coupling:
+            yield from zip(one.problem.beams, one.correction.optics, strict=True)
 
 
 def coupling_cautions(estimate: Estimate, correction: Correction | None) -> Iterator[str]:

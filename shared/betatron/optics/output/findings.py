@@ -30,7 +30,7 @@ def summarise(problem: MeasuredMachine, estimate: Estimate, rounds: Sequence[Rou
     beams, correction = problem.beams, with_all_optics(problem, estimate, rounds)
     planes = list(_planes(problem, estimate, correction))
     corrected = np.array([plane.beta_beating_corrected for plane in planes], float)
-    coupling = coupling_of_beams(problem, estimate, correction)
+    coupling = coupling_of_beams(estimate, rounds)
     return MagnetsSummary(
         method=estimate.method,
         magnets=len(problem.magnets.names),
@@ -55,7 +55,6 @@ def summarise(problem: MeasuredMachine, estimate: Estimate, rounds: Sequence[Rou
         warnings=[
             *doubts(problem, estimate, planes),
             *_cautions(problem),
-            *(warning for beam in problem.beams for warning in beam.measurement.warnings),
             *_changes(problem, estimate),
             *_of_corrections(rounds),
         ],
@@ -129,6 +128,8 @@ def doubts(problem: MeasuredMachine, estimate: Estimate, planes: list[PlaneSumma
             yield f"{name}: {tune.quantity} is {tune.miss:+.4f} from what the phases say, and was left out."
     if (scale := estimate.scale or 0) > _SURPRISING_SCALE:
         yield f"The errors are {scale:.0f} times the prior's: were the machine's settings the model's?"
+    for beam in problem.beams:
+        yield from beam.measurement.warnings
 
 
 def _changes(problem: MeasuredMachine, estimate: Estimate) -> Iterator[str]:

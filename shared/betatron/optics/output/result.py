@@ -117,7 +117,8 @@ class MagnetsResult:
         # The tunes then stay where the coupling's correction leaves them, so either can go in by itself.
         estimate = replace(own.estimate, optics=coupling.optics if coupling else machine)
         if not (upright := upright or default_correctors(problem, estimate.optics)):
-            return None
+            none = np.zeros(0)
+            return coupling and Correction(upright, none, none, coupling.optics, rings, coupling=coupling)
         how = options.max_change, options.region, options.max_circuits, options.hold_tunes
         correction = correct(problem, estimate, upright, *how)
         return (

@@ -15,6 +15,7 @@ from betatron.optics.linear.motion import Drive
 from betatron.optics.linear.resonances import DIFFERENCE, SUM, driving_term, linearised_driving_term
 from betatron.optics.linear.twiss import Optics
 from betatron.optics.observations.folder import MeasurementFolder, error_bars, rows_where
+from betatron.optics.observations.kinds.phase import phase_table
 from betatron.optics.observations.observable import Noise, Observable, on_ring
 from betatron.optics.observations.readings import Readings
 
@@ -52,7 +53,19 @@ class _DrivingTerm(Observable):
         """A table of NAME, REAL, IMAG, ERRREAL and ERRIMAG. DRIVEN marks omc3's, and SCALED its factor."""
         for name in filter(folder.__contains__, (f"{cls.title}.tfs", *_GETLLM_FILES)):
             if len(table := folder.table(name, ["NAME"], may_be_empty=True)):
-                return {cls.title: cls._terms(table)}
+                terms = cls._terms(table)
+                if name == _GETLLM_FILES[-1] and "_free" in phase_table(folder, "x").path.name.lower():
+                    folder.left_out[name] = f"it is the driven motion's, and {_GETLLM_FILES[0]} gives none"
+                elif terms.empty:
+                    columns = (
+                        "REAL and IMAG"
+                        if name.endswith(".tfs")
+                        else "{0}R and {0}I".format(cls.title.upper())
+                    )
+                    folder.left_out[f"{cls.title} in {name}"] = f"no row has {columns} of a size from 0 to 1"
+                else:
+                    return {cls.title: terms}
+                break
         return {}
 
     @classmethod

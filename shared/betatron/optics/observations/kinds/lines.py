@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from betatron.arrays import Complexes, Floats, Indices
+from betatron.errors import InputError
 from betatron.optics.lattice.ring import Ring
 from betatron.optics.linear.twiss import Optics, nominal_optics
 from betatron.optics.observations.folder import MeasurementFolder, error_bars, rows_where
@@ -39,6 +40,8 @@ class Amplitude(Observable):
         table = folder.table(LINES_FILE, ["NAME", "PLANE", "MODE", "REAL", "IMAG", "ERROR"])
         line = table.numbers("REAL") + 1j * table.numbers("IMAG")
         columns = {name: table.names(name) for name in ("NAME", "PLANE", "MODE")}
+        if not np.isin([columns["PLANE"], columns["MODE"]], ["X", "Y"]).all():
+            raise InputError(f"{table.path}: PLANE and MODE must be X or Y")
         return {
             "lines": rows_where(
                 columns | {"LINE": line, "ERROR": error_bars(table, "ERROR")}, np.abs(line) > 0

@@ -67,7 +67,7 @@ def scaling():
     with deployment() as running:
         for workers in (1, 2):
             running.up(training=workers)
-            recording = f"{running.client.run('simulate.beam', fills=1, frames=300).stored_id}/fill0.npy"
+            recording = f"{running.client.run('example').stored_id}/ramp.npy"
             refiners_a_minute(refiners=2, starts=2)  # Each worker loads TensorFlow.
             rates[workers] = [refiners_a_minute() for _ in range(ROUNDS)]
             print(f"Refiners a minute on {workers}: {', '.join(f'{rate:.1f}' for rate in rates[workers])}")

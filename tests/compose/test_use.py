@@ -59,6 +59,7 @@ def test_the_printed_link_opens_the_console_and_a_result(running, run_example):
     with chromium() as browser:
         page = browser.new_page()
         page.on("pageerror", faults.append)
+        page.on("requestfailed", lambda request: print(request.url, request.failure))
         page.on("response", lambda answer: answer.status >= 400 and faults.append(answer.url))
         page.goto(running.link)
         expect(page.locator("h1")).to_have_text("Jobs", timeout=60_000)
@@ -70,7 +71,9 @@ def test_the_printed_link_opens_the_console_and_a_result(running, run_example):
 
 def test_the_lhc_loads_from_a_folder_of_the_host(running, reference_data):
     lattice = running.client.run("register.lattice", model="lhc-2016-40cm")
-    assert lattice.summary["beams"][0]["tunes"] == pytest.approx([64.28, 59.31], abs=1e-3)
+    assert [lattice.summary["beams"][0][name] for name in ("tune_x", "tune_y")] == pytest.approx(
+        [64.28, 59.31], abs=1e-3
+    )
 
 
 def test_an_uploaded_madx_file_reaches_nothing_outside_its_folder(running, tmp_path):
@@ -104,9 +107,9 @@ def test_up_again_keeps_the_secrets_and_the_containers(running):
     assert running.secrets.stat().st_mode & 0o777 == 0o600
 
 
-def test_workers_join_and_leave_in_the_middle_of_a_fan_out(running, recording):
+def test_workers_join_and_leave_in_the_middle_of_a_fan_out(running, run_example):
     params = {"refiners": 16, "starts": 1, "start_steps": 10, "steps": 10, "samples": 1600, "batches": 20}
-    params |= {"recording": recording, "window": (0.26, 0.3), "keep_dataset": True}
+    params |= {"recording": f"{run_example('example').id}/ramp.npy", "keep_dataset": True}
     undisturbed = running.client.run("train.refined", **params)
 
     def refiners():

@@ -161,7 +161,7 @@ class _Advances:
         A wrong natural tune doesn't count, so both lenses may have any strength. Nor does a magnet that is
         far off, which adds a lens and leaves the exciter's where it is.
         """
-        lenses = self.lenses[:, [kicker, np.argmax(self.evidence)]]
+        lenses = self.lenses[:, [kicker, int(np.argmax(self.evidence))]]
         if abs(np.linalg.lstsq(lenses, self.measured)[0][0]) > 0.5:
             return 0.0
         own, other = (self.measured @ lenses) ** 2 / (lenses**2).sum(axis=0).clip(min=1e-30)

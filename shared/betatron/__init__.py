@@ -11,7 +11,7 @@ from typing import Any
 # In a checkout, the services are a second folder of this package.
 __path__ = extend_path(__path__, __name__)
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Imported on first use, so that `betatron --help` and the API don't load the numerical stack.
 _HOMES = {

@@ -351,5 +351,5 @@ def test_a_frame_whose_orbit_drifts_is_turns():
 def test_a_constant_record_has_only_gaps_and_a_report(tmp_path):
     result = estimate_tune(np.full(9000, 0.1))
     result.write(tmp_path)
-    assert (tmp_path / "tune.csv").read_text().splitlines()[1] == "0,0.091058,,,gap"
+    assert (tmp_path / "tune.csv").read_text().splitlines()[1] == "0,0.091058,,,gap,,"
     assert result.report().warnings

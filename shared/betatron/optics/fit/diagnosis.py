@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from betatron.arrays import Floats, Indices
+from betatron.optics.fit.faults import FAULT_SIZE, fault_evidence, prior_log_odds
 from betatron.optics.fit.found_errors import error_columns
 from betatron.optics.fit.posterior import Posterior
 from betatron.optics.fit.solve import Fit
@@ -21,8 +22,6 @@ from betatron.optics.observations.kinds.beta import Beta
 from betatron.optics.observations.kinds.dispersion import Dispersion
 from betatron.optics.observations.readings import FOLDS, Readings
 
-# A faulty magnet's error has this many times its family's rms, and half of all machines have one.
-_FAULT_SIZE, _FAULTS_EXPECTED = 10.0, 0.5
 _MAX_FAULTS, _WORTH_NAMING = 10, 0.05
 # A chance, and a log B.
 _THREE_SIGMAS, _SOME_EVIDENCE = 0.0027, 2.0
@@ -91,14 +90,12 @@ def likely_faults(
 
     `own` are the terms that may be at fault, the magnets' first, and `members` is (those terms, magnets).
     `usual` is the variance that each magnet's fault is measured against, if it isn't that of its term.
-    A fault adds the variance V to a term. With its `score` s and `information` I (see `Posterior`), the
-    evidence for it is log B = (s² / (I + 1/V) − log(1 + V·I)) / 2.
     The likeliest fault is accepted before looking for another, so that its neighbours don't fill the list.
     """
     count, variance = members.shape[1], fit.posterior.variance.copy()
     variance[own] = fit.usual_variance[own]
     extra = (
-        _FAULT_SIZE**2 * (members @ (variance[own[:count]] if usual is None else usual)) / members.sum(axis=1)
+        FAULT_SIZE**2 * (members @ (variance[own[:count]] if usual is None else usual)) / members.sum(axis=1)
     )
     ranked: list[int] = []
     named: dict[int, Suspect] = {}
@@ -106,8 +103,8 @@ def likely_faults(
     for fault in range(1, _MAX_FAULTS + 1):
         posterior = Posterior(fit.posterior.walks, variance)
         score, precision = posterior.score[own], posterior.information[own] + 1 / extra
-        evidence = (score**2 / precision - np.log(extra * precision)) / 2
-        log_odds = evidence + np.log(_FAULTS_EXPECTED / count)
+        evidence = fault_evidence(score, posterior.information[own], extra)
+        log_odds = evidence + prior_log_odds(count)
         log_odds[list(named)] = -np.inf
         probability = np.exp(log_odds - np.logaddexp.reduce(np.r_[0, log_odds]))
         order = np.argsort(-log_odds, kind="stable")

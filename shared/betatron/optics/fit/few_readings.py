@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from betatron.arrays import Floats
+from betatron.optics.fit.faults import FAULT_SIZE, fault_evidence, prior_log_odds
 from betatron.optics.fit.posterior import Posterior
 from betatron.optics.fit.walk import Walk
 
@@ -45,22 +46,29 @@ def draw_noise_sizes(rng: np.random.Generator, common: Floats, is_stated: bool) 
     return size / on_advances, size * on_advances
 
 
-def weighted_sizes(posterior: Posterior, rest: Floats, shapes: sparse.csr_array, sizes: Floats) -> Floats:
+def weighted_sizes(
+    posterior: Posterior, rest: Floats, shapes: sparse.csr_array, sizes: Floats, magnets: int
+) -> Floats:
     """The rms of the drawn `sizes`, (draws, components), with each weighted by its evidence.
 
     A draw gives the terms the variances `rest` + `shapes` · sizes. With K the readings' covariance that
-    follows, and y their values, the evidence is exp(−yᵀK⁻¹y / 2) / √det K.
+    follows, and y their values, the evidence is exp(−yᵀK⁻¹y / 2) / √det K. The first `magnets` terms may hold
+    a fault. Each draw allows for the likeliest one, which would otherwise hide by inflating its family.
     """
     response, data = _dense(posterior.walks, len(rest))
     parts = np.array([response * shape @ response.T for shape in shapes.T.toarray()])
-    # With y as a further row and column, the Cholesky factor's last row holds the whitened readings.
-    bordered = np.full((len(sizes), len(data) + 1, len(data) + 1), 1e30)
-    bordered[:, :-1, :-1] = response * rest @ response.T + np.tensordot(sizes, parts, 1)
-    bordered[:, -1, :-1] = bordered[:, :-1, -1] = data
+    suspect = np.argmax(posterior.score[:magnets] ** 2 / (posterior.information[:magnets] + 1e-30))
+    # With vectors as further rows and columns, the Cholesky factor's last rows hold them whitened.
+    count, border = len(data), np.array([data, response[:, suspect]])
+    bordered = np.tile(1e30 * np.eye(count + 2), (len(sizes), 1, 1))
+    bordered[:, :count, :count] = response * rest @ response.T + np.tensordot(sizes, parts, 1)
+    bordered[:, count:, :count], bordered[:, :count, count:] = border, border.T
     root = np.linalg.cholesky(bordered)
-    evidence = -(root[:, -1, :-1] ** 2).sum(axis=1) / 2 - np.log(np.einsum("dii->di", root)[:, :-1]).sum(
-        axis=1
-    )
+    readings, signal = root[:, count, :count], root[:, count + 1, :count]
+    evidence = -(readings**2).sum(axis=1) / 2 - np.log(np.einsum("dii->di", root)[:, :count]).sum(axis=1)
+    extra = FAULT_SIZE**2 * sizes @ shapes[[suspect]].toarray()[0]
+    faulty = fault_evidence((signal * readings).sum(axis=1), (signal**2).sum(axis=1), extra)
+    evidence += np.logaddexp(0, faulty + prior_log_odds(magnets))
     return np.sqrt(np.average(sizes**2, axis=0, weights=np.exp(evidence - evidence.max())))
 
 

@@ -94,7 +94,7 @@ class Variances:
         self._limit[np.flatnonzero(unknowns.group == EXCITER)] = _EXCITER_LIMIT
         self._fixed[: len(unknowns.rms)] = np.isin(unknowns.group, _KEPT) * unknowns.rms**2
         self.excess, self.always_kept = np.zeros(count), np.zeros(count, bool)
-        self._offsets = unknowns.offsets
+        self._offsets, self._magnets = unknowns.offsets, len(unknowns.names)
 
         families = sorted(set(unknowns.group) - {*_KEPT, *_LEARNED})
         self._families = len(families)
@@ -192,7 +192,9 @@ class Variances:
 
     def _average_draws(self, posterior: Posterior, draws: Floats) -> None:
         sizes = np.where(np.isnan(draws), self._sizes, draws)
-        self._sizes = few_readings.weighted_sizes(posterior, self._fixed + self.excess, self._shapes, sizes)
+        self._sizes = few_readings.weighted_sizes(
+            posterior, self._fixed + self.excess, self._shapes, sizes, self._magnets
+        )
         self.scale = float(np.sqrt(self._sizes[: self._families].mean()))
 
     def _add_beam(self, beam: MeasuredBeam, layout: Layout) -> list[_Component]:

@@ -113,6 +113,13 @@ def cases(folder):
         Case("tune", {size: {"file": path, "window": WINDOW} for size, path in fills.items()}, transform),
         Case("kicks", kicks),
         Case("magnets", rings | coupled),
+        Case(
+            "changes",
+            {
+                size: {"model": ring["model"], "before": ring["measurement"], "after": ring["measurement"]}
+                for size, ring in rings.items()
+            },
+        ),
         Case("register.lattice", {size: {"model": ring["model"]} for size, ring in list(rings.items())[1:]}),
         Case("simulate.optics", counted("samples", MACHINES, model=["collider"], seed=SEED)),
         Case("train.ridge", on_machines(dataset=machines), gram_matrix),

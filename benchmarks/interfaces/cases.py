@@ -76,6 +76,16 @@ def cases(folder):
         np.save(path, Beam(tune=((0.1, 0.305), (0.9, 0.318))).simulate(1800 * frames + 248, SEED))
     write_collider_measurements(folder, SEED, kicks=True)
     beams = [folder / "b1", folder / "b2"]
+    (later := folder / "later").mkdir()
+    write_collider_measurements(later, SEED + 1)
+    changes = {
+        f"collider, {name}": {
+            "model": ["collider"],
+            "before": some,
+            "after": [later / beam.name for beam in some],
+        }
+        for name, some in (("one beam", beams[:1]), ("both beams", beams))
+    }
     rings = {
         "collider, one beam": {"model": ["collider"], "measurement": beams[:1]},
         "collider, both beams": {"model": ["collider"], "measurement": beams},
@@ -113,13 +123,7 @@ def cases(folder):
         Case("tune", {size: {"file": path, "window": WINDOW} for size, path in fills.items()}, transform),
         Case("kicks", kicks),
         Case("magnets", rings | coupled),
-        Case(
-            "changes",
-            {
-                size: {"model": ring["model"], "before": ring["measurement"], "after": ring["measurement"]}
-                for size, ring in rings.items()
-            },
-        ),
+        Case("changes", changes),
         Case("register.lattice", {size: {"model": ring["model"]} for size, ring in list(rings.items())[1:]}),
         Case("simulate.optics", counted("samples", MACHINES, model=["collider"], seed=SEED)),
         Case("train.ridge", on_machines(dataset=machines), gram_matrix),

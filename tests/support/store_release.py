@@ -20,12 +20,11 @@ TESTS, WINDOW = Path(__file__).parents[1], (0.26, 0.31)
 
 def store_results(target):
     """Without their reports, for size."""
-    example, small = betatron.run("example"), TESTS / "optics/released"
-    ring = {"model": [small / "lattice"]}
+    example, ring = betatron.run("example"), {"model": ["collider"]}
     jobs = {
         "kicks": {"file": [example.folder / "kicks_b1"], "model": "collider"},
-        "magnets": {"model": ["collider"], "measurement": [example.folder / "kicks_b1"]},
-        "changes": ring | {"before": [small / "measurement"], "after": [small / "measurement"]},
+        "magnets": ring | {"measurement": [example.folder / "kicks_b1"]},
+        "changes": ring | {"before": [example.folder / "b1"], "after": [example.folder / "b1_later"]},
     }
     for kind, params in jobs.items():
         result = betatron.run(kind, **params)

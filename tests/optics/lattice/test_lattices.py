@@ -181,5 +181,5 @@ def test_a_bad_madx_file_is_named_with_its_cause(tmp_path, text, cause):
 )
 def test_a_recipe_cannot_hold_madx_statements_or_outside_paths(tmp_path, line):
     (tmp_path / "lattice.toml").write_text(line)
-    with pytest.raises(InputError, match=r"lattice\.toml.*should match pattern"):
+    with pytest.raises(InputError, match=r"lattice\.toml.*give a (MAD-X name|plain path)"):
         load_rings(tmp_path)

@@ -1,7 +1,7 @@
 """The data folder of each release opens whole.
 
 Each folder in `released/` is that release's SQLite dump and artifacts, with a finished tune job, a queued
-one and an open stream. Only `report.html` was taken out, for its size.
+one and an open stream. Only `report.html` and its script were taken out, for size.
 """
 
 import hashlib

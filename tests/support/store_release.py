@@ -49,7 +49,7 @@ def store_service(target, folder):
     with in_process(folder, None) as service:
         service.submit("tune", {"file": service.items("uploads")[0]["id"], "window": WINDOW}, name="waiting")
     with closing(sqlite3.connect(folder / "betatron.db")) as database:
-        database.execute("DELETE FROM files WHERE path = 'report.html'")
+        database.execute("DELETE FROM files WHERE path = 'report.html' OR key LIKE 'shared/%'")
         dump = "\n".join(database.iterdump()) + "\n"
     for file in files_in(folder / "artifacts"):
         if f"'{(key := file.relative_to(folder / 'artifacts'))}'" in dump:

@@ -20,7 +20,7 @@ from benchmarks.magnet_machines import arguments
 from benchmarks.optics_support import LATTICE, best_seconds
 from betatron.arrays import rms
 from betatron.optics.correction.coupling import correct_coupling
-from betatron.optics.fit.coupling import f1001_rms
+from betatron.optics.fit.findings.coupling import f1001_rms
 from betatron.optics.lattice.madx.sequences import beam_sources, load_beam
 from betatron.optics.linear.strengths import Strengths
 from betatron.optics.linear.twiss import nominal_optics, twiss

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from betatron.optics.fit.posterior import Posterior
+from betatron.optics.fit.linearised.posterior import Posterior
 from betatron.optics.fit.solve import Equations
 from betatron.optics.fit.unknowns import BPMS
 from betatron.optics.fit.variances import Variances

@@ -12,10 +12,10 @@ import pandas as pd
 from scipy import sparse
 
 from betatron.arrays import Floats, Indices
-from betatron.optics.fit import diagnosis
-from betatron.optics.fit.posterior import Posterior
+from betatron.optics.fit.findings import diagnosis
+from betatron.optics.fit.findings.verdicts import Suspect
+from betatron.optics.fit.linearised.posterior import Posterior
 from betatron.optics.fit.solve import Fit
-from betatron.optics.fit.verdicts import Suspect
 from betatron.optics.linear.twiss import Optics
 from betatron.optics.observations.kinds.beta import Beta
 from betatron.optics.observations.kinds.tune import Tune

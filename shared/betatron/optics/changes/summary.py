@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, Field
 
-from betatron.optics.fit.verdicts import BeamCoupling, BetaStar, Rejection, Suspect
+from betatron.optics.fit.findings.verdicts import BeamCoupling, BetaStar, Rejection, Suspect
 from betatron.optics.output.summary import BeamFolder
 
 

@@ -12,8 +12,8 @@ from betatron.optics.correction.changes import Correction
 from betatron.optics.correction.correctors import in_regions
 from betatron.optics.correction.selection import Selection
 from betatron.optics.correction.solver import Goal, minimise
+from betatron.optics.fit.findings.verdicts import Suspect
 from betatron.optics.fit.found_errors import Estimate
-from betatron.optics.fit.verdicts import Suspect
 from betatron.optics.lattice.circuits import Circuits
 from betatron.optics.lattice.ring import Ring, whole_magnet
 from betatron.optics.linear.twiss import Optics, nominal_optics, twiss_of_all

@@ -13,8 +13,8 @@ from scipy import sparse
 
 from betatron.arrays import Floats
 from betatron.optics.fit.faults import FAULT_SIZE, fault_evidence, prior_log_odds
-from betatron.optics.fit.posterior import Posterior
-from betatron.optics.fit.walk import Walk
+from betatron.optics.fit.linearised.posterior import Posterior
+from betatron.optics.fit.linearised.walk import Walk
 
 # With more readings than this, the likeliest sizes will do. The time grows as its cube.
 FEW = 70

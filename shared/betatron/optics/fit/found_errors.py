@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from betatron.arrays import Floats, rms
-from betatron.optics.fit.verdicts import BeamCoupling, BetaStar, Rejection, Suspect
+from betatron.optics.fit.findings.verdicts import BeamCoupling, BetaStar, Rejection, Suspect
 from betatron.optics.lattice.ring import Ring
 from betatron.optics.linear.twiss import Optics
 

@@ -8,17 +8,17 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from betatron.arrays import Floats
-from betatron.optics.fit import diagnosis
-from betatron.optics.fit.checks import check_fit
-from betatron.optics.fit.coupling import found_coupling
-from betatron.optics.fit.doubts import doubts, unexplained_beating
-from betatron.optics.fit.exciter_lenses import lens_beating, lens_warnings, without_lenses
-from betatron.optics.fit.feed_down import feed_down_warnings, with_feed_down_if_likelier
+from betatron.optics.fit.findings import diagnosis
+from betatron.optics.fit.findings.checks import check_fit
+from betatron.optics.fit.findings.coupling import found_coupling
+from betatron.optics.fit.findings.doubts import doubts, unexplained_beating
+from betatron.optics.fit.findings.verdicts import BetaStar
+from betatron.optics.fit.findings.waists import beta_stars
 from betatron.optics.fit.found_errors import Estimate
-from betatron.optics.fit.hidden_coupling import refuse_hidden_coupling
+from betatron.optics.fit.lookalikes.exciter_lenses import lens_beating, lens_warnings, without_lenses
+from betatron.optics.fit.lookalikes.feed_down import feed_down_warnings, with_feed_down_if_likelier
+from betatron.optics.fit.lookalikes.hidden_coupling import refuse_hidden_coupling
 from betatron.optics.fit.solve import Fit, FitError, solve
-from betatron.optics.fit.verdicts import BetaStar
-from betatron.optics.fit.waists import beta_stars
 from betatron.optics.linear.twiss import Optics, twiss
 from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
 from betatron.optics.observations.momentum import chromatic_gradients

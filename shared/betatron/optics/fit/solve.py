@@ -8,10 +8,10 @@ import numpy as np
 
 from betatron.arrays import Floats, Mask, rms, robust_rms
 from betatron.errors import BetatronError
-from betatron.optics.fit.posterior import Posterior
+from betatron.optics.fit.linearised.posterior import Posterior
+from betatron.optics.fit.linearised.walk import Walk, lay_out, local_unknowns
 from betatron.optics.fit.unknowns import list_unknowns
 from betatron.optics.fit.variances import IGNORED, Variances, surprises
-from betatron.optics.fit.walk import Walk, lay_out, local_unknowns
 from betatron.optics.linear.twiss import Optics, twiss_of_all
 from betatron.optics.observations.measured_machine import MeasuredMachine
 

@@ -14,7 +14,8 @@ from scipy import sparse
 
 from betatron.arrays import Floats, Indices
 from betatron.optics.fit import few_readings
-from betatron.optics.fit.posterior import Posterior
+from betatron.optics.fit.linearised.posterior import Posterior
+from betatron.optics.fit.linearised.walk import Layout
 from betatron.optics.fit.unknowns import (
     ARC,
     BPMS,
@@ -30,7 +31,6 @@ from betatron.optics.fit.unknowns import (
     TRIM,
     Unknowns,
 )
-from betatron.optics.fit.walk import Layout
 from betatron.optics.observations.measured_machine import MeasuredBeam
 from betatron.optics.observations.readings import Readings
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from betatron.optics.correction.changes import Correction
-from betatron.optics.fit.coupling import f1001_rms
+from betatron.optics.fit.findings.coupling import f1001_rms
+from betatron.optics.fit.findings.verdicts import BeamCoupling
 from betatron.optics.fit.found_errors import Estimate
-from betatron.optics.fit.verdicts import BeamCoupling
 from betatron.optics.linear.resonances import DIFFERENCE, SUM, closest_approach, driving_term
 from betatron.optics.linear.twiss import Optics
 from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine

@@ -9,9 +9,9 @@ import numpy as np
 from betatron.arrays import rms, robust_rms
 from betatron.optics.correction.beating import beta_beating, likeliest_suspects
 from betatron.optics.correction.changes import Correction
+from betatron.optics.fit.findings.verdicts import BetaStar
+from betatron.optics.fit.findings.waists import beta_stars
 from betatron.optics.fit.found_errors import Estimate
-from betatron.optics.fit.verdicts import BetaStar
-from betatron.optics.fit.waists import beta_stars
 from betatron.optics.lattice.lhc import beam_number
 from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
 from betatron.optics.observations.observable import PLANES

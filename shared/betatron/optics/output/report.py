@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from betatron.optics.correction.changes import Correction
+from betatron.optics.fit.findings.verdicts import BetaStar
 from betatron.optics.fit.found_errors import Estimate
-from betatron.optics.fit.verdicts import BetaStar
 from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
 from betatron.optics.observations.observable import PLANES, on_ring
 from betatron.optics.output.correction_findings import correction_tables

@@ -16,7 +16,7 @@ from itertools import groupby
 import numpy as np
 
 from betatron.arrays import Floats, Indices, Mask
-from betatron.optics.fit.walk import Walk
+from betatron.optics.fit.linearised.walk import Walk
 
 # The `term` of events that have none.
 CLOSURE, WIDE_KICK = -1, -2

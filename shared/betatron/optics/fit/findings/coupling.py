@@ -7,10 +7,10 @@ import pandas as pd
 from scipy import sparse
 
 from betatron.arrays import Floats, rms, robust_rms
-from betatron.optics.fit import diagnosis
+from betatron.optics.fit.findings import diagnosis
+from betatron.optics.fit.findings.verdicts import BeamCoupling
 from betatron.optics.fit.found_errors import FoundCoupling
 from betatron.optics.fit.solve import Fit
-from betatron.optics.fit.verdicts import BeamCoupling
 from betatron.optics.lattice.ring import Ring
 from betatron.optics.linear.resonances import DIFFERENCE, approach_weights, closest_approach, driving_term
 from betatron.optics.linear.twiss import Optics

@@ -10,13 +10,13 @@ from scipy import sparse
 
 from betatron.arrays import Floats, Indices
 from betatron.optics.fit.faults import FAULT_SIZE, fault_evidence, prior_log_odds
+from betatron.optics.fit.findings.verdicts import Rejection, Suspect
 from betatron.optics.fit.found_errors import error_columns
-from betatron.optics.fit.posterior import Posterior
+from betatron.optics.fit.linearised.posterior import Posterior
+from betatron.optics.fit.linearised.walk import Walk, lay_out
 from betatron.optics.fit.solve import Fit
 from betatron.optics.fit.unknowns import TRIM, Change
 from betatron.optics.fit.variances import IGNORED
-from betatron.optics.fit.verdicts import Rejection, Suspect
-from betatron.optics.fit.walk import Walk, lay_out
 from betatron.optics.linear.twiss import twiss_of_all
 from betatron.optics.observations.kinds.beta import Beta
 from betatron.optics.observations.kinds.dispersion import Dispersion

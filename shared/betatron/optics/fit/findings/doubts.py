@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from betatron.arrays import Floats, rms
-from betatron.optics.fit.checks import unexplained_regions
+from betatron.optics.fit.findings.checks import unexplained_regions
 from betatron.optics.fit.solve import Fit
 from betatron.optics.fit.variances import OFFSET_SIGMAS, offset_evidence, surprises
 from betatron.optics.observations.kinds.beta import Beta

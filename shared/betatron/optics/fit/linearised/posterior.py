@@ -10,9 +10,9 @@ from scipy.linalg.blas import dtrmm
 from scipy.linalg.lapack import dtrtri
 
 from betatron.arrays import Floats, Indices, Mask
-from betatron.optics.fit import smoother
-from betatron.optics.fit.joint_walk import CLOSURE, WIDE_KICK, JointWalk, joined
-from betatron.optics.fit.walk import Walk
+from betatron.optics.fit.linearised import smoother
+from betatron.optics.fit.linearised.joint_walk import CLOSURE, WIDE_KICK, JointWalk, joined
+from betatron.optics.fit.linearised.walk import Walk
 from betatron.optics.linear.response import add_passed
 
 # Of the readings that tie the walk's end to the shared copy of it: as near exact as rounding allows.

@@ -16,10 +16,10 @@ from scipy import sparse
 from scipy.special import ndtri
 
 from betatron.arrays import Floats, Indices
-from betatron.optics.fit.posterior import Posterior
+from betatron.optics.fit.findings.verdicts import BetaStar
+from betatron.optics.fit.linearised.posterior import Posterior
 from betatron.optics.fit.solve import Fit
 from betatron.optics.fit.variances import IGNORED
-from betatron.optics.fit.verdicts import BetaStar
 from betatron.optics.linear.twiss import Optics
 from betatron.optics.observations.kinds.alpha import Alpha
 from betatron.optics.observations.kinds.beta import Beta

@@ -11,9 +11,9 @@ import numpy as np
 from scipy import sparse
 
 from betatron.arrays import Floats
-from betatron.optics.fit.posterior import Posterior
+from betatron.optics.fit.linearised.posterior import Posterior
+from betatron.optics.fit.linearised.walk import Walk
 from betatron.optics.fit.solve import Fit, FitError
-from betatron.optics.fit.walk import Walk
 from betatron.optics.lattice.ring import Ring
 from betatron.optics.linear.response import PHASE_SHIFT
 

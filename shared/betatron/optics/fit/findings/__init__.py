@@ -1,0 +1,1 @@
+"""What a fit says: error bars, suspects, rolls, waists, and reasons to doubt or refuse it."""

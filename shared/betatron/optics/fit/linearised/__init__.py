@@ -1,0 +1,1 @@
+"""The linearised problem, solved exactly in a time that grows only with the ring's length."""

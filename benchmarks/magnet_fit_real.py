@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from benchmarks.magnet_machines import arguments, per_error, trained_ridge
-from betatron import find_magnet_errors
+from betatron import BetatronError, find_magnet_errors
 from betatron.arrays import robust_rms
 from betatron.optics.lattice.loading import load_rings
 from betatron.optics.lattice.magnets import Magnets
@@ -54,6 +54,21 @@ def prototype(ring, measurement):
     return optics
 
 
+def fit_scores(ring, measurement):
+    """The error at hidden BPMs, and the fit's own estimate of it. A refused fold counts as no fit."""
+    whole = find_magnet_errors([ring], [measurement], correct=False)
+    with_exciter = whole.problem.rings[0]  # The fitted optics are at this ring's nodes.
+
+    def fitted(shown):
+        try:
+            return find_magnet_errors([ring], [shown], correct=False).estimate.optics[0]
+        except BetatronError as error:
+            print(f"A fold was refused: {error}")
+            return nominal_optics(with_exciter)
+
+    return 1e3 * held_out(with_exciter, measurement, fitted), 1e3 * whole.summary.residual_held_out
+
+
 def compare(name, model, folder, work):
     ring, measurement = load_rings(model)[0], Measurement.load(folder)
     ridge = trained_ridge(work / f"ridge {name}", [str(model)], 15_000, "phases")
@@ -61,10 +76,9 @@ def compare(name, model, folder, work):
         lambda _: nominal_optics(ring),
         lambda shown: twiss(ring, Predictor(ridge, [ring], [shown]).predict()[0][1][0]),
         lambda shown: prototype(ring, shown),
-        lambda shown: find_magnet_errors([ring], [shown], correct=False).estimate.optics[0],
     ]
-    *others, fit = (1e3 * held_out(ring, measurement, method) for method in methods)
-    own = 1e3 * find_magnet_errors([ring], [measurement]).summary.residual_held_out
+    others = [1e3 * held_out(ring, measurement, method) for method in methods]
+    fit, own = fit_scores(ring, measurement)
     verdict = "met" if fit <= np.nanmin(others) else "MISSED"
     print(f"{name:30}", *(f"{one:9.2f}" for one in (*others, fit, own)), f"  {verdict}", flush=True)
 

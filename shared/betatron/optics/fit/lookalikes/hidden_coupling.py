@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from betatron.arrays import Floats
+from betatron.optics.fit.faults import fault_evidence
 from betatron.optics.fit.linearised.posterior import Posterior
 from betatron.optics.fit.linearised.walk import Walk
 from betatron.optics.fit.solve import Fit, FitError
@@ -56,10 +57,8 @@ def _evidence(ring: Ring, walk: Walk, variance: Floats) -> float:
     )
     information, scores = Posterior([wider], np.r_[variance, np.full(len(terms), 1e-4)]).from_readings(terms)
     strengths, directions = np.linalg.eigh(information)
-    strengths, v = strengths.clip(min=0), _SIZES[:, None] ** 2
-    return float(
-        ((scores @ directions) ** 2 / (strengths + 1 / v) - np.log1p(v * strengths)).sum(axis=1).max() / 2
-    )
+    each = fault_evidence(scores @ directions, strengths.clip(min=0), _SIZES[:, None] ** 2)
+    return float(each.sum(axis=1).max())
 
 
 def _lens_responses(ring: Ring, walk: Walk) -> Floats:

@@ -3,6 +3,7 @@
 python -m benchmarks.tune_live [SECONDS] [--idle]
 
 With --idle, nothing trains. Each stream's client is a process of its own, as each front end would be.
+Every way of posting gets new streams. Their trackers work hardest in the first seconds, while they lock on.
 """
 
 import multiprocessing
@@ -20,7 +21,7 @@ from betatron.tune.scenarios import WINDOW, random_fill
 from tests.support.recordings import frames_of, length_of
 from tests.support.servers import wait_for
 
-STREAMS, INTERVAL = 4, 0.16
+STREAMS, INTERVAL, LOCKING_FRAMES = 4, 0.16, 50
 
 
 def feed(url, key, fills, start):
@@ -32,7 +33,7 @@ def feed(url, key, fills, start):
         time.sleep(max(start + number * INTERVAL - time.time(), 0))
         before = time.perf_counter()
         client.send(dict(zip(streams, frames, strict=True)))
-        seconds += [time.perf_counter() - before] * len(streams)
+        seconds += [[time.perf_counter() - before] * len(streams)]
     return seconds
 
 
@@ -55,22 +56,24 @@ def main():
         client = Client(stack.url, stack.key)
         training = None if "--idle" in sys.argv else start_training(client)
         wait_for(lambda: any(worker.service == "inference" for worker in client.workers().workers))
-        fills = {client.open_stream(window=WINDOW).id: own for own in frames}
-        singly = [dict([fill]) for fill in fills.items()]
-        for name, groups, stagger in (
-            ("in four requests at the same instant", singly, 0),
-            ("in one request", [fills], 0),
-            ("evenly staggered", singly, INTERVAL / STREAMS),
+        for name, together, stagger in (
+            ("in four requests at the same instant", False, 0),
+            ("in one request", True, 0),
+            ("evenly staggered", False, INTERVAL / STREAMS),
         ):
+            fills = {client.open_stream(window=WINDOW).id: own for own in frames}
+            groups = [fills] if together else [dict([fill]) for fill in fills.items()]
             pids = [stack.processes[part].pid for part in ("api", "inference")]
             before, start = np.array(list(map(cpu_seconds, pids))), time.time() + 0.5
             tasks = [(stack.url, stack.key, group, start + stagger * n) for n, group in enumerate(groups)]
-            milliseconds = 1000 * np.concatenate(pool.starmap(feed, tasks, chunksize=1))
-            api, worker = 1000 * (list(map(cpu_seconds, pids)) - before) / len(milliseconds)
+            milliseconds = 1000 * np.hstack(pool.starmap(feed, tasks, chunksize=1))
+            api, worker = 1000 * (list(map(cpu_seconds, pids)) - before) / milliseconds.size
             median, p99 = np.percentile(milliseconds, [50, 99])
+            locked = np.percentile(milliseconds[min(LOCKING_FRAMES, count // 2) :], 99)
             print(
-                f"{len(milliseconds)} frames, {name}: median {median:.1f} ms, p99 {p99:.1f} ms "
-                f"(target: 20 ms) {verdict(p99 <= 20)}. CPU a frame: API {api:.1f} ms, worker {worker:.1f} ms"
+                f"{milliseconds.size} frames, {name}: median {median:.1f} ms, p99 {p99:.1f} ms "
+                f"(target: 20 ms) {verdict(p99 <= 20)}, and {locked:.1f} ms once locked. "
+                f"CPU a frame: API {api:.1f} ms, worker {worker:.1f} ms"
             )
         assert not training or client.job(training).state == "running", "the training job ended too soon"
 

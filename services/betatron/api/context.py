@@ -28,8 +28,10 @@ def _identify(token: str) -> Caller | None:
     admin_key = backend().settings.api_key
     if admin_key and secrets.compare_digest(token.encode(), admin_key.get_secret_value().encode()):
         return Caller.model_validate({"name": ADMIN, "access": ADMIN})
-    with backend().sessions() as session:
-        key = find_key(session, token)
-    if key and key.access == "read" and request.method not in ("GET", "HEAD"):
-        abort(403, f"the key {key.name!r} is read-only")
-    return Caller.model_validate(key) if key else None
+    with backend().autocommit.connect() as sql:
+        if not (key := find_key(sql, token)):
+            return None
+    name, access = key
+    if access == "read" and request.method not in ("GET", "HEAD"):
+        abort(403, f"the key {name!r} is read-only")
+    return Caller.model_validate({"name": name, "access": access})

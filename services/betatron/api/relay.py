@@ -17,6 +17,7 @@ from betatron.api.context import backend
 from betatron.errors import InputError, describe
 from betatron.jobs.streams import MAX_TURNS, QUEUE, REPLY, WANTED, Answers, Frames, Post, Reply
 from betatron.recordings.limits import MIN_TURNS
+from betatron.store.prepared import Prepared
 from betatron.store.streams import DELETED, StreamRow
 
 Body = TypeVar("Body", bound=BaseModel)
@@ -28,9 +29,10 @@ ANSWER_SECONDS = 10
 READY_SECONDS = 120  # A new installation compiles the tracker first.
 _UNANSWERED = "no inference worker answered; try again"
 
-# Every frame runs this, and building a statement takes longer than running it.
-_PROGRESS = select(StreamRow.id, StreamRow.state, StreamRow.frames).where(
-    StreamRow.id.in_(bindparam("ids")), StreamRow.state != DELETED
+_PROGRESS = Prepared(
+    select(StreamRow.state, StreamRow.frames).where(
+        StreamRow.id == bindparam("id"), StreamRow.state != DELETED
+    )
 )
 
 
@@ -77,14 +79,15 @@ def answers(posted: dict[str, Packed]) -> dict[str, Answers]:
         abort(status, which + message)
 
     with backend().autocommit.connect() as sql:
-        found = {row.id: row for row in sql.execute(_PROGRESS, {"ids": list(posted)})}
+        found = {stream_id: _PROGRESS.first(sql, id=stream_id) for stream_id in posted}
     key, messages = (request.headers.get("Idempotency-Key") or secrets.token_hex(16)).encode(), {}
     for stream_id, (numbers, layout) in posted.items():
-        if stream_id not in found:
+        if not found[stream_id]:
             refuse(stream_id, 404, "there is no such stream; it may have been deleted")
-        if found[stream_id].state != "open":
+        state, first = found[stream_id]
+        if state != "open":
             refuse(stream_id, 409, "the stream is closed")
-        identity, first = hashlib.sha256(key + numbers).hexdigest(), found[stream_id].frames
+        identity = hashlib.sha256(key + numbers).hexdigest()
         post = _post(stream_id=stream_id, request=identity, first_frame=first, **layout)
         messages[post.reply_to] = post.model_dump_json().encode() + b"\n" + numbers
     replies: dict[str, Reply] = {}
@@ -104,6 +107,7 @@ def wake_a_worker() -> None:
     """Return when an inference worker is ready for frames, or if none is running."""
     post = _post(stream_id="", request="", first_frame=0, frames=0, dtype="<f4", times=None)
     for _ in range(READY_SECONDS // REPEAT_SECONDS):
+        backend().broker.redis.set(WANTED, 1, ex=READY_SECONDS)
         running = any(json.loads(worker)["service"] == "inference" for worker in backend().broker.workers())
         if not running or _exchange({post.reply_to: post.model_dump_json().encode() + b"\n"}):
             return
@@ -118,12 +122,11 @@ def _exchange(messages: dict[str, bytes]) -> dict[str, Reply]:
     """Queue messages, given by where each one's reply goes. Those that get none in time are taken back."""
     redis = backend().broker.redis
     commands = redis.pipeline(transaction=False)
-    commands.set(WANTED, 1, ex=READY_SECONDS)
     commands.rpush(QUEUE, *messages.values())  # As one command, so that they share a commit.
     for _ in messages:
         commands.blpop(list(messages), REPEAT_SECONDS / len(messages))
     replies = {
-        to.decode(): Reply.model_validate_json(reply) for to, reply in filter(None, commands.execute()[2:])
+        to.decode(): Reply.model_validate_json(reply) for to, reply in filter(None, commands.execute()[1:])
     }
     for to in messages.keys() - replies.keys():
         redis.lrem(QUEUE, 0, messages[to])  # type: ignore[arg-type]

@@ -63,4 +63,6 @@ class Server(BaseApplication):
         backend = Backend(self.settings)
         for loop in sweep_loops(backend):
             threading.Thread(target=loop, daemon=True).start()
-        return create_app(backend)
+        app = create_app(backend)
+        gc.freeze()  # A full collection would hold up a live frame.
+        return app

@@ -10,15 +10,16 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from redis import Redis, RedisError
-from sqlalchemy import Connection, bindparam, select, update
+from sqlalchemy import Connection, bindparam, insert, select, update
 from sqlalchemy.exc import SQLAlchemyError
 
 from betatron.errors import InputError
 from betatron.jobs.backend import Backend
 from betatron.jobs.streams import MAX_STREAMS, QUEUE, WANTED, Answer, Post, Reply
-from betatron.store.database import Now, insert_rows, is_outage
-from betatron.store.history import add_tunes
+from betatron.store.database import Now, is_outage
+from betatron.store.prepared import Prepared
 from betatron.store.streams import AnswerRow, StreamRow
+from betatron.store.tables import TuneRow
 
 if TYPE_CHECKING:
     from betatron.tune.live import LiveTracker
@@ -37,15 +38,19 @@ return found
 """
 _STREAM = select(StreamRow.__table__).where(StreamRow.id == bindparam("stream_id"))
 _OPEN = select(StreamRow.id).filter_by(state="open").limit(1)
-_ADVANCE = (
+_ADVANCE = Prepared(
     update(StreamRow)
     .where(
         StreamRow.id == bindparam("stream_id"),
         StreamRow.frames == bindparam("before"),
         StreamRow.state == "open",
     )
+    .values({name: bindparam(name) for name in ("frames", "request", "request_frames", "tracker")})
     .values(received_at=Now())
+    .returning(StreamRow.id)
 )
+_ADD_ANSWER = Prepared(insert(AnswerRow))
+_ADD_TUNE = Prepared(insert(TuneRow))
 
 
 @dataclass
@@ -63,14 +68,15 @@ def serve(backend: Backend) -> None:
     When no stream is left, this returns to free that memory, and the worker starts a new process.
     """
     redis, ready, tracks = backend.broker.redis, False, dict[str, _Track]()
+    replies: dict[str, Reply] = {}
     while True:
         try:
             if ready:
-                if messages := _waiting(redis):
-                    _reply(backend, messages, tracks)
+                if messages := _reply_and_wait(redis, replies):
+                    replies = _answer_all(backend, messages, tracks)
                 elif not (redis.exists(WANTED) or _any_open(backend)):
                     return
-            elif ready := bool(redis.exists(WANTED)):
+            elif ready := bool(redis.exists(WANTED, QUEUE)):
                 _warm_up()
             else:
                 time.sleep(IDLE_SECONDS)
@@ -100,27 +106,32 @@ def _any_open(backend: Backend) -> bool:
         return sql.scalar(_OPEN) is not None
 
 
-def _waiting(redis: Redis) -> list[bytes]:
+def _reply_and_wait(redis: Redis, replies: dict[str, Reply]) -> list[bytes]:
+    """In one round trip: send the replies, which empties them, and take the next posts."""
     commands = redis.pipeline(transaction=False)
+    while replies:
+        reply_to, reply = replies.popitem()
+        commands.rpush(reply_to, reply.model_dump_json())
+        commands.expire(reply_to, REPLY_SECONDS)
     commands.blpop([QUEUE], 2)
     commands.eval(_POP_MORE, 1, QUEUE, str(MAX_STREAMS - 1))
-    first, others = commands.execute()
+    *_, first, others = commands.execute()
     return [*(first or [])[1:], *others]
 
 
-def _reply(backend: Backend, messages: list[bytes], tracks: dict[str, _Track]) -> None:
+def _answer_all(backend: Backend, messages: list[bytes], tracks: dict[str, _Track]) -> dict[str, Reply]:
+    """The replies, by where each goes, once they are committed."""
     parts = [message.partition(b"\n") for message in messages]
     posts = [(Post.model_validate_json(header), numbers) for header, _, numbers in parts]
-    commands = backend.broker.redis.pipeline(transaction=False)
+    replies = {}
     with backend.engine.begin() as sql:
         # Workers lock streams in the same order, so they can't deadlock.
         for post, numbers in sorted(posts, key=lambda pair: pair[0].stream_id):
             if reply := _answer(sql, post, numbers, tracks) if post.frames else Reply():
-                commands.rpush(post.reply_to, reply.model_dump_json())
-                commands.expire(post.reply_to, REPLY_SECONDS)
-    commands.execute()
+                replies[post.reply_to] = reply
     for stream_id in list(tracks)[:-KEPT_TRACKERS]:
         del tracks[stream_id]
+    return replies
 
 
 def _answer(sql: Connection, post: Post, numbers: bytes, tracks: dict[str, _Track]) -> Reply | None:
@@ -179,10 +190,10 @@ def _tracked(tracker: "LiveTracker", post: Post, numbers: bytes) -> list[Answer]
 def _record(sql: Connection, post: Post, tracker: "LiveTracker", answers: list[Answer]) -> bool:
     where = {"stream_id": post.stream_id, "before": post.first_frame}
     after = {"frames": post.first_frame + post.frames, "request": post.request, "request_frames": post.frames}
-    if not sql.execute(_ADVANCE, where | after | {"tracker": tracker.to_bytes()}).rowcount:
+    if not _ADVANCE.first(sql, **where, **after, tracker=tracker.to_bytes()):
         return False
-    insert_rows(sql, AnswerRow, [dict(answer, stream_id=post.stream_id) for answer in answers])
-    add_tunes(
-        sql, post.stream_id, [(a.frame, a.time, a.tune, a.sigma) for a in answers if a.tune is not None]
-    )
+    owner = {"stream_id": post.stream_id, "source_id": post.stream_id, "channel": 1}
+    rows = [vars(answer) | owner for answer in answers]
+    _ADD_ANSWER.for_each(sql, rows)
+    _ADD_TUNE.for_each(sql, [row for row in rows if row["tune"] is not None])
     return True

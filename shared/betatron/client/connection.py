@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import httpx
 
@@ -55,10 +55,11 @@ class Connection:
             raise InputError(f"{self.server}: a server's address starts with http:// or https://")
         if not (key and key.isascii() and key.isprintable()):
             raise AccessError("set BETATRON_API_KEY to the key that the server showed when it started")
+        self._root, self._headers = f"{self.server}/api/v1", {"Authorization": f"Bearer {key}"}
         try:
             self._http = httpx.Client(
-                base_url=f"{self.server}/api/v1",
-                headers={"Authorization": f"Bearer {key}"},
+                base_url=self._root,
+                headers=self._headers,
                 timeout=httpx.Timeout(120, connect=10),
                 verify=_certificates(self.server),
                 # HTTP_PROXY would otherwise get the requests for this machine too, and their key.
@@ -75,9 +76,7 @@ class Connection:
         self, method: str, path: str, query: dict[str, Any] | None = None, **body: Any
     ) -> httpx.Response:
         """Every attempt carries the same Idempotency-Key, so a repeated submission is one job."""
-        headers = body.pop("headers", {}) | (
-            {"Idempotency-Key": uuid.uuid4().hex} if method == "POST" else {}
-        )
+        headers = {"Idempotency-Key": uuid.uuid4().hex} if method == "POST" else {}
         given = _query(query or {})
         return self._with_retries(
             lambda: self._checked(self._http.request(method, path, params=given, headers=headers, **body))
@@ -88,6 +87,13 @@ class Connection:
 
     def post(self, path: str, body: Any = None) -> Any:
         return self.request("POST", path, json=body).json()
+
+    def post_bytes(self, path: str, content: bytes, **query: Any) -> bytes:
+        """For live frames. It builds the request itself, which saves a quarter of httpx's time."""
+        headers = {"Content-Type": "application/octet-stream", "Idempotency-Key": uuid.uuid4().hex}
+        url = f"{self._root}/{path}?{urlencode(_query(query), doseq=True)}"
+        request = httpx.Request("POST", url, content=content, headers=self._headers | headers)
+        return self._with_retries(lambda: self._checked(self._http.send(request))).content
 
     def items(self, path: str, limit: int | None = None, **query: Any) -> Iterator[dict[str, Any]]:
         """The items of a listing, across its pages."""

@@ -60,12 +60,7 @@ def send_frames(
     arrays = [np.asarray(frame, "<f4") for frame in frames.values()]
     if len({array.size for array in arrays}) != 1:
         raise InputError("give one or more frames, all of the same length")
-    response = connection.request(
-        "POST",
-        "streams/frames",
-        {"stream": [stream.id for stream in frames], "time": time},
-        content=b"".join(array.tobytes() for array in arrays),
-        headers={"Content-Type": "application/octet-stream"},
-    )
-    answered = StreamAnswers.model_validate_json(response.content).streams
+    content = b"".join(array.tobytes() for array in arrays)
+    reply = connection.post_bytes("streams/frames", content, stream=[one.id for one in frames], time=time)
+    answered = StreamAnswers.model_validate_json(reply).streams
     return [answered[stream.id].answers[0] for stream in frames]

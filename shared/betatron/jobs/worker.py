@@ -25,7 +25,7 @@ from betatron.jobs.execution import Runner
 from betatron.jobs.keeper import Keeper
 from betatron.jobs.kind import SERVICE_QUEUES
 from betatron.jobs.outcome import versions
-from betatron.jobs.processes import end_with_parent
+from betatron.jobs.processes import end_with_parent, give_way
 from betatron.jobs.views import Worker
 from betatron.jobs.workspace import new_workspace
 from betatron.settings import Settings
@@ -69,7 +69,8 @@ def run_worker(service: str, concurrency: int, settings: Settings, *, shared_cor
     The options are those of `betatron worker`.
     """
     os.environ["BETATRON_REQUIRE_CONFINEMENT"] = "1"
-    os.nice(NICENESS.get(service, 0))
+    if service in NICENESS:
+        give_way(NICENESS[service])
     worker = Worker(
         name=f"{service}.{os.getpid()}@{socket.gethostname()}",
         service=service,

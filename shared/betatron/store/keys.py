@@ -3,16 +3,18 @@
 import hashlib
 import secrets
 
-from sqlalchemy import func, select, update
+from sqlalchemy import Connection, bindparam, func, select, update
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
 from betatron.errors import ConflictError, NotFoundError
 from betatron.store.database import Now
+from betatron.store.prepared import Prepared
 from betatron.store.tables import KeyRow
 
 # The name and the access of BETATRON_API_KEY.
 ADMIN = "admin"
+_VALID = Prepared(select(KeyRow.name, KeyRow.access).filter_by(sha256=bindparam("sha256"), revoked_at=None))
 
 
 def create_key(session: Session, name: str, access: str) -> tuple[KeyRow, str]:
@@ -30,8 +32,9 @@ def create_key(session: Session, name: str, access: str) -> tuple[KeyRow, str]:
     return row, key
 
 
-def find_key(session: Session, key: str) -> KeyRow | None:
-    return session.scalar(select(KeyRow).where(KeyRow.sha256 == _hashed(key), KeyRow.revoked_at.is_(None)))
+def find_key(sql: Connection, key: str) -> tuple[str, str] | None:
+    """Its name and its access, unless it is unknown or revoked."""
+    return _VALID.first(sql, sha256=_hashed(key))
 
 
 def revoke_key(session: Session, name: str) -> None:

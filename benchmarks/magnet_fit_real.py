@@ -3,6 +3,10 @@
 Each of ten folds removes every tenth BPM from the measurement, and runs the method from the start. The
 figure is the robust rms, over all folds and both planes, of the error of the phase advance that ends at a
 removed BPM, in 1e-3 × 2π. BETATRON_REFERENCE_DATA names the data.
+
+The methods are compared on the same input, the folders' free phases. But under an AC dipole those aren't what
+was measured: omc3 and GetLLM derive them from the driven ones, with the nominal model or without coupling. By
+default the fit takes the driven phases, so it is also scored on those.
 """
 
 import os
@@ -54,19 +58,27 @@ def prototype(ring, measurement):
     return optics
 
 
-def fit_scores(ring, measurement):
-    """The error at hidden BPMs, and the fit's own estimate of it. A refused fold counts as no fit."""
+def fitted(ring, shown, otherwise):
+    try:
+        return find_magnet_errors([ring], [shown], correct=False).estimate.optics[0]
+    except BetatronError as error:
+        print(f"A fold was refused, and counts as no fit: {error}")
+        return otherwise
+
+
+def default_scores(ring, measurement):
+    """Given the whole folder: the errors of the phases as measured and of the free ones, and its estimate."""
     whole = find_magnet_errors([ring], [measurement], correct=False)
-    with_exciter = whole.problem.rings[0]  # The fitted optics are at this ring's nodes.
+    beam, fits = whole.problem.beams[0], {}  # The fitted optics are at the nodes of this beam's ring.
 
-    def fitted(shown):
-        try:
-            return find_magnet_errors([ring], [shown], correct=False).estimate.optics[0]
-        except BetatronError as error:
-            print(f"A fold was refused: {error}")
-            return nominal_optics(with_exciter)
+    def once(shown):
+        hidden = frozenset(measurement.bpm_names - shown.bpm_names)
+        if hidden not in fits:
+            fits[hidden] = fitted(ring, measurement.without(hidden), beam.nominal)
+        return fits[hidden]
 
-    return 1e3 * held_out(with_exciter, measurement, fitted), 1e3 * whole.summary.residual_held_out
+    scores = [held_out(beam.ring, scored, once) for scored in (beam.measurement, measurement)]
+    return 1e3 * np.array([*scores, whole.summary.residual_held_out])
 
 
 def compare(name, model, folder, work):
@@ -76,16 +88,19 @@ def compare(name, model, folder, work):
         lambda _: nominal_optics(ring),
         lambda shown: twiss(ring, Predictor(ridge, [ring], [shown]).predict()[0][1][0]),
         lambda shown: prototype(ring, shown),
+        lambda shown: fitted(ring, shown, nominal_optics(ring)),
     ]
-    others = [1e3 * held_out(ring, measurement, method) for method in methods]
-    fit, own = fit_scores(ring, measurement)
+    *others, fit = (1e3 * held_out(ring, measurement.free_and_uncoupled(), method) for method in methods)
+    scores = *others, fit, *default_scores(ring, measurement)
     verdict = "met" if fit <= np.nanmin(others) else "MISSED"
-    print(f"{name:30}", *(f"{one:9.2f}" for one in (*others, fit, own)), f"  {verdict}", flush=True)
+    print(f"{name:30}", *(f"{one:9.2f}" for one in scores), f"  {verdict}", flush=True)
 
 
 def main():
     given = arguments(__doc__)
-    print(f"{'Target: the fit is the best':30}   nominal     ridge prototype       fit  it says")
+    print(f"{'':30}{'Given and scored on the free phases':>40}{'The fit of the whole folder':>30}")
+    titles = "nominal", "ridge", "prototype", "fit", "measured", "free", "it says"
+    print(f"{'Target: the fit is the best':30}", *(f"{one:>9}" for one in titles))
     for model in sorted(Path(os.environ["BETATRON_REFERENCE_DATA"], "optics").glob("*/model*")):
         folder = model.with_name(model.name.removeprefix("model").lstrip("_") or "measurement")
         if folder.is_dir():

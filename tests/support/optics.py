@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from betatron.arrays import robust_rms
 from betatron.files.tfs import write_table
@@ -11,8 +12,11 @@ from betatron.optics.lattice.magnets import Magnets
 from betatron.optics.lattice.recipe import BeamRecipe, Recipe
 from betatron.optics.linear.twiss import nominal_optics, twiss
 from betatron.optics.observations.folder import NO_VALUES
+from betatron.optics.observations.kinds.alpha import Alpha
+from betatron.optics.observations.kinds.beta import Beta
+from betatron.optics.observations.kinds.tune import Tune
 from betatron.optics.observations.measurement import Measurement, place_measurement
-from betatron.optics.observations.readings import cross_validate
+from betatron.optics.observations.readings import Readings, cross_validate
 
 FLAT = {f"on_{kind}{point}": 0 for kind in ("x", "sep", "a", "o", "oh", "ov") for point in "1258"}
 FLAT |= {"on_alice": 0, "on_lhcb": 0, "on_disp": 0}
@@ -34,6 +38,21 @@ def random_errors(rings, rng, scale=1.0):
 def optics_with(rings, errors):
     magnets = Magnets.of(rings)
     return [twiss(ring, magnets.strengths(beam, ring, errors.to_numpy())) for beam, ring in enumerate(rings)]
+
+
+def rematched(ring, rng, size=0.1, count=16):
+    """Relative changes of about this rms to a random run of magnets, which leave the optics outside alone."""
+    first = rng.integers(len(ring.magnets) - count)
+    run, end = ring.magnets[first : first + count], np.array([len(ring.s) - 1])
+    kinds = [kind for kinds in (Beta, Alpha, Tune) for kind in kinds.each_plane()]
+    held = Readings.join([Readings.of(kind, end, kind.predict(nominal_optics(ring), end)) for kind in kinds])
+    per_change = sparse.csr_array((ring.k1l[run], (run, np.arange(count))), (len(ring.s), count))
+    change, aim, optics = np.zeros(count), rng.normal(0, size / 50, count), nominal_optics(ring)
+    for step in [aim] * 50 + [0 * aim] * 3:
+        jacobian = held.response(ring, optics).matrix(per_change)
+        change += step + np.linalg.lstsq(jacobian, held.residual(optics) - jacobian @ step)[0]
+        optics = twiss(ring, ring.k1l + per_change @ change)
+    return pd.Series(change, ring.names[run])
 
 
 def measure(ring, optics, rng, noise=5e-4, offsets=(), stated=1.0, bpms=None):

@@ -78,7 +78,7 @@ def find_magnet_errors(
         )
     problem, chosen = measured_machine(listed(models), listed(measurements), given)
     if by_fit:
-        estimate = estimate_by_fit(problem)
+        problem, estimate = estimate_by_fit(problem)
     else:
         from betatron.optics.learning.predictor import estimate_by_regression
 

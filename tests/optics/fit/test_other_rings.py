@@ -120,7 +120,12 @@ def test_real_faults_are_named(reference_data):
     assert sps.beta_beating_corrected < sps.beta_beating / 2
     assert ("BPH.33208", "off by a turn") in {(one.name, one.reason) for one in sps.rejected}
     odd = find_magnet_errors(data / "lhc2024_injection/model_b1", data / "lhc2024_injection/b1").summary
-    assert "no magnet errors explain the phases" in odd.warnings[0]
+    # The amplitudes of its kicks show that IR1's triplets had the opposite polarity to the model's.
+    assert re.match(
+        r"Beam 1: no magnet errors explain the phases from BPM.1\dL1.B1 to BPM.1\dR1", odd.warnings[0]
+    )
+    assert odd.suspects == []
+    assert "IP1" not in {star.name for star in odd.beta_star}
 
 
 def test_real_mistakes_are_refused(reference_data, tmp_path):

@@ -41,5 +41,7 @@ def find_changes(
         raise InputError("give one measurement of each beam as `before`, and of the same beams as `after`")
     fit = best_fit(problem)
     estimate = estimate_of(fit)
-    both = MagnetsResult(problem, estimate, inputs=paths_among(models, before, after, *options.values()))
+    both = MagnetsResult(
+        fit.equations.problem, estimate, inputs=paths_among(models, before, after, *options.values())
+    )
     return ChangesResult(both, differences(fit, estimate.optics))

@@ -83,7 +83,8 @@ def _of_beam(fit: Fit, optics: list[Optics], before: MeasuredBeam, after: Measur
             [values[1] - values[0], fit.posterior.sigma(sparse.csr_array(gradients[1] - gradients[0]))]
         )
 
-    names = [name for name in before.ring.bpm_names if name in after.ring.node_of]
+    first, second = (beam.ring.names[beam.ring.modelled_bpms] for beam in (before, after))
+    names = first[np.isin(first, second)].tolist()
     bpms = np.array([beam.ring.nodes_named(names) for beam in (before, after)])
     columns = {"NAME": names, "S": before.ring.s[bpms[0]]}
     for plane, letter in enumerate("XY"):

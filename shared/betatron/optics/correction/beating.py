@@ -76,7 +76,8 @@ def with_limits(circuits: Circuits, rings: Sequence[Ring], max_change: float) ->
 def beta_beating(rings: Sequence[Ring], optics: Sequence[Optics]) -> Floats:
     """(beams, 2): the rms of β / design β − 1 at the BPMs, in each plane."""
     ratios = [
-        (at.beta / nominal_optics(ring).beta)[:, ring.bpms] for ring, at in zip(rings, optics, strict=True)
+        (at.beta / nominal_optics(ring).beta)[:, ring.modelled_bpms]
+        for ring, at in zip(rings, optics, strict=True)
     ]
     return np.array([[rms(plane - 1) for plane in ratio] for ratio in ratios])
 
@@ -142,12 +143,12 @@ def _wanted(
     def wanted(kind: Observable, nodes: Indices, cost: float | Floats, optics: Optics = target) -> Readings:
         return Readings.of(kind, nodes, kind.predict(optics, nodes), cost)
 
-    per_bpm, end = len(ring.bpms) ** -0.5, np.array([len(ring.s) - 1])
-    parts = [wanted(Beta(plane), ring.bpms, 0.01 / per_bpm) for plane in range(2)]
+    per_bpm, end = len(ring.modelled_bpms) ** -0.5, np.array([len(ring.s) - 1])
+    parts = [wanted(Beta(plane), ring.modelled_bpms, 0.01 / per_bpm) for plane in range(2)]
     if tune_cost:
         parts += [wanted(Tune(plane), end, tune_cost, machine) for plane in range(2)]
     parts += [wanted(Beta(plane), ring.ips, lenience * ip_costs[plane]) for plane in range(2)]
-    parts.append(wanted(NormalisedDispersion(), ring.bpms, lenience * _DISPERSION_COST / per_bpm))
+    parts.append(wanted(NormalisedDispersion(), ring.modelled_bpms, lenience * _DISPERSION_COST / per_bpm))
     return Readings.join(parts)
 
 

@@ -97,7 +97,7 @@ def with_coupling_corrected(
 
 
 def _wanted(ring: Ring, machine: Optics) -> Readings:
-    design, root = nominal_optics(ring, coupled=True), len(ring.bpms) ** 0.5
+    design, root = nominal_optics(ring, coupled=True), len(ring.modelled_bpms) ** 0.5
     aims: list[tuple[type[Observable], Optics, float]] = [
         (DifferenceCoupling, design, _DIFFERENCE_COST),
         (SumCoupling, design, _SUM_COST),
@@ -105,7 +105,7 @@ def _wanted(ring: Ring, machine: Optics) -> Readings:
     ]
     return Readings.join(
         [
-            Readings.of(kind, ring.bpms, kind.predict(optics, ring.bpms), cost * root)
+            Readings.of(kind, ring.modelled_bpms, kind.predict(optics, ring.modelled_bpms), cost * root)
             for kinds, optics, cost in aims
             for kind in kinds.each_plane()
         ]

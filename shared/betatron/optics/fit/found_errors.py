@@ -58,7 +58,9 @@ class Estimate:
         if not self.optics_sigma:
             return np.zeros((len(rings), 2))
         beams = zip(rings, self.optics_sigma, strict=True)
-        return np.array([[rms(sigma[plane, ring.bpms]) for plane in range(2)] for ring, sigma in beams])
+        return np.array(
+            [[rms(sigma[plane, ring.modelled_bpms]) for plane in range(2)] for ring, sigma in beams]
+        )
 
     def as_measured(self, place: int) -> Optics:
         """The optics to compare with this measurement."""

@@ -18,6 +18,7 @@ from betatron.optics.fit.found_errors import Estimate
 from betatron.optics.fit.lookalikes.exciter_lenses import lens_beating, lens_warnings, without_lenses
 from betatron.optics.fit.lookalikes.feed_down import feed_down_warnings, with_feed_down_if_likelier
 from betatron.optics.fit.lookalikes.hidden_coupling import refuse_hidden_coupling
+from betatron.optics.fit.lookalikes.other_optics import around_other_optics, region_warnings, widen_in_regions
 from betatron.optics.fit.solve import Fit, FitError, solve
 from betatron.optics.linear.twiss import Optics, twiss
 from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
@@ -28,12 +29,14 @@ from betatron.optics.observations.readings import cross_validate
 
 # NumPy and SciPy each have a BLAS, whose idle threads spin while the other works.
 @threadpool_limits.wrap(1, "blas")
-def estimate_by_fit(problem: MeasuredMachine) -> Estimate:
-    return estimate_of(best_fit(problem))
+def estimate_by_fit(problem: MeasuredMachine) -> tuple[MeasuredMachine, Estimate]:
+    """The problem comes back with any region marked that its model doesn't describe."""
+    fit = best_fit(problem)
+    return fit.equations.problem, estimate_of(fit)
 
 
 def best_fit(problem: MeasuredMachine) -> Fit:
-    return with_feed_down_if_likelier(solve(problem))
+    return around_other_optics(problem, lambda one: with_feed_down_if_likelier(solve(one)))
 
 
 def estimate_of(fit: Fit) -> Estimate:
@@ -57,6 +60,7 @@ def estimate_of(fit: Fit) -> Estimate:
     if to_correct := without_lenses(fit, optics):
         for sigma, fitted, plain in zip(optics_sigma, optics, to_correct, strict=True):
             sigma[:2] = np.hypot(sigma[:2], lens_beating(fitted, plain))
+    widen_in_regions(problem, optics_sigma)
     return Estimate(
         "fit",
         errors.assign(RANK=rank),
@@ -67,6 +71,7 @@ def estimate_of(fit: Fit) -> Estimate:
         suspects=suspects,
         rejected=diagnosis.rejections(fit),
         warnings=[
+            *region_warnings(problem),
             *doubts(fit, unexplained),
             *feed_down_warnings(fit),
             *lens_warnings(fit, optics, to_correct or optics),

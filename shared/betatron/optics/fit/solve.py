@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from betatron.arrays import Floats, Mask, rms, robust_rms
 from betatron.errors import BetatronError
@@ -13,7 +14,7 @@ from betatron.optics.fit.linearised.walk import Walk, lay_out, local_unknowns
 from betatron.optics.fit.unknowns import list_unknowns
 from betatron.optics.fit.variances import IGNORED, Variances, surprises
 from betatron.optics.linear.twiss import Optics, twiss_of_all
-from betatron.optics.observations.measured_machine import MeasuredMachine
+from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
 
 MAX_ITERATIONS = 120
 # Magnets may become outliers once the sizes have roughly settled. Late on, all variances are frozen, so
@@ -25,8 +26,12 @@ _LAST_UNDAMPED = 30
 FAULTY_SIGMAS = 5.0
 # The fit has converged when a step moves the readings' predictions by this many sigmas, rms.
 _TOLERANCE = 0.01
-# The smallest slip of the measured phase that is worth naming, in 2π.
-_JUMP = 3e-3
+# The smallest slip of the measured phase that is worth naming, in 2π, and the smallest that is plain at once.
+_JUMP, _PLAIN_JUMP = 3e-3, 0.05
+# A jump shows in the median of so many BPMs on each side. A shorter run is of faulty BPMs.
+_LASTS = 9
+# A magnet has taken a fault once its variance is this many times the usual one.
+_FAULTY = 2.0
 
 
 class FitError(BetatronError):
@@ -80,6 +85,11 @@ class Fit:
             np.array([beam.momentum_offset for beam in self.equations.beams]) + is_free * self.values[terms]
         )
 
+    @property
+    def is_faulty(self) -> Mask:
+        """The terms that the fit let grow far beyond their usual size."""
+        return self.posterior.variance > _FAULTY * self.usual_variance
+
     @cached_property
     def misses(self) -> list[Floats]:
         """For each beam's readings: how far they are from the fit, beyond any slip of the phase."""
@@ -104,6 +114,8 @@ def solve(problem: MeasuredMachine) -> Fit:
     # A declared correction may be stable only together with the errors that it corrects.
     optics = [beam.nominal for beam in problem.beams]
     blur, variances.excess[noise] = _first_doubts(problem)
+    for beam, layout in zip(problem.beams, equations.layouts, strict=True):
+        variances.excess[layout.slip_terms] = _plain_jumps(beam) ** 2
     faulty: Mask | None = None
     damping, last = 1.0, values
     for iteration in range(1, MAX_ITERATIONS + 1):
@@ -163,6 +175,23 @@ def _first_doubts(problem: MeasuredMachine) -> Floats:
             [size**2, np.where(np.abs(residual) > 4 * size, 100 * residual**2, 0).clip(max=IGNORED)]
         )
     return np.hstack(doubts)
+
+
+def _plain_jumps(beam: MeasuredBeam) -> Floats:
+    """Before each phase, in 2π: a step that stands far out of the advances' beating, and that lasts; or zero.
+
+    Such is the step where the turn count changes. Magnets that chased it would lead the fit far astray.
+    """
+    read, steps = beam.readings, []
+    for plane in range(2):
+        residual = read.residual(beam.nominal)[read.phases_in(plane)]
+        step = np.diff(residual, prepend=residual[0])
+        levels = np.median(
+            sliding_window_view(np.pad(residual, (_LASTS, _LASTS - 1), "reflect"), _LASTS), axis=1
+        )
+        lasts = np.abs(levels[_LASTS:] - levels[:-_LASTS] - step) < np.abs(step) / 2
+        steps.append(step * (lasts & (np.abs(step) > max(FAULTY_SIGMAS * robust_rms(step), _PLAIN_JUMP))))
+    return np.concatenate(steps)
 
 
 def _advance(

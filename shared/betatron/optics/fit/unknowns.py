@@ -39,6 +39,8 @@ _CIRCUIT_SHARE = 0.3
 _DIPOLE_B2_RMS = 1.3e-3
 # As tune shifts: whatever the operators did to set the tunes, and what single arcs' trims add to that.
 _TRIM_RMS, _ARC_RMS = 0.1, 2e-3
+# As a tune shift: each gradient that stands in for the optics of a region which the model doesn't describe.
+_STAND_IN_RMS = 0.01
 # In m: the size of orbit bumps.
 _ORBIT_RMS = 1e-3
 # As good as zero, until the readings show that the beam was off momentum.
@@ -191,6 +193,10 @@ def list_unknowns(problem: MeasuredMachine) -> Unknowns:
                 bpms[-1] = np.r_[bpms[-1], same_in_each(group, rms, beam, beam.readings.node[rows])]
         lenses = _per_tune_shift(_beside_exciters(beam), shifts)
         entries.add_dense(new(EXCITER, _EXCITER_RMS, lenses.shape[1]), lenses)
+        at = ring.magnets[~ring.is_modelled[ring.magnets]]
+        stand_ins = _STAND_IN_RMS / np.abs(shifts[:, at]).max(axis=0)
+        for first in range(0, len(beam.stacked_setting), len(ring.s)):
+            entries.add(first + at, new(FIXED, count=len(at)), stand_ins)
         kinds = [kind for kind, _ in beam.readings.by_kind() if kind.scale_rms]
         scales.append({kind: int(new(SCALE, kind.scale_rms)[0]) for kind in kinds})
 

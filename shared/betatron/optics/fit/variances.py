@@ -145,10 +145,10 @@ class Variances:
             self._average_draws(posterior, self._draws)
 
     def learn_outliers(self, posterior: Posterior, structural: bool) -> None:
-        """With `structural`, also let magnets and slips be outliers; otherwise only readings."""
+        """With `structural`, also learn which magnets and slips are outliers; otherwise only readings."""
         usual, noise = self.usual, self.noise
         pull = posterior.score**2 / posterior.information / self._limit**2
-        wanted = posterior.variance * pull.clip(0.25, 10) if structural else usual.copy()
+        wanted = posterior.variance * pull.clip(0.25, 10) if structural else self.total
         # The other readings predict a reading well, so its variance can go most of the way at once.
         miss, sigmas = surprises(posterior, usual, noise)
         far = np.maximum((sigmas / self._limit[noise]) ** 2, 1)
@@ -199,6 +199,7 @@ class Variances:
 
     def _add_beam(self, beam: MeasuredBeam, layout: Layout) -> list[_Component]:
         read, components = beam.readings, []
+        self._fixed[layout.noise_terms[beam.is_set_aside]] = IGNORED
         for kind, rows in read.by_kind():
             part = read.part(kind, rows)
             terms, noise = layout.noise_terms[rows], kind.noise(part, beam.nominal)

@@ -55,6 +55,7 @@ class Ring:
         coupled_maps: (nodes, 4, 5): from the previous node's exit to this node's entry. The last column is
             the dispersion generated on the way.
         is_coupled: whether the design couples the planes.
+        is_modelled: false in a region where a fit found that the machine had other optics than the model.
         b2_nodes: idle thin multipoles amid the dipoles, where a gradient can stand in for the dipoles' b2.
         direction: MAD-X's `bv`. See `polarity` for the sign of a magnet's `k1*l`.
         elements, rows: the twiss table that the ring came from, and each node's row in it.
@@ -72,6 +73,7 @@ class Ring:
     coupled_maps: Floats
     is_coupled: bool
     is_bpm: Mask
+    is_modelled: Mask
     b2_nodes: Indices
     direction: int
     elements: pd.DataFrame
@@ -188,6 +190,11 @@ class Ring:
     @cached_property
     def bpms(self) -> Indices:
         return np.flatnonzero(self.is_bpm)
+
+    @cached_property
+    def modelled_bpms(self) -> Indices:
+        """Those at which the beating is counted and corrected."""
+        return np.flatnonzero(self.is_bpm & self.is_modelled)
 
     @cached_property
     def ips(self) -> Indices:
@@ -318,6 +325,7 @@ def ring_from_twiss(table: pd.DataFrame, direction: int = 1, every_element: bool
         coupled_maps=np.ascontiguousarray(maps[:, :4]),
         is_coupled=coupled,
         is_bpm=is_bpm[rows],
+        is_modelled=np.ones(len(rows), bool),
         b2_nodes=np.flatnonzero(is_b2_node[rows]),
         direction=direction,
         elements=table,

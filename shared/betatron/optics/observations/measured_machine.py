@@ -1,6 +1,6 @@
 """What a magnet job is given, checked and placed on its rings."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -8,13 +8,14 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from betatron.arrays import Floats
+from betatron.arrays import Floats, Mask
 from betatron.optics.lattice.circuits import Circuits
 from betatron.optics.lattice.lhc import beam_number
 from betatron.optics.lattice.magnets import Magnets
 from betatron.optics.lattice.ring import Ring
 from betatron.optics.linear.strengths import Strengths
 from betatron.optics.linear.twiss import Optics, nominal_optics
+from betatron.optics.observations.kinds.tune import Tune
 from betatron.optics.observations.measurement import Measurement
 from betatron.optics.observations.readings import Readings
 
@@ -86,6 +87,13 @@ class MeasuredBeam:
         return self.ring.is_coupled or any(kind.shows_coupling for kind, _ in self.readings.by_kind())
 
     @property
+    def is_set_aside(self) -> Mask:
+        """The readings in a region that the model doesn't describe. A tune belongs to no place."""
+        return ~self.ring.is_modelled[self.readings.node] & ~self.readings.where(
+            lambda kind: isinstance(kind, Tune)
+        )
+
+    @property
     def stacked_setting(self) -> Floats:
         return Strengths(self.setting, self.ring.k1sl if self.is_coupled else None).stacked
 
@@ -123,6 +131,14 @@ class MeasuredMachine:
     def rounds(self) -> int:
         """How often the most measured beam was measured."""
         return 1 + max(beam.round for beam in self.beams)
+
+    def modelled_only_at(self, nodes: Sequence[Mask]) -> Self:
+        """With each beam's ring describing the machine at these nodes alone."""
+        beams = [
+            replace(beam, ring=replace(beam.ring, is_modelled=mask))
+            for beam, mask in zip(self.beams, nodes, strict=True)
+        ]
+        return replace(self, beams=beams)
 
     def indices_in(self, round: int) -> list[int]:
         return [index for index, beam in enumerate(self.beams) if beam.round == round]

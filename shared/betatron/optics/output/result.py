@@ -107,16 +107,17 @@ class MagnetsResult:
                 else known.only([])
             )
         upright, skew = upright_and_skew(circuits, rings)
+        # What a circuit does where the model is wrong is unknown, even in sign.
+        modelled = [ring.is_modelled for ring in rings]
         machine, coupling = own.estimate.optics, None
         if own.estimate.coupling and any(one.measured for one in own.estimate.coupling.beams):
-            coupling = correct_coupling(
-                rings, [machine], skew or default_skew_correctors(rings), options.max_change
-            )
+            skew = (skew or default_skew_correctors(rings)).confined_to(modelled)
+            coupling = correct_coupling(rings, [machine], skew, options.max_change)
         elif skew:
             raise InputError(f"circuits: {skew.names[0]} is a skew circuit, and no coupling was measured")
         # The tunes then stay where the coupling's correction leaves them, so either can go in by itself.
         estimate = replace(own.estimate, optics=coupling.optics if coupling else machine)
-        if not (upright := upright or default_correctors(problem, estimate.optics)):
+        if not (upright := (upright or default_correctors(problem, estimate.optics)).confined_to(modelled)):
             none = np.zeros(0)
             return coupling and Correction(upright, none, none, coupling.optics, rings, coupling=coupling)
         how = options.max_change, options.region, options.max_circuits, options.hold_tunes

@@ -1,14 +1,13 @@
-"""Reasons to refuse a fit, or to doubt a part of it."""
+"""Reasons to refuse a fit."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from betatron.arrays import Floats, robust_rms, wrap
+from betatron.arrays import Floats, robust_rms
 from betatron.optics.fit.solve import Fit, FitError
 from betatron.optics.observations.observable import PLANES
 
-_REGION = 6
 # A held-out residual, in 2π, that no working BPM system explains.
 _UNEXPLAINED_RMS = 0.015
 
@@ -32,27 +31,10 @@ def check_fit(fit: Fit, held_out: Sequence[Sequence[Floats]]) -> None:
                     f"{failure}: of {len(rows)} BPMs in {letter}, {faulty} disagree with it and the phase "
                     f"jumps at {jumps}; is the model the right one?"
                 )
-        regions = [unexplained_regions(fit, beam, plane) for plane in range(2)]
-        if min(map(len, regions)) > 1:
-            raise FitError(
-                f"{failure}: it fails from {', and from '.join(regions[0][:3])}; the model is wrong there"
-            )
-        change = np.abs(fit.optics[beam].k1l - given.setting)
+        change = ring.is_modelled * np.abs(fit.optics[beam].k1l - given.setting)
         broken = change > 0.05 * ring.strength_scale
         if broken.sum() > 4:
             raise FitError(
                 f"{failure}: it needs errors over 5% in {broken.sum()} magnets, such as "
                 f"{ring.names[change.argmax()]}; the model is of other optics"
             )
-
-
-def unexplained_regions(fit: Fit, beam: int, plane: int) -> list[str]:
-    """Where so many neighbouring BPMs disagree with the fit that the model is likelier at fault than they."""
-    read, names = fit.equations.beams[beam].readings, fit.equations.beams[beam].ring.names
-    rows = read.phases_in(plane)
-    rows = rows[(fit.left_out[beam] | (fit.jumps[beam] != 0))[rows]]
-    miss = fit.misses[beam]
-    # BPMs that share one miss have a common fault, such as a crate that counts turns wrongly.
-    runs = np.split(rows, 1 + np.flatnonzero(np.diff(rows) > 4))
-    runs = [run for run in runs if len(run) >= _REGION and robust_rms(wrap(np.diff(miss[run]))) > 5e-3]
-    return [f"{names[read.node[run[0]]]} to {names[read.node[run[-1]]]}" for run in runs]

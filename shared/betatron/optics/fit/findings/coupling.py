@@ -39,7 +39,7 @@ def found_coupling(fit: Fit, blind: Sequence[Sequence[Floats]]) -> FoundCoupling
 
 def f1001_rms(ring: Ring, optics: Optics) -> float:
     """Of |f1001| at the BPMs."""
-    return rms(np.abs(driving_term(optics, DIFFERENCE, ring.bpms)))
+    return rms(np.abs(driving_term(optics, DIFFERENCE, ring.modelled_bpms)))
 
 
 def _of_beam(fit: Fit, beam: MeasuredBeam, blind: Sequence[Sequence[Floats]]) -> BeamCoupling:

@@ -14,6 +14,7 @@ from betatron.optics.fit.findings.verdicts import Rejection, Suspect
 from betatron.optics.fit.found_errors import error_columns
 from betatron.optics.fit.linearised.posterior import Posterior
 from betatron.optics.fit.linearised.walk import Walk, lay_out
+from betatron.optics.fit.lookalikes.other_optics import unknown_strengths
 from betatron.optics.fit.solve import Fit
 from betatron.optics.fit.unknowns import TRIM, Change
 from betatron.optics.fit.variances import IGNORED
@@ -36,6 +37,8 @@ def estimates(
 
     `doubt` is a further variance of each. `parts` takes the place of `Unknowns.relative`, for the rolls.
     """
+    if parts is None:
+        doubt = doubt + weights.power(2) @ unknown_strengths(fit.equations.problem) ** 2
     combinations = sparse.csr_array(weights @ (fit.equations.unknowns.relative if parts is None else parts))
     sigma = np.sqrt(fit.posterior.sigma(combinations) ** 2 + doubt)
     # The tune trims' prior is only meant to be wide. Counting it would make any magnet look resolved.

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from betatron.arrays import Floats, rms
-from betatron.optics.fit.findings.checks import unexplained_regions
 from betatron.optics.fit.solve import Fit
 from betatron.optics.fit.variances import OFFSET_SIGMAS, offset_evidence, surprises
 from betatron.optics.observations.kinds.beta import Beta
@@ -19,8 +18,6 @@ def doubts(fit: Fit, unexplained: Floats) -> Iterator[str]:
     """`unexplained` is the `unexplained_beating`."""
     for index, beam in enumerate(fit.equations.beams):
         for plane, letter in enumerate(PLANES):
-            for region in unexplained_regions(fit, index, plane):
-                yield f"{beam.name} {letter}: no magnet errors explain the phases from {region}."
             if beating := unexplained[index, plane]:
                 stated, scatter = _scatter(fit, index, plane)
                 yield (
@@ -40,11 +37,11 @@ def unexplained_beating(fit: Fit, optics_sigma: list[Floats]) -> Floats:
     found = np.zeros((len(fit.optics), 2))
     for index, plane in np.ndindex(found.shape):
         beam, (stated, scatter) = fit.equations.beams[index], _scatter(fit, index, plane)
-        fitted = (fit.optics[index].beta / beam.nominal.beta - 1)[plane, beam.ring.bpms]
+        fitted = (fit.optics[index].beta / beam.nominal.beta - 1)[plane, beam.ring.modelled_bpms]
         # A wave of Δβ/β moves the phase by half as many radians.
         beating = 4 * np.pi * np.sqrt(max(scatter**2 - stated**2, 0))
         if 0 < 2 * stated < scatter and beating > rms(
-            np.hypot(fitted, optics_sigma[index][plane, beam.ring.bpms])
+            np.hypot(fitted, optics_sigma[index][plane, beam.ring.modelled_bpms])
         ):
             found[index, plane] = beating
     return found
@@ -56,7 +53,7 @@ def _scatter(fit: Fit, beam: int, plane: int) -> tuple[float, float]:
     if len(lasting := fit.equations.unknowns.bpms[beam]):
         misses[read.phases] -= fit.posterior.mean[lasting]
     rows = read.phases_in(plane)
-    rows = rows[~fit.left_out[beam][rows]]
+    rows = rows[~(fit.left_out[beam] | fit.equations.beams[beam].is_set_aside)[rows]]
     return rms(read.error[rows]), rms(misses[rows])
 
 

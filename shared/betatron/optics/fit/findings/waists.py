@@ -48,6 +48,8 @@ def beta_stars(beam: MeasuredBeam, optics: Optics, fit: Fit | None = None) -> It
         noise = fit.equations.layouts[beam.place - 1].noise_terms
         gaussians = _gaussians(fit, beam, optics, noise[at_ips])
     for (index, node), (plane, letter) in product(enumerate(ring.ips), enumerate(PLANES)):
+        if not ring.is_modelled[node]:
+            continue
         figures: dict[str, Any] = {
             "beta": optics.beta[plane, node],
             "sigma": None,

@@ -38,7 +38,7 @@ def without_lenses(fit: Fit, optics: Sequence[Optics]) -> list[Optics] | None:
 
 def lens_warnings(fit: Fit, optics: Sequence[Optics], without: Sequence[Optics]) -> Iterator[str]:
     for beam, fitted, plain in zip(fit.equations.beams, optics, without, strict=True):
-        if wave := rms(lens_beating(fitted, plain)[:, beam.ring.bpms]):
+        if wave := rms(lens_beating(fitted, plain)[:, beam.ring.modelled_bpms]):
             yield (
                 f"{beam.name}: the exciter acts unlike the files' natural tunes say, which makes "
                 f"{wave:.1%} of beating. The error bars include that, and the correction leaves it alone. "

@@ -13,9 +13,6 @@ import numpy as np
 from betatron.optics.fit.solve import Fit, FitError, solve
 from betatron.optics.observations.momentum import has_sextupoles
 
-# A magnet has taken a fault once its variance is this many times the usual one.
-_FAULTY = 2.0
-
 
 def with_feed_down_if_likelier(fit: Fit) -> Fit:
     """If the fit needs several faulty magnets, and an orbit in the sextupoles halves that: the new fit."""
@@ -37,5 +34,4 @@ def feed_down_warnings(fit: Fit) -> Iterator[str]:
 
 def _faults(fit: Fit) -> int:
     unknowns = fit.equations.unknowns
-    terms = np.r_[np.arange(len(unknowns.names)), unknowns.rolls]
-    return int((fit.posterior.variance[terms] > _FAULTY * fit.usual_variance[terms]).sum())
+    return int(fit.is_faulty[np.r_[np.arange(len(unknowns.names)), unknowns.rolls]].sum())

@@ -121,6 +121,14 @@ def test_amplitudes_give_the_detuning(toy, rng):
         assert abs(slope.value - true) < 3 * slope.sigma < 0.3 * abs(true)
 
 
+@pytest.mark.parametrize(("spread", "warned"), [(1e-3, False), (4e-3, True), (8e-3, True)])
+def test_a_kick_that_decays_within_a_beat_shows_no_false_coupling(rng, spread, warned):
+    toy = Toy.draw(rng, tunes=(0.31, 0.32))
+    result = toy.analyse(toy.record(toy.free(spread=spread), rng, noise=0.01))
+    assert (result.tables["f1001"]["AMP"] / result.tables["f1001"]["ERRAMP"]).median() < 2.5
+    assert any("decays within one beat" in warning for warning in result.summary.warnings) == warned
+
+
 def test_the_same_kick_twice_counts_once(toy, rng):
     record = toy.record(toy.free(), rng)
     summary = toy.analyse(record, record).summary

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
+from threadpoolctl import threadpool_limits
 
 from betatron.arrays import Complexes, Floats, Indices, Mask, Singles
 from betatron.errors import InputError
@@ -24,6 +25,13 @@ _SHOWN_POINTS = 1024
 # BPMs before the kicker see a kick one turn later than the others, and some are a turn or two off.
 _AFTER_THE_KICK = 3
 _FEW_BPMS = f"With fewer than {ENOUGH_BPMS} BPMs, a line of interference can't be told from the beam's."
+# An envelope is slower than the beat of the two tunes. What that leaves of a quick decay goes to the other
+# plane's line: in tracking, this share of the oscillation over the cube of the beats in its decay time.
+_LEAK, _NO_LEAK_BEATS = 7e-3, 2.0
+_QUICK_DECAY = (
+    "A kick decays within one beat of the two tunes, which looks like coupling. The coupling's error bars "
+    "allow for that; smaller kicks, a lower chromaticity or a drive would measure it better."
+)
 
 
 class KickFacts(BaseModel):
@@ -76,23 +84,25 @@ class Kick:
         return cls(KickFacts.model_validate_json(str(parts.pop("facts"))), **parts)
 
 
+# The products are small, so BLAS's threads only wait for each other: six times as long on a busy machine.
+@threadpool_limits.wrap(1, "blas")
 def analyse_kick(turns: BpmTurns) -> Kick:
     record = Record.of(turns)
-    scouts = record.scouts
-    spectra = Spectra(record.values[scouts], record.planes[scouts])
+    sampled = record.sampled_channels
+    spectra = Spectra(record.values[sampled], record.planes[sampled])
     if not (peaks := spectra.main_lines()):
         raise InputError(f"{turns.file}: has no oscillation: no line stands out of the noise; was it kicked?")
     modes = sorted(peaks)
     tunes = np.array([peaks[mode].tune for mode in modes])
-    phasors = np.column_stack([peaks[mode].amplitudes * (record.planes[scouts] == mode) for mode in modes])
-    waves = Waves.fit(record.values[scouts], tunes, phasors, rounds=2)
+    phasors = np.column_stack([peaks[mode].amplitudes * (record.planes[sampled] == mode) for mode in modes])
+    waves = Waves.fit(record.values[sampled], tunes, phasors, rounds=2)
     profiles = list(map(Profile.of, np.abs(waves.envelopes), waves.noise))
     drives = [one if driven else None for one, driven in zip(profiles, are_driven(profiles), strict=True)]
-    span = _usable_span(record, scouts, drives)
+    span = _usable_span(record, sampled, drives)
     if span.stop - span.start < record.turns:
-        phasors = phasors_of(waves.coefficients(record.values[scouts])[:, 1:])
+        phasors = phasors_of(waves.coefficients(record.values[sampled])[:, 1:])
         record = record.during(span)
-        waves = Waves.fit(record.values[scouts], waves.mean_tunes, phasors, rounds=3)
+        waves = Waves.fit(record.values[sampled], waves.mean_tunes, phasors, rounds=3)
 
     fits = fit_channels(record, waves, modes)
     good = ~np.isin(np.arange(len(record.names)), list(fits.left_out))
@@ -119,6 +129,14 @@ def analyse_kick(turns: BpmTurns) -> Kick:
             )
     if not any(motions):
         raise InputError(f"{turns.file}: has no oscillation that a sound BPM shows")
+    warnings = [_FEW_BPMS] if np.bincount(record.planes[good]).max() < ENOUGH_BPMS else []
+    for mode, beats in _beats_in_decay(motions).items():
+        if beats < _NO_LEAK_BEATS:
+            own = record.planes[good] == mode
+            leak = _LEAK / beats**3 * np.abs(phasors[own, mode])
+            errors[own, 1 - mode] = np.hypot(errors[own, 1 - mode], leak)
+        if beats < 1 and _QUICK_DECAY not in warnings:
+            warnings.append(_QUICK_DECAY)
 
     facts = KickFacts(
         file=turns.file,
@@ -127,7 +145,7 @@ def analyse_kick(turns: BpmTurns) -> Kick:
         turns=(record.first_turn, record.first_turn + record.turns - 1),
         motions=motions,
         faults=_faults(record, fits),
-        warnings=[_FEW_BPMS] if np.bincount(record.planes[good]).max() < ENOUGH_BPMS else [],
+        warnings=warnings,
     )
     heights = spectra.heights / np.maximum(spectra.heights.mean(axis=1, keepdims=True), 1e-30)
     by_channel = np.array(record.names)[good], record.planes[good], phasors, errors
@@ -136,12 +154,21 @@ def analyse_kick(turns: BpmTurns) -> Kick:
     )
 
 
-def _usable_span(record: Record, scouts: Indices, drives: list[Profile | None]) -> slice:
+def _usable_span(record: Record, sampled: Indices, drives: list[Profile | None]) -> slice:
     """While every drive is on. For a free kick, from just after it to the loss of the beam."""
     if driven := [drive.span for drive in drives if drive]:
         return slice(min(span.start for span in driven), max(span.stop for span in driven))
-    span = usable_turns(record.values[scouts[:: 1 + len(scouts) // 24]])
+    span = usable_turns(record.values[sampled[:: 1 + len(sampled) // 24]])
     return slice(span.start + (_AFTER_THE_KICK if span.start + record.first_turn else 1), span.stop)
+
+
+def _beats_in_decay(motions: list[Motion | None]) -> dict[int, float]:
+    """For each plane that decays, if both oscillate: its decay time in periods of the two tunes' beat."""
+    x, y = motions
+    if not (x and y):
+        return {}
+    decays = {mode: one.damping_turns for mode, one in enumerate((x, y))}
+    return {mode: turns * abs(x.tune - y.tune) for mode, turns in decays.items() if turns}
 
 
 def _weights(record: Record, fits: ChannelFits, good: Mask) -> Floats:

@@ -10,8 +10,8 @@ from betatron.errors import InputError
 from betatron.recordings.bpm_turns import BpmTurns
 from betatron.recordings.limits import MIN_TURNS
 
-# Of each plane. They find the lines and their envelopes, for a tenth of what the whole LHC would cost.
-_SCOUTS = 40
+# Channels of each plane. They give the lines and their envelopes, for a tenth of the whole LHC's cost.
+_SAMPLED = 40
 _MOST_MISSING = 0.1
 
 
@@ -72,10 +72,10 @@ class Record:
         return ~np.isin(np.arange(len(self.names)), list(self.dead))
 
     @property
-    def scouts(self) -> Indices:
+    def sampled_channels(self) -> Indices:
         """Some live channels of each plane. They are drawn: a stride could match the lattice's cells."""
         rng, each = np.random.default_rng(0), (np.flatnonzero(self.live & (self.planes == p)) for p in (0, 1))
-        return np.concatenate([np.sort(rng.permutation(channels)[:_SCOUTS]) for channels in each])
+        return np.concatenate([np.sort(rng.permutation(channels)[:_SAMPLED]) for channels in each])
 
 
 def _filled_turns(turns: BpmTurns) -> slice:

@@ -84,6 +84,14 @@ def test_one_click_finds_the_hidden_faults_and_they_enter_the_history(page, visi
     assert traces(page)[0]["y"] == [pytest.approx(200, abs=50)]
 
 
+def test_the_history_shows_the_rolls_of_a_measurement_with_coupling(page, visit, client, example):
+    job = client.wait(client.submit("magnets", model="collider", measurement=example / "kicks_b1").id)
+    (row,) = client.magnet_history(source=job.id, magnet=BAD_MAGNET).itertuples()
+    visit(f"history/magnets?magnet={BAD_MAGNET}&source={job.id}")
+    assert traces(page, 1)[0]["y"] == [pytest.approx(1e3 * row.roll)]
+    expect(page.locator("th", has_text="Roll [mrad]")).to_be_visible()
+
+
 def test_folders_upload_whole_and_keep_their_order(page, visit, client, example):
     visit("new/magnets")
     pick(page, "model", "collider")

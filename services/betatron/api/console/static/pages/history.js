@@ -43,13 +43,13 @@ export async function historyPage(root, { parts: [what = "tunes"], query, signal
       return body.replaceChildren(
         empty(`No ${what} found`, el("p", "Each finished job of this kind adds to the history.")),
       );
-    const { figure, part, columns, sources } = view(found);
-    const plot = el("div.plot");
+    const { figures, part, columns, sources } = view(found);
+    const plots = figures.map(() => el("div.plot"));
     const cut =
       sources.length > MOST_SOURCES &&
       `The newest ${MOST_SOURCES} of ${sources.length.toLocaleString("en")}.`;
     body.replaceChildren(
-      card(null, plot, part && el("p.caption", part)),
+      card(null, plots, part && el("p.caption", part)),
       card(
         "Sources",
         table(
@@ -59,8 +59,12 @@ export async function historyPage(root, { parts: [what = "tunes"], query, signal
         cut && el("p.caption", cut),
       ),
     );
-    await drawFigure(plot, { ...figure, tab: query.q });
-    plot.on("plotly_relayout", zoomed);
+    await Promise.all(
+      plots.map(async (plot, place) => {
+        await drawFigure(plot, { ...figures[place], tab: query.q });
+        plot.on("plotly_relayout", zoomed);
+      }),
+    );
   }
 
   async function fetchRows() {
@@ -121,7 +125,8 @@ async function newestMagnets() {
 }
 
 function bySignificance(rows) {
-  const significance = (row) => Math.abs(row.error / row.sigma) || 0;
+  const significance = (row) =>
+    Math.max(Math.abs(row.error / row.sigma) || 0, Math.abs(row.roll / row.roll_sigma) || 0);
   return [...new Set(rows.toSorted((a, b) => significance(b) - significance(a)).map((row) => row.magnet))];
 }
 
@@ -179,13 +184,10 @@ function tuneView({ items, curves, averaged_over }) {
       { name, mode: "lines+markers", marker, x, y: points.map((row) => row?.tune), text },
     ];
   });
+  const title = averaged_over ? `Tune, in means over ${timeSpan(averaged_over)}` : "Tune";
   const frames = curves.reduce((sum, curve) => sum + curve.frames, 0).toLocaleString("en");
   return {
-    figure: timeFigure(
-      averaged_over ? `Tune, in means over ${timeSpan(averaged_over)}` : "Tune",
-      "Fractional tune",
-      traces,
-    ),
+    figures: [timeFigure(title, "Fractional tune", traces)],
     part:
       averaged_over &&
       `Each point is a mean over ${timeSpan(averaged_over)}, and the band its extremes. ` +
@@ -205,32 +207,36 @@ function magnetView({ items }) {
   const shown = new Set(magnets.slice(0, MOST_MAGNETS));
   const several = new Set(items.map((row) => row.method)).size > 1;
   const seriesName = (row) => (several && row.method ? `${row.magnet}, ${row.method}` : row.magnet);
-  const traces = [
-    ...Map.groupBy(
-      items.filter((row) => shown.has(row.magnet)),
-      seriesName,
-    ),
-  ].map(([name, own]) => ({
-    name,
-    mode: "markers",
-    marker: { size: 8 },
-    x: own.map(plotTime),
-    y: own.map((row) => 1e4 * row.error),
-    error_y: { array: own.map((row) => 1e4 * row.sigma), thickness: 1.5, width: 4 },
-    text: own.map(titleOf),
-  }));
+  const series = [...Map.groupBy(items, seriesName)].filter(([, own]) => shown.has(own[0].magnet));
+  const scaled = (value, scale) => (value === null ? null : scale * value);
+  const traces = (value, sigma, scale) =>
+    series.map(([name, own]) => ({
+      name,
+      mode: "markers",
+      marker: { size: 8 },
+      x: own.map(plotTime),
+      y: own.map((row) => scaled(row[value], scale)),
+      error_y: { array: own.map((row) => scale * row[sigma]), thickness: 1.5, width: 4 },
+      text: own.map(titleOf),
+    }));
+  // Only a measurement with coupling gives rolls.
+  const hasRolls = items.some((row) => row.roll !== null);
   return {
-    figure: timeFigure("Magnet errors", "Relative gradient error [10⁻⁴]", traces),
+    figures: [
+      timeFigure("Magnet errors", "Relative gradient error [10⁻⁴]", traces("error", "sigma", 1e4)),
+      ...(hasRolls ? [timeFigure("Rolls", "Roll [mrad]", traces("roll", "roll_sigma", 1e3))] : []),
+    ],
     part:
       magnets.length > shown.size &&
       `The plot shows the ${shown.size} most significant of ${magnets.length} magnets. ` +
         `Name those that you want. The downloads have all.`,
-    columns: ["Magnet", "Error [10⁻⁴]", "σ [10⁻⁴]"],
+    columns: ["Magnet", "Error [10⁻⁴]", "σ [10⁻⁴]", ...(hasRolls ? ["Roll [mrad]", "σ [mrad]"] : [])],
     sources: items.map((row) => [
       ...sourceCells(row, row.time),
       row.magnet,
       1e4 * row.error,
-      row.sigma && 1e4 * row.sigma,
+      scaled(row.sigma, 1e4),
+      ...(hasRolls ? [scaled(row.roll, 1e3), scaled(row.roll_sigma, 1e3)] : []),
     ]),
   };
 }

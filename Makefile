@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+# Without its bytecode, each of the hundreds of processes that the tests start would first compile betatron.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo up down backup restore test test-compose lint bench peers lock
+.PHONY: install demo up down backup restore test kernels test-compose lint bench peers lock
 
 install: $(READY)
 
@@ -35,10 +37,14 @@ lint: $(READY)
 	merged=$$(mktemp -d) && cp -R shared/betatron $$merged && cp -R services/betatron $$merged && \
 		PYTHONPATH=$$merged $(BIN)/lint-imports --no-cache; status=$$?; rm -rf $$merged; exit $$status
 
-test: lint
-	@# Compiles the kernels once, rather than in every test process at the same time.
+# Three processes keep two cores busy, since the tests of faults mostly wait. tests/conftest.py sets the order.
+test: $(READY)
+	$(MAKE) --jobs 2 --output-sync lint kernels
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
+
+# Compiles them once, rather than in every test process at the same time.
+kernels: $(READY)
 	$(BIN)/betatron demo --out build/demo
-	$(BIN)/pytest -n 2 --dist loadfile
 
 test-compose: $(READY)
 	$(BIN)/pytest tests/compose

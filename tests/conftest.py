@@ -1,4 +1,9 @@
 import os
+
+# The tests' processes fill the cores, and then BLAS's threads, which spin as they wait, are ten times slower.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 import subprocess
 import sys
 from pathlib import Path
@@ -18,6 +23,24 @@ settings.load_profile("seeded")
 # A developer's own deployment must never be what the tests talk to.
 for variable in ("SERVER", "API_KEY", "DATABASE_URL", "BROKER_URL", "ARTIFACT_URL"):
     os.environ.pop(f"BETATRON_{variable}", None)
+
+
+# The slow files start first and the quick ones come last, so that all processes end together.
+FIRST, LAST = (
+    ("test_install.py", "docs", "service", "papers", "console"),
+    ("recordings", "store", "files", "reports"),
+)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    order = [*FIRST, None, *LAST]
+
+    def place(item):
+        folder = item.path.relative_to(Path(__file__).parent).parts[0]
+        return order.index(folder if folder in order else None)
+
+    items.sort(key=place)
 
 
 @pytest.fixture(scope="session")

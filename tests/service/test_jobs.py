@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -105,7 +106,9 @@ def test_a_step_that_always_crashes_fails_its_job_which_can_be_retried(service, 
     job_id = service.drill(steps=3, folder=gate, held=2, trouble=trouble)
     error = service.ended(job_id, "failed")["error"]
     assert cause in error and "tried 4 times" in error
-    assert ("Traceback" in service.log(job_id)) == (trouble == "raise")
+    files = set(re.findall(r'File "(.*?)"', service.log(job_id)))
+    assert ({"betatron/jobs/kind.py", "tests/support/drills.py"} <= files) == (trouble == "raise")
+    assert not [file for file in files if file.startswith("/")]
     assert service.http.post(f"jobs/{job_id}/cancel").status_code == 409
 
     (gate / "go").touch()

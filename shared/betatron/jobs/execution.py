@@ -23,7 +23,7 @@ from betatron.jobs.cores import take_share
 from betatron.jobs.inputs import name_of, root_of
 from betatron.jobs.kind import Stage, Step, input_markers, map_inputs
 from betatron.jobs.kinds import get_kind
-from betatron.jobs.logs import copied_to_job
+from betatron.jobs.logs import copied_to_job, without_install_paths
 from betatron.jobs.outcome import Outcome
 from betatron.jobs.workspace import Activity, Workspace
 from betatron.store.contents.artifacts import Stored, StoreError, chunks_of, concurrently
@@ -89,7 +89,8 @@ class Runner:
             )
 
     def _without_paths(self, text: str) -> str:
-        """Users know their files by the names that they uploaded, and nothing of this process's folder."""
+        """Users know their files by the names that they uploaded, and nothing of this machine's folders."""
+        text = without_install_paths(text)
         return re.sub(rf"{re.escape(str(self.process_folder.path))}/(step/\w+/)?", "", text)
 
     def _attempt(self, claim: steps.Claim) -> None:

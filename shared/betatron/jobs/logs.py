@@ -2,6 +2,8 @@
 
 import json
 import logging
+import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -43,6 +45,14 @@ def log_as_json() -> None:
 def note(sql: Sql, job_id: str, message: str, level: str = "info") -> None:
     """Add to a job's log."""
     sql.execute(_INSERT, {"job_id": job_id, "level": level, "message": storable(message)})
+
+
+def without_install_paths(text: str) -> str:
+    """Source files as they are imported, such as "numpy/linalg/_linalg.py", wherever they are installed."""
+    folders = sorted(
+        {folder.rstrip("/") for folder in sys.path if folder.startswith("/")}, key=len, reverse=True
+    )
+    return re.sub(rf"(?<![\w./-])(?:{'|'.join(map(re.escape, folders))})/(?=[\w./-]+\.py\b)", "", text)
 
 
 def storable(text: str, length: int = 8000) -> str:

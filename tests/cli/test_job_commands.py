@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 
 from betatron.cli.main import build_app, main
+from betatron.cli.printing import print_fields
 from betatron.jobs.examples import example_params
 from betatron.jobs.kinds import all_kinds
 
@@ -82,6 +83,12 @@ def test_a_job_prints_a_short_summary_or_all_of_it_as_json(betatron, tmp_path):
     assert f"last tune {summary['last_tune']:.6g}" in " ".join(text.split())
     assert "a/report.html" in text
     assert len(text.splitlines()) < 25
+
+
+def test_every_warning_gets_a_line_after_the_figures(capsys):
+    warnings = [f"Warning {number}." for number in range(12)]
+    print_fields({"warnings": warnings, "planes": [{"tune": 0.28}]})
+    assert [line.strip() for line in capsys.readouterr().out.splitlines()[-12:]] == warnings
 
 
 @pytest.mark.parametrize(

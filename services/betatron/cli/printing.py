@@ -57,8 +57,9 @@ def printable(text: str) -> str:
 
 
 def _field_lines(fields: Mapping[str, Any], rows: int) -> Iterator[str]:
-    """Single values first, then a block for each list of records or nested record."""
+    """Single values first, then a block for each list of records or nested record, and last any warnings."""
     shown = {_label(name): value for name, value in fields.items() if value not in (None, "", [], {})}
+    sentences = {name: shown.pop(name) for name in ("notes", "warnings") if name in shown}
     blocks = {name: value for name, value in shown.items() if isinstance(value, dict) or _is_records(value)}
     width = max((len(name) for name in shown if name not in blocks), default=0)
     yield from (f"{name:{width}}  {_text(value)}" for name, value in shown.items() if name not in blocks)
@@ -72,6 +73,8 @@ def _field_lines(fields: Mapping[str, Any], rows: int) -> Iterator[str]:
             yield from (f"  {line}" for line in _table_lines(value[:rows], may_turn=True))
             if len(value) > rows:
                 yield f"  and {len(value) - rows} more"
+    for name, value in sentences.items():
+        yield from ("", f"{name}:", *(f"  {_text(sentence)}" for sentence in value))
 
 
 def _table_lines(rows: Sequence[Mapping[str, Any]], may_turn: bool = False) -> Iterator[str]:

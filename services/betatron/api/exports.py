@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from io import RawIOBase
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, TypeAdapter
+
+from betatron.api.downloads import WriteBuffer
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -16,24 +17,6 @@ Batches = Iterable[list[dict[str, Any]]]
 
 MEDIA = {"csv": "text/csv", "parquet": "application/vnd.apache.parquet", "tfs": "text/plain"}
 _TYPES: dict[Any, Any] = {int: int, float: float, float | None: float, datetime: float}
-
-
-class Outbox(RawIOBase):
-    """A file that can only be appended to, which makes a library write a stream."""
-
-    def __init__(self) -> None:
-        self._waiting: list[bytes] = []
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: Any, /) -> int:
-        self._waiting.append(bytes(data))
-        return len(self._waiting[-1])
-
-    def take(self) -> bytes:
-        data, self._waiting = b"".join(self._waiting), []
-        return data
 
 
 def as_json(batches: Batches, row: type[BaseModel], rest: bytes = b"{}") -> Iterator[bytes]:
@@ -84,16 +67,16 @@ def _parquet(tables: Iterable["pd.DataFrame"]) -> Iterator[bytes]:
     import pyarrow as pa
     from pyarrow.parquet import ParquetWriter
 
-    outbox, writer = Outbox(), None
+    written, writer = WriteBuffer(), None
     for table in tables:
         table["time"] = pd.to_datetime(_microseconds(table), utc=True)
         group = pa.Table.from_pandas(table, preserve_index=False)
-        writer = writer or ParquetWriter(outbox, group.schema)
+        writer = writer or ParquetWriter(written, group.schema)
         writer.write_table(group)
-        yield outbox.take()
+        yield written.take()
     assert writer
     writer.close()
-    yield outbox.take()
+    yield written.take()
 
 
 def _microseconds(table: "pd.DataFrame") -> Any:

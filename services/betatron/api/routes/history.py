@@ -14,8 +14,8 @@ from sqlalchemy import Engine
 
 from betatron.api import exports
 from betatron.api.context import auth, backend
+from betatron.api.downloads import attachment, streamed
 from betatron.api.queries import LabelQuery
-from betatron.api.routes.resources import attachment, streamed
 from betatron.errors import InputError
 from betatron.jobs.views import MagnetHistory, MagnetPoint, Name, TuneHistory, TunePoint, View
 from betatron.store import history

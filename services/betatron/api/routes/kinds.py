@@ -1,5 +1,6 @@
 """/api/v1/kinds: what the console's forms and OpenAPI's examples are made from."""
 
+from functools import cache
 from inspect import getdoc
 from typing import Any
 
@@ -47,6 +48,7 @@ def list_kinds() -> KindList:
     return KindList(items=[_described(kind) for kind in all_kinds().values()])
 
 
+@cache
 def _described(kind: Kind) -> KindDescription:
     return KindDescription(
         name=kind.name,

@@ -1,27 +1,23 @@
 """/api/v1/uploads, datasets, models, lattices and results"""
 
-import zipfile
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
 from functools import partial
-from itertools import chain, islice
 from pathlib import PurePosixPath
 from typing import Any, get_args
-from urllib.parse import quote
 
 from apiflask import APIBlueprint
 from flask import Response, request
 from sqlalchemy.exc import OperationalError
 
 from betatron.api.context import auth, backend
-from betatron.api.exports import Outbox
+from betatron.api.downloads import attachment, zipped
 from betatron.api.multipart import uploaded_files
 from betatron.api.search import ResourceQuery, described_resources, find_resources
 from betatron.errors import InputError, NotFoundError
 from betatron.jobs import lifecycle
 from betatron.jobs.views import Parent, Resource, ResourcePage, ResourceType, StoredFile
 from betatron.store import resources
-from betatron.store.contents.artifacts import Artifacts, Stored, StoreError, StoreFullError, chunks_of
+from betatron.store.contents.artifacts import Stored, StoreError, StoreFullError, chunks_of
 from betatron.store.space import even_if_full
 
 routes = APIBlueprint("resources", __name__, url_prefix="/api/v1")
@@ -43,23 +39,6 @@ def upload() -> Resource:
         deque(chunks_of(request.stream), maxlen=0)
         raise
     return _described("upload", upload_id)
-
-
-def streamed(chunks: Iterator[bytes], mimetype: str) -> Response:
-    first = list(islice(chunks, 1))  # What fails at once does so now, while the status can still say it.
-    response = Response(
-        chain(first, chunks), mimetype=mimetype, headers={"X-Content-Type-Options": "nosniff"}
-    )
-    if isinstance(chunks, Generator):  # If the client leaves, what it holds is let go at once.
-        response.call_on_close(chunks.close)
-    return response
-
-
-def attachment(chunks: Iterator[bytes], name: str, mimetype: str = "application/octet-stream") -> Response:
-    """Always a download: an uploaded page must not run under this origin."""
-    response = streamed(chunks, mimetype)
-    response.headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{quote(name, safe='')}"
-    return response
 
 
 def _add_routes(type: str) -> None:
@@ -101,7 +80,7 @@ def _add_routes(type: str) -> None:
     @route("GET", "/<reference>/archive", "archive", "Download every file, as a zip archive.")
     @routes.output(_BYTES, content_type="application/zip", schema_name="File")
     def archive(reference: str) -> Response:
-        chunks = _zipped(backend().artifacts, _files(type, reference))
+        chunks = zipped(backend().artifacts, _files(type, reference))
         return attachment(chunks, f"{reference}.zip", "application/zip")
 
 
@@ -132,16 +111,3 @@ def _delete(type: str, reference: str) -> None:
             resources.remove_resource(session, reference)
     if type != "upload":
         lifecycle.remove(backend(), reference)
-
-
-def _zipped(artifacts: Artifacts, files: Sequence[Stored]) -> Iterator[bytes]:
-    outbox = Outbox()
-    with zipfile.ZipFile(outbox, "w") as archive:
-        for file in files:
-            entry = zipfile.ZipInfo(file.path)
-            entry.file_size = file.size
-            with archive.open(entry, "w") as member:
-                for chunk in artifacts.read(file):
-                    member.write(chunk)
-                    yield outbox.take()
-    yield outbox.take()

@@ -122,10 +122,7 @@ def time_queries(stack, client):
         ("jobs log ID", partial(client.log, job), f"jobs/{job}/log", {}),
         ("datasets list", partial(client.stored, "datasets"), "datasets", {"limit": 20}),
         *(("jobs list", client.jobs, "jobs", {"limit": limit}) for limit in (5, 50)),
-        *(
-            ("history tunes", client.tune_history, "history/tunes", {"points": n})
-            for n in (200, 2000, 20_000)
-        ),
+        *(("history tunes", client.tune_history, "history/tunes", {"points": n}) for n in POINTS),
         ("history magnets", client.magnet_history, "history/magnets", {"family": "MQ"}),
         ("history magnets", client.magnet_history, "history/magnets", {}),
     ]

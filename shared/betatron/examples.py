@@ -21,8 +21,8 @@ from betatron.tune.beam import Beam
 
 BAD_MAGNET, BAD_MAGNET_ERROR = "MQ.20R5.B1", 0.02
 REVERSED_BPM = "BPM.24R1.B2"
-# The rms noise of each BPM's phase in 2π, and the fraction of the BPMs that a plane lacks.
 CHANGED_MAGNET, CHANGE = "MQ.26R1.B1", -0.01
+# The rms noise of each BPM's phase in 2π, and the fraction of the BPMs that a plane lacks.
 _PHASE_NOISE, _MISSING = 5e-4, 0.05
 # The other faults of the raw kicks.
 LATE_BPM, DEAD_BPM, SPIKY_BPM = "BPM.12R1.B1", "BPM.17R5.B1", "BPM.30R1.B1"

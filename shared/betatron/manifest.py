@@ -1,4 +1,4 @@
-"""The description that every stored dataset, model and lattice carries, as its `summary.json`."""
+"""Every job's `summary.json`. That of a dataset, a model or a lattice also states its format and version."""
 
 import json
 from pathlib import Path
@@ -11,6 +11,10 @@ from betatron.errors import InputError, reading
 MANIFEST_FILE = "summary.json"
 
 
+def write_summary(folder: Path, summary: BaseModel) -> None:
+    (folder / MANIFEST_FILE).write_text(summary.model_dump_json(indent=2), "utf-8")
+
+
 class Manifest(BaseModel):
     """Subclasses give `format` a default, such as "optics-dataset", and raise `version` when it changes."""
 
@@ -18,7 +22,7 @@ class Manifest(BaseModel):
     version: int = 1
 
     def write(self, folder: Path) -> None:
-        (folder / MANIFEST_FILE).write_text(self.model_dump_json(indent=2))
+        write_summary(folder, self)
 
     @classmethod
     def read(cls, folder: Path) -> Self:

@@ -14,9 +14,9 @@ from pydantic_core import to_jsonable_python
 
 from betatron.errors import InputError, NotFoundError, describe
 from betatron.files.out_folder import files_in, record_in
-from betatron.jobs.kind import SUMMARY
 from betatron.jobs.kinds import get_kind
 from betatron.jobs.local import run_here
+from betatron.manifest import MANIFEST_FILE
 from betatron.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Result(os.PathLike[str]):
 
     @property
     def summary(self) -> dict[str, Any]:
-        return json.loads(self._file(SUMMARY).read_bytes())
+        return json.loads(self._file(MANIFEST_FILE).read_bytes())
 
     @property
     def files(self) -> list[str]:

@@ -2,8 +2,9 @@ from functools import partial
 from pathlib import Path
 
 from betatron.files.names import short_name
-from betatron.jobs.kind import SUMMARY, Step
+from betatron.jobs.kind import Step
 from betatron.jobs.kinds.optics_models import EvaluateOpticsParams, StudyMagnetsParams
+from betatron.manifest import write_summary
 from betatron.optics.learning.model import load_model
 from betatron.optics.simulation.dataset import Dataset
 from betatron.papers.magnet_regression.evaluation import apply_to, unseen_rows
@@ -16,7 +17,7 @@ def evaluate(params: EvaluateOpticsParams, step: Step) -> None:
     model, dataset = load_model(params.method), Dataset(Path(params.dataset))
     tested = apply_to(model, dataset, unseen_rows(model, dataset))
     summary = EvaluationSummary(samples=len(tested.true), scores=tested.scores())
-    (step.out / SUMMARY).write_text(summary.model_dump_json(indent=2))
+    write_summary(step.out, summary)
     subject = f"{short_name(params.method)} tested on {short_name(params.dataset)}"
     evaluation_report(tested, summary.scores, subject).write(step.out)
 

@@ -1,7 +1,8 @@
 from pathlib import Path
 
-from betatron.jobs.kind import SUMMARY, Step
+from betatron.jobs.kind import Step
 from betatron.jobs.kinds.tune_paper import ComparisonParams
+from betatron.manifest import write_summary
 from betatron.papers.tune_networks.compare import compare_on_recordings, compare_on_simulator
 from betatron.papers.tune_networks.comparison_report import comparison_report
 from betatron.tune.learning.model import TuneModel
@@ -14,5 +15,5 @@ def compare(params: ComparisonParams, step: Step) -> None:
         comparison = compare_on_recordings(models, recordings, truths, params)
     else:
         comparison = compare_on_simulator(models, params)
-    (step.out / SUMMARY).write_text(comparison.summary.model_dump_json(indent=2))
+    write_summary(step.out, comparison.summary)
     comparison_report(comparison, params).write(step.out)

@@ -109,7 +109,7 @@ def filling(out: Path, kind: str | None, inputs: Iterable[Path] = ()) -> Iterato
         for name in ours - read - set(names):
             _remove(out, name)
         if kind:
-            Path(scratch, RECORD).write_text(record.model_dump_json())
+            Path(scratch, RECORD).write_text(record.model_dump_json(), "utf-8")
             Path(scratch, RECORD).replace(out / RECORD)
 
 

@@ -10,8 +10,8 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from betatron.files.out_folder import paths_among
-from betatron.manifest import MANIFEST_FILE
 from betatron.options import Input, Options
+from betatron.progress import OnProgress
 
 Queue = Literal["spectra", "madx", "training", "inference", "evaluation"]
 Product = Literal["result", "dataset", "model", "lattice"]
@@ -25,7 +25,6 @@ SERVICE_QUEUES: dict[str, tuple[Queue, ...]] = {
 
 # Files under this folder pass between stages, and are dropped when the job succeeds.
 WORK = "work"
-SUMMARY = MANIFEST_FILE
 
 
 class Params(Options):
@@ -50,7 +49,7 @@ class Step:
     seed: int
     out: Path
     earlier: Callable[[str], Path]
-    progress: Callable[[float, str], None]
+    progress: OnProgress
 
 
 @dataclass(frozen=True)

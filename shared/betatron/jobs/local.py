@@ -14,7 +14,8 @@ from pydantic import BaseModel
 
 from betatron.errors import InputError
 from betatron.files.out_folder import filling, move_files
-from betatron.jobs.kind import SUMMARY, WORK, Kind, Stage, Step, input_paths, map_inputs
+from betatron.jobs.kind import WORK, Kind, Stage, Step, input_paths, map_inputs
+from betatron.manifest import MANIFEST_FILE
 from betatron.progress import OnProgress
 
 
@@ -50,7 +51,7 @@ def run_here(
                 for index in range(stage.count):
                     run_step(stage, index)
         shutil.rmtree(job / WORK, ignore_errors=True)
-    return json.loads((out / SUMMARY).read_text())
+    return json.loads((out / MANIFEST_FILE).read_bytes())
 
 
 def _on_threads(stage: Stage, run_step: Callable[[int], None]) -> None:

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from betatron import __version__
 from betatron.jobs.history import Entries, read_entries
-from betatron.jobs.kind import SUMMARY
+from betatron.manifest import MANIFEST_FILE
 from betatron.store.contents.artifacts import Stored
 from betatron.store.tables import JobRow
 
@@ -31,10 +31,10 @@ class Outcome:
     @classmethod
     def read(cls, job: JobRow, folder: Path, files: Sequence[Stored]) -> Self:
         """`folder` holds what the step wrote, and `files` are their copies in the artifact store."""
-        if not (folder / SUMMARY).exists():
+        if not (folder / MANIFEST_FILE).exists():
             return cls(files)
         # NaN is not JSON, and PostgreSQL refuses it.
-        summary = json.loads((folder / SUMMARY).read_bytes(), parse_constant=lambda _: None)
+        summary = json.loads((folder / MANIFEST_FILE).read_bytes(), parse_constant=lambda _: None)
         return cls(files, summary, read_entries(job, folder, summary))
 
 

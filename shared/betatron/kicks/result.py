@@ -22,7 +22,7 @@ from betatron.kicks.single.kick import Kick, KickFacts
 from betatron.kicks.sources import without_copies
 from betatron.kicks.summary import PLANES, FaultyBpm, KicksSummary, PlaneTune
 from betatron.kicks.tunes import MeanTune, tunes_table
-from betatron.manifest import MANIFEST_FILE
+from betatron.manifest import write_summary
 from betatron.reports import Report
 
 _METRES: dict[Unit, float] = {"m": 1.0, "mm": 1e-3, "um": 1e-6}
@@ -111,7 +111,7 @@ class KicksResult:
         """The same, into an empty folder."""
         for name, table in ({"tunes": self.table, "faulty_bpms": self.faulty_bpms} | self.tables).items():
             write_table(folder / f"{name}.tfs", table, **{str(key): one for key, one in table.attrs.items()})
-        (folder / MANIFEST_FILE).write_text(self.summary.model_dump_json(indent=2), "utf-8")
+        write_summary(folder, self.summary)
         self.report().write(folder)
 
     @property

@@ -11,6 +11,7 @@ import numpy as np
 
 from betatron.errors import InputError
 from betatron.networks.runtime import ACTIVATIONS, Layer, Network
+from betatron.progress import OnProgress
 
 os.environ["KERAS_BACKEND"] = "tensorflow"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -74,7 +75,7 @@ def fit(
     batch_size: int,
     seed: int,
     loss: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] = keras.losses.mean_squared_error,
-    progress: Callable[[float, str], None] = lambda *_: None,
+    progress: OnProgress = lambda *_: None,
 ) -> Losses:
     """Train on (inputs, targets), both 2-D, reshuffled for each pass.
 

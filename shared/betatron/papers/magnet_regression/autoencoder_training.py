@@ -1,6 +1,5 @@
 """Training the denoising autoencoder. Importing this loads TensorFlow."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
 
@@ -19,6 +18,7 @@ from betatron.optics.simulation.features import PHASES, columns_of
 from betatron.papers.magnet_regression.evaluation import Trained
 from betatron.papers.magnet_regression.scores import feature_scores, score
 from betatron.papers.magnet_regression.training import split
+from betatron.progress import OnProgress
 
 HIDDEN_LAYERS = 4
 BATCH_SIZE = 128
@@ -36,7 +36,7 @@ def train_autoencoder(
     width: int = 512,
     epochs: int = 4,
     seed: int = 0,
-    progress: Callable[[float, str], None] = lambda *_: None,
+    progress: OnProgress = lambda *_: None,
 ) -> Trained:
     """Train a network to recover the true phase deviations from noisy ones, of which a tenth are missing.
 

@@ -1,6 +1,6 @@
 """Training the paper's ridge regressions on a dataset, and scoring them on samples kept aside."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,6 +15,7 @@ from betatron.optics.simulation.dataset import LATTICE, Dataset
 from betatron.optics.simulation.features import BETAS, DISPERSION, PHASES, columns_of
 from betatron.papers.magnet_regression.evaluation import MAX_TEST_SAMPLES, Trained, targets_of
 from betatron.papers.magnet_regression.scores import feature_scores, magnet_scores
+from betatron.progress import OnProgress
 
 TEST_FRACTION = 0.2
 MIN_SAMPLES = 10
@@ -47,7 +48,7 @@ def split(dataset: Dataset, training_samples: int | None = None) -> tuple[range,
 def train_ridge(
     dataset: Dataset,
     settings: RidgeSettings = RidgeSettings(),
-    progress: Callable[[float, str], None] = lambda *_: None,
+    progress: OnProgress = lambda *_: None,
 ) -> Trained:
     """Predict the magnets' errors; or, from phases alone, beta at the IPs or the normalised dispersion."""
     training, test = split(dataset, settings.training_samples)

@@ -15,6 +15,7 @@ from betatron.papers.tune_networks.architectures import tune_network
 from betatron.papers.tune_networks.datasets import Labelled, digest, read_dataset
 from betatron.papers.tune_networks.options import TrainingOptions
 from betatron.papers.tune_networks.recordings import read_recording
+from betatron.progress import OnProgress
 from betatron.reports import Figure, Report, Table, line
 from betatron.tune.baselines import baseline_tunes
 from betatron.tune.learning.manifests import NetworkManifest, TrainingSource
@@ -65,7 +66,7 @@ def train_network(
     dataset: Path,
     options: TrainingOptions,
     recording: Path | None = None,
-    progress: Callable[[float, str], None] = lambda *_: None,
+    progress: OnProgress = lambda *_: None,
 ) -> TrainedNetwork:
     """Train on all but a held-out part of a dataset. A `recording` only adds validation curves."""
     described, data = read_dataset(dataset)

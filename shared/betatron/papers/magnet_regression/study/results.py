@@ -7,6 +7,7 @@ import numpy as np
 
 from betatron.arrays import rms
 from betatron.files.names import short_names
+from betatron.manifest import write_summary
 from betatron.papers.magnet_regression.beating import beating_figures
 from betatron.papers.magnet_regression.report import error_figures, feature_figures, histogram, score_table
 from betatron.papers.magnet_regression.scores import ALL, ARCS, TRIPLETS
@@ -76,7 +77,7 @@ def write_study(outcomes: Sequence[StudyFigures], models: Sequence[str | Path], 
     facts = {"Samples": f"{summary.samples:,}", "Features": f"{first.dataset.manifest.features:,}"}
     title = f"Magnet errors of {short_names(models)} by supervised learning"
     Report(title, facts, [table, *scores, *figures]).write(out)
-    (out / "summary.json").write_text(summary.model_dump_json(indent=2))
+    write_summary(out, summary)
     (out / "table.md").write_text(_markdown(heading, rows), "utf-8")
     return summary
 

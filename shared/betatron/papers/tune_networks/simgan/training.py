@@ -1,6 +1,5 @@
 """SimGAN (section 5): a refiner learns to make simulated spectra that a discriminator takes for real."""
 
-from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -17,6 +16,7 @@ from betatron.papers.tune_networks.simgan.refiners import (
     probe_spectra,
     screen,
 )
+from betatron.progress import OnProgress
 from betatron.tune.learning.windows import BINS, normalise
 
 BATCH = 16
@@ -28,7 +28,6 @@ LOG_LAMBDA = (-4.0, -3.5)
 # learns to copy its input, and λ then falls from this value over most of the steps.
 COPYING_STEPS, FIRST_LAMBDA, FALLING_SHARE = 100, 1e-2, 0.6
 
-Progress = Callable[[float, str], None]
 Weights = list[np.ndarray]
 
 
@@ -106,7 +105,7 @@ class SimGan:
         schedule: tuple[np.ndarray, np.ndarray],
         options: RefiningOptions,
         rng: np.random.Generator,
-        progress: Progress,
+        progress: OnProgress,
         guarded: bool,
     ) -> np.ndarray:
         """A step for each entry of the schedule. Returns the losses of Equations 5, 6 and 4, a row a call.
@@ -182,7 +181,7 @@ def shared_simgan() -> SimGan:
 
 
 def train_start(
-    real: np.ndarray, options: RefiningOptions, seed: int, progress: Progress = lambda *_: None
+    real: np.ndarray, options: RefiningOptions, seed: int, progress: OnProgress = lambda *_: None
 ) -> tuple[Weights, np.ndarray]:
     """Train a SimGAN from random weights. Returns the weights and the losses."""
     simgan, rng = shared_simgan(), np.random.default_rng(seed)
@@ -197,7 +196,7 @@ def train_refiner(
     start: Weights | None,
     options: RefiningOptions,
     seed: int,
-    progress: Progress = lambda *_: None,
+    progress: OnProgress = lambda *_: None,
 ) -> tuple[Refinement, Labelled]:
     """Train one refiner with its own λ, from `start` or from random weights, and refine its share."""
     simgan, rng = shared_simgan(), np.random.default_rng(seed)

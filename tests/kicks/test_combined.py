@@ -41,6 +41,16 @@ def test_free_advances_are_right_within_their_bars_whatever_the_side_start_and_d
     assert 0.85 < np.std(found) < 1.1
 
 
+@pytest.mark.parametrize("beating", [0.05, 0.6])
+def test_beta_from_the_phases_needs_no_gains_and_holds_at_any_beating(rng, beating):
+    toy = Toy.draw(rng, tunes=(0.28, 0.31), beating=beating)
+    gains = rng.uniform(0.8, 1.2, (2, len(toy.names), 1))
+    table = toy.analyse(toy.record(gains * toy.free(), rng, noise=0.01)).tables["beta_phase_y"]
+    # A wave of this size raises the mean of beta, which the toy's amplitudes leave out.
+    true = np.delete(toy.beta[1], toy.exciter) / (1 - beating**2 / 4)
+    assert table["BETY"].to_numpy() == pytest.approx(true, rel=0.01)
+
+
 def test_lines_are_what_each_bpm_reads_in_a_turn_from_the_models_start(rng):
     toy = Toy.draw(rng, tunes=(0.72, 0.31))
     x, y = toy.free(at=0, spread=0)[..., 5:]

@@ -15,7 +15,7 @@ from betatron.examples import BAD_MAGNET, DEAD_BPM, LATE_BPM, REVERSED_BPM, SPIK
 @pytest.mark.parametrize(
     ("beam", "faulty"), [(1, {LATE_BPM: True, DEAD_BPM: False, SPIKY_BPM: True}), (2, {REVERSED_BPM: True})]
 )
-def test_the_examples_kicks_give_madxs_phases(example, tmp_path, beam, faulty):
+def test_the_examples_kicks_give_madxs_phases_and_beta(example, tmp_path, beam, faulty):
     result = betatron.run("kicks", tmp_path, file=example / f"kicks_b{beam}", model="collider")
     assert result.table().columns[:6].tolist() == ["FILE", "BUNCH", "Q1", "ERRQ1", "Q2", "ERRQ2"]
     assert result.table()["FILE"].tolist() == ["kick1.sdds", "kick2.sdds", "kick3.sdds"]
@@ -25,7 +25,12 @@ def test_the_examples_kicks_give_madxs_phases(example, tmp_path, beam, faulty):
         table, phase = tfs.read(tmp_path / f"phase_{letter.lower()}.tfs"), truth[f"MU{letter}"]
         misses = table[f"PHASE{letter}"] - phase[table["NAME2"]].to_numpy() + phase[table["NAME"]].to_numpy()
         assert 0.7 < np.std(wrap(misses) / table[f"ERRPHASE{letter}"]) < 1.25
-    assert {"Spectra", "Phase beating"} <= {section.title for section in result.report.sections}
+        beta = tfs.read(tmp_path / f"beta_phase_{letter.lower()}.tfs", index="NAME")
+        misses = beta[f"BET{letter}"] - truth[f"BET{letter}"][beta.index]
+        assert 0.7 < np.std(misses / beta[f"ERRBET{letter}"]) < 1.25
+        assert np.std(misses / beta[f"BET{letter}"]) < 0.008 < beta[f"DELTABET{letter}"].std() / 1.5
+    shown = {section.title for section in result.report.sections}
+    assert {"Spectra", "Phase beating", "β-beating from phases"} <= shown
 
 
 def test_magnets_are_found_from_a_folder_and_an_archive_of_kicks(example, tmp_path):
@@ -85,6 +90,7 @@ def test_the_real_lhc_kicks_agree_with_omc3(reference_data):
     for name, column, keys, within in (
         ("phase_driven_x", "PHASEX", ["NAME", "NAME2"], 1.4e-3),
         ("phase_driven_y", "PHASEY", ["NAME", "NAME2"], 1.1e-3),
+        ("beta_phase_x", "DELTABETX", ["NAME"], 0.05),
         ("normalised_dispersion_x", "NDX", ["NAME"], 4e-3),
         *((term, part, ["NAME"], 0.01) for term in ("f1001", "f1010") for part in ("REAL", "IMAG")),
     ):

@@ -31,7 +31,7 @@ class Toy:
         steps = rng.uniform(0.5, 1.5, (2, bpms + 2)).cumsum(axis=1)
         phase, beta = steps / steps[:, -1:] * tunes[:, None], rng.uniform(30, 170, (2, bpms + 2))
         names, exciter = [f"BPM.{n}" for n in range(bpms)], int(rng.integers(5, bpms - 5))
-        columns = {"S": 10.0 * np.arange(bpms + 2), "DX": rng.uniform(0.5, 2, bpms + 2)}
+        columns = {"S": 10.0 * np.arange(bpms + 2), "K1L": 0.02, "DX": rng.uniform(0.5, 2, bpms + 2)}
         columns |= dict(zip(("MUX", "MUY", "BETX", "BETY"), (*phase, *beta), strict=True))
         twiss = pd.DataFrame(columns, [*names[:exciter], EXCITER, *names[exciter:], "END"])
         wave = np.exp(2j * np.pi * phase) * (

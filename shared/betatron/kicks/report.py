@@ -73,7 +73,8 @@ def _along_the_ring(tables: Mapping[str, pd.DataFrame]) -> list[Figure]:
         ("Phase beating", advance, phases[one], f"DELTAPHASE{one.upper()}", 1e3, one) for one in PLANES
     ]
     wanted += [
-        ("β-beating from amplitudes", "Δβ/β [%]", f"beta_amplitude_{one}", f"DELTABET{one.upper()}", 100, one)
+        (f"β-beating from {source}s", "Δβ/β [%]", f"beta_{source}_{one}", f"DELTABET{one.upper()}", 100, one)
+        for source in ("phase", "amplitude")
         for one in PLANES
     ]
     wanted += [("Coupling", "Modulus", name, "AMP", 1, name) for name in ("f1001", "f1010")]

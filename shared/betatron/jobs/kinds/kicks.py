@@ -12,7 +12,7 @@ _FEWEST_STEPS, _MOST_STEPS = 4, 16
 
 
 class KicksParams(KickOptions):
-    """Find the tunes and faulty BPMs in raw kicks and, with a model, the phases, coupling and dispersion."""
+    """Find the tunes and faulty BPMs in raw kicks; with a model, also the optics that they measure."""
 
     file: Annotated[list[str], Input()] = Field(
         min_length=1,

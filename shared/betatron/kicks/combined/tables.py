@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from betatron.arrays import Complexes, Floats, Mask, wrap
+from betatron.kicks.combined.beta import beta_from_phases
 from betatron.kicks.combined.model import BpmModel
 from betatron.kicks.combined.momentum import robust_slope
 from betatron.kicks.combined.optics import MeasuredOptics, MeasuredPlane
@@ -42,6 +43,7 @@ def _optics_tables(optics: MeasuredOptics) -> Named:
                 yield f"total_{name}_{PLANES[mode]}", _phases(plane, measured, errors, model, total=True)
         if plane.free is not None:
             yield f"beta_amplitude_{PLANES[mode]}", _beta_from_amplitude(plane, plane.free)
+            yield f"beta_phase_{PLANES[mode]}", _beta_from_phase(plane, plane.free)
 
 
 def _phases(
@@ -67,11 +69,23 @@ def _phases(
 def _beta_from_amplitude(plane: MeasuredPlane, free: Complexes) -> pd.DataFrame:
     """It holds each BPM's error of gain, twice. The kick's size is such that the mean beating is zero."""
     mode, seen = plane.lines.mode, plane.lines.measured
-    nominal = plane.model.beta[mode]
-    ratio = np.abs(free) ** 2 / nominal
+    ratio = np.abs(free) ** 2 / plane.model.beta[mode]
     ratio /= np.median(ratio[seen])
     ratio /= ratio[seen & (np.abs(ratio - 1) < 0.9)].mean()
-    name, error = f"BET{'XY'[mode]}", 2 * ratio * plane.lines.relative_errors
+    return _beta(plane, ratio, 2 * ratio * plane.lines.relative_errors)
+
+
+def _beta_from_phase(plane: MeasuredPlane, free: Complexes) -> pd.DataFrame:
+    seen, (ratio, error) = np.flatnonzero(plane.lines.measured), np.full((2, len(free)), np.nan)
+    phases, errors = np.angle(free[seen]) / (2 * np.pi), plane.free_errors[seen]
+    ratio[seen], error[seen] = beta_from_phases(plane.model, plane.lines.mode, seen, phases, errors)
+    return _beta(plane, ratio, error)
+
+
+def _beta(plane: MeasuredPlane, ratio: Floats, error: Floats) -> pd.DataFrame:
+    """From beta over the model's, and the error of that."""
+    mode, seen = plane.lines.mode, plane.lines.measured
+    name, nominal = f"BET{'XY'[mode]}", plane.model.beta[mode]
     columns = _columns(name, ratio * nominal, error * nominal, nominal, ratio - 1) | {
         f"ERRDELTA{name}": error
     }

@@ -70,7 +70,7 @@ def _prior(fits_other_plane: Mask, has_one_plane: Mask) -> Floats:
     )
 
 
-def _windows(count: int, side: int) -> Indices:
+def neighbourhoods(count: int, side: int) -> Indices:
     """For each BPM, the nearest ones and itself."""
     width = min(2 * side + 1, count)
     return np.clip(np.arange(count) - side, 0, count - width)[:, None] + np.arange(width)
@@ -78,7 +78,7 @@ def _windows(count: int, side: int) -> Indices:
 
 def _consensus(departures: Floats) -> Floats:
     """Around each BPM, the value that most agree on. The window outvotes a crate of faulty BPMs."""
-    near = departures[_windows(len(departures), 2 * _NEIGHBOURS)]
+    near = departures[neighbourhoods(len(departures), 2 * _NEIGHBOURS)]
     others = wrap(near[:, None, :] - near[:, :, None])
     support, rows = np.clip(1 - (others / _OPTICS) ** 2, 0, None), np.arange(len(near))
     best = support.sum(axis=2).argmax(axis=1)
@@ -87,7 +87,7 @@ def _consensus(departures: Floats) -> Floats:
 
 def _from_neighbours(departures: Floats, weights: Floats, model: Floats, rough: Floats) -> Floats:
     """What a constant and a beating wave through the neighbours predict at each BPM, without it."""
-    near = _windows(len(departures), _NEIGHBOURS)
+    near = neighbourhoods(len(departures), _NEIGHBOURS)
     steps = near - np.arange(len(near))[:, None]
     weight = weights[near] * (steps != 0) / (1 + (steps / 3) ** 2)
     return rough + wave_through(wrap(departures[near] - rough[:, None]), weight, model[near] - model[:, None])

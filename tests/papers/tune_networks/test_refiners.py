@@ -5,7 +5,12 @@ from betatron.errors import InputError
 from betatron.papers.tune_networks import second_order
 from betatron.papers.tune_networks.datasets import Labelled
 from betatron.papers.tune_networks.options import RefiningOptions
-from betatron.papers.tune_networks.simgan.refiners import Refinement, describe_ensemble, probe_spectra, screen
+from betatron.papers.tune_networks.simgan.refiners import (
+    Refinement,
+    describe_ensemble,
+    probe_spectra,
+    screen,
+)
 
 OPTIONS = RefiningOptions(refiners=6, starts=2)
 SIMULATED = second_order.simulate(400, np.random.default_rng(0), harmonics=False)
@@ -72,3 +77,10 @@ def test_the_ensemble_reports_drops_and_differences():
 def test_no_model_is_made_without_a_usable_refiner():
     with pytest.raises(InputError, match="1 collapsed and 1 moved the peak"):
         describe_ensemble([judged(np.zeros_like), judged(moved)], OPTIONS)
+
+
+@pytest.mark.parametrize("ring", [{"frev": 43_375}, {"mains": 60}])
+def test_the_refiners_of_another_ring_do_not_start_from_the_lhcs_comb(ring):
+    bare = probe_spectra(RefiningOptions(harmonics=False))
+    assert np.array_equal(probe_spectra(RefiningOptions(**ring)), bare)
+    assert not np.array_equal(probe_spectra(RefiningOptions(frev=11_245.5)), bare)

@@ -1,11 +1,13 @@
 """The options of the paper's jobs. The library, the command and the API share these."""
 
 from copy import copy
+from math import isclose
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
-from betatron.tune.options import LHC_WINDOW, Content, Scale, TuneOptions, Window
+from betatron.options import Options
+from betatron.tune.options import LHC_REVOLUTION_FREQUENCY, LHC_WINDOW, Content, Scale, TuneOptions, Window
 
 Architecture = Literal["ml0", "ml1", "ml2", "ml3", "ml4", "ml5", "ml6", "ml7"]
 
@@ -13,13 +15,11 @@ SHARD_SAMPLES = 40_000
 MAX_SAMPLES = 4_000_000
 
 
-class Options(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
+class Seeded(Options):
     seed: int = Field(0, ge=0, description="The same seed gives the same result, on any number of workers.")
 
 
-class SpectraOptions(Options):
+class SpectraOptions(Seeded):
     simulator: Literal["second-order", "beam"] = Field(
         "second-order", description="The paper's Equation 1 (linear), or random time-domain fills (dB)."
     )
@@ -33,7 +33,7 @@ class SpectraOptions(Options):
         return -(-self.samples // SHARD_SAMPLES)
 
 
-class BeamOptions(Options):
+class BeamOptions(Seeded):
     scenario: str = Field("fill", description="`fill` for random fills, or a named case such as `steady`.")
     fills: int = Field(1, ge=1, le=1000, description="Recordings to make.")
     frames: int = Field(2000, ge=1, le=100_000, description="Length of each, in frames of 1800 turns.")
@@ -44,7 +44,7 @@ def _like_tune(name: str) -> Any:
     return copy(TuneOptions.model_fields[name])
 
 
-class RecordingOptions(Options):
+class RecordingOptions(Seeded):
     """How to read the recordings."""
 
     window: Window = Field(LHC_WINDOW, description="Lowest and highest fractional tune to consider.")
@@ -78,7 +78,7 @@ class RefiningOptions(TrainingOptions):
     steps: int = Field(50, ge=1, le=1_000_000, description="Further steps of each refiner, with its own λ.")
     samples: int = Field(200_000, ge=100, le=MAX_SAMPLES, description="Refined spectra, over all refiners.")
     harmonics: bool = Field(
-        True, description="Add harmonics before refining, so that refiners need not. The paper doesn't."
+        True, description="Add the LHC's comb before refining, if it is the ring's. The paper doesn't."
     )
     symmetric: bool = Field(
         True, description="Keep refiners mirror-symmetric, so they can't push the peak. The paper doesn't."
@@ -88,6 +88,12 @@ class RefiningOptions(TrainingOptions):
     @property
     def shared_starts(self) -> int:
         return min(self.starts, self.refiners)
+
+    @property
+    def adds_harmonics(self) -> bool:
+        """The simulator draws the LHC's comb, which a refiner for any other spacing would have to undo."""
+        spacing = self.mains / (self.frev or LHC_REVOLUTION_FREQUENCY)
+        return self.harmonics and isclose(spacing, 50 / LHC_REVOLUTION_FREQUENCY, rel_tol=0.01)
 
 
 class ComparisonOptions(RecordingOptions):

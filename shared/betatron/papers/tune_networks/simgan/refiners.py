@@ -55,7 +55,9 @@ class Refinement:
 
 
 def probe_spectra(options: RefiningOptions) -> np.ndarray:
-    return second_order.simulate(8, np.random.default_rng(0), harmonics=options.harmonics, edge=15).levels
+    return second_order.simulate(
+        8, np.random.default_rng(0), harmonics=options.adds_harmonics, edge=15
+    ).levels
 
 
 def screen(refined: Labelled) -> tuple[float, float]:

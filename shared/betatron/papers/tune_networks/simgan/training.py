@@ -118,7 +118,7 @@ class SimGan:
                 part[first : first + STEPS_A_CALL].astype(np.float32) for part in schedule
             )
             shape = (len(lambdas), BATCH)
-            simulated = second_order.simulate(shape[0] * BATCH, rng, harmonics=options.harmonics).levels
+            simulated = second_order.simulate(shape[0] * BATCH, rng, harmonics=options.adds_harmonics).levels
             chosen = real[rng.integers(0, len(real), shape)].astype(np.float32)
             mean = self._run(
                 simulated.reshape(*shape, BINS), chosen, lambdas, adversarial, options.eta, options.symmetric
@@ -137,7 +137,7 @@ class SimGan:
 
     def draw(self, count: int, options: RefiningOptions, rng: np.random.Generator) -> Labelled:
         """Fresh simulated spectra, refined."""
-        simulated = second_order.simulate(count, rng, harmonics=options.harmonics)
+        simulated = second_order.simulate(count, rng, harmonics=options.adds_harmonics)
         return Labelled(self.refine(simulated.levels), simulated.peaks)
 
     def refine(self, windows: np.ndarray) -> np.ndarray:

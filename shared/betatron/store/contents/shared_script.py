@@ -17,9 +17,10 @@ OWNER = "shared"  # Of one file for each version of the script, named by its has
 
 def put_page(engine: Engine, artifacts: Artifacts, key: str, path: str, page: bytes) -> Stored:
     """Store a page in three parts: what comes before the script, the shared script, and the rest."""
-    before, script, after = page.partition(_script())
-    if not script:
+    start = page.find(_script()[:1000])  # A search for all its megabytes takes twenty times as long.
+    if start < 0 or not page.startswith(_script(), start):
         return artifacts.put(key, path, [page])
+    before, after = page[:start], page[start + len(_script()) :]
     parts = [
         artifacts.put(f"{key}/before", path, [before]),
         replace(_stored_script(engine, artifacts), path=path),
@@ -41,6 +42,7 @@ def _stored_script(engine: Engine, artifacts: Artifacts) -> Stored:
     return script
 
 
+@cache
 def _script() -> bytes:
     from betatron.reports.assets import PLOTLY_SCRIPT  # It loads NumPy, which an idle worker doesn't hold.
 

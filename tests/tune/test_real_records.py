@@ -58,3 +58,16 @@ def test_the_damper_peak_moves(reference_data):
 
 def test_the_injection_kick_lies_between_its_two_peaks(reference_data):
     assert 0.263 < estimate_tune(reference_data / "tune/bbq_injection_turns.dat").summary.last_tune < 0.269
+
+
+def test_a_comb_does_not_move_the_injection_kick_to_another_peak(reference_data):
+    turns, window = (
+        np.loadtxt(reference_data / "tune/bbq_injection_turns.dat", skiprows=1)[:, 1],
+        (0.24, 0.29),
+    )
+    clean, combed = (
+        estimate_tune(one, window=window).summary.last_tune
+        for one in (turns, with_comb(turns, window, 10, 1))
+    )
+    assert combed == pytest.approx(clean, abs=BIN)
+    assert 0.263 < clean < 0.269

@@ -23,7 +23,18 @@ so the channels share each line's tune and envelope. The fit is by maximum likel
 
 from betatron.harmonics.fitting import find_lines, fit_lines
 from betatron.harmonics.line import ENVELOPES, Effect, Line
+from betatron.harmonics.noise import Hum
 from betatron.harmonics.projection import LineFit, project
 from betatron.harmonics.span import usable_turns
 
-__all__ = ["ENVELOPES", "Effect", "Line", "LineFit", "find_lines", "fit_lines", "project", "usable_turns"]
+__all__ = [
+    "ENVELOPES",
+    "Effect",
+    "Hum",
+    "Line",
+    "LineFit",
+    "find_lines",
+    "fit_lines",
+    "project",
+    "usable_turns",
+]

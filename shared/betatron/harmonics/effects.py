@@ -18,6 +18,8 @@ HIGHEST_MODULATION = 0.05  # In tune. Synchrotron tunes and the ripple of power 
 RECOHERENCE_DEPTHS = (0.4, 1.5, 6.0)  # (Q′σδ/Qs)², from which a fit reaches any depth up to about 30.
 SHALLOW = 0.1  # A lesser depth has sidebands too weak to be taken for the line.
 LOPSIDED = 0.6  # The other part of a modulation, over its own, from which it is a second line.
+ECHO_PADDING = 8  # Points for each bin. Echoes make fringes as narrow as a bin, and nearly equally high.
+ECHO_WIDTHS = 3.0  # Of a first burst, after which what returns is an echo and no part of it.
 KNOTS = (5, 9, 17, 33, 65, 129)  # That a profile may have.
 FEWEST_KNOT_TURNS = 16
 KNOT_COST = 4.0  # In χ². Noise gains 1 a knot; the rest makes an envelope with a cause win where it fits.
@@ -38,8 +40,6 @@ def starts(solution: Solution, number: int, effect: Effect) -> Iterator[Start]:
     line = solution.lines[number]
     if effect == "profile":
         yield from _profiles(solution, number)
-    elif effect == "recoherence" and effect in line.effects:
-        yield from _sidebands(solution, number)
     elif effect in line.effects or (effect == "detuning" and not line.decoherence > 0):
         return
     elif effect == "recoherence":
@@ -143,7 +143,7 @@ def _ripples(solution: Solution, number: int) -> Iterator[Start]:
         yield solution.squares - solution.swapped(number, fresh).squares, fresh
 
 
-def _sidebands(solution: Solution, number: int) -> Iterator[Start]:
+def sidebands(solution: Solution, number: int) -> Iterator[Start]:
     """A deep recoherence has sidebands nearly as high as its line, and a fit may have settled on one."""
     line = solution.lines[number].minus("ripple", "drift", "detuning")
     if np.hypot(line.recoherence_cos, line.recoherence_sin) > 1:
@@ -165,29 +165,54 @@ def _recoherences(solution: Solution, number: int) -> Iterator[Start]:
     if is_seen and is_pure:
         yield promise, line.plus("recoherence", tune, size.real, -size.imag)
     # A line that has taken the first burst for a decoherence shows nothing of the echoes.
-    may_echo = line.decoherence > 0 and line.damping_turns < signals.length / 4
+    may_echo = line.damping_turns < signals.length / 4 and (
+        line.decoherence > 0 or line.damping > HIGHEST_MODULATION
+    )
     if not (may_echo or (is_seen and abs(size) > SHALLOW)):
         return
 
-    beat = power(_band_around(signals, values, line.tune).T)
+    waves = _band_around(signals, values, line.tune)
+    shapes = [*_shapes_of_beat(waves, line), *(_shapes_of_echo(waves, line) if may_echo else ())]
+    filters = [Filtered.of(signals, values, shape, ECHO_PADDING) for shape in shapes]
+    tops = [one.top(_is_near(one.tunes, line.tune)) for one in filters]
+    now = power(values).sum() - power(solution.residual).sum()
+    if tops and (top := max(tops, key=lambda pair: pair[0]))[0] > now / 2:
+        yield max(top[0] - now, promise), top[1]
+
+
+def _shapes_of_beat(waves: np.ndarray, line: Line) -> list[Line]:
+    """Recoherences of several depths, at the tune with which the power beats."""
+    beat = power(waves.T)
     beat -= np.percentile(beat, 10)
     tune, height = _strongest_modulation(beat - beat.mean())
     if not tune:
-        return
-    turns = np.arange(len(beat))
-    mean_turn = max(float(beat @ turns / beat.sum()), 1.0)
+        return []
+    mean_turn = max(float(beat @ np.arange(len(beat)) / beat.sum()), 1.0)
     steady = Line(line.tune).plus("damping", max(1 / (2 * mean_turn) - 1 / len(beat), 0.0))
     # A record usually starts with its kick, where the power is at its top.
-    shapes = [
-        steady.plus("recoherence", tune, depth * top.real, depth * top.imag)
-        for depth in RECOHERENCE_DEPTHS
-        for top in ([1 + 0j] if abs(np.angle(height)) < 1 else [height.conjugate() / abs(height)])
+    top = 1 + 0j if abs(np.angle(height)) < 1 else height.conjugate() / abs(height)
+    return [
+        steady.plus("recoherence", tune, depth * top.real, depth * top.imag) for depth in RECOHERENCE_DEPTHS
     ]
-    filters = [Filtered.of(signals, values, shape) for shape in shapes]
-    taken, best = max((one.top(_is_near(one.tunes, line.tune)) for one in filters), key=lambda pair: pair[0])
-    now = power(values).sum() - power(solution.residual).sum()
-    if taken > now / 2:
-        yield max(taken - now, promise), best
+
+
+def _shapes_of_echo(waves: np.ndarray, line: Line) -> list[Line]:
+    """The recoherence whose first burst is this short line, and whose second is the highest echo of that.
+
+    A few echoes make no beat. A burst exp(−(n/w)²) that returns after T turns has the depth 2(T/2πw)².
+    """
+    width, turns = line.damping_turns, np.arange(waves.shape[1], dtype=float)
+    amplitudes = fft.fft(waves * Line(-line.tune).wave(turns), fft.next_fast_len(len(turns) + int(3 * width)))
+    burst = np.exp(-((np.pi * width * fft.fftfreq(amplitudes.shape[1])) ** 2))
+    overlaps = fft.ifft(amplitudes * burst)[:, : len(turns)]
+    energies = special.ndtr(2 * turns / width) - special.ndtr(2 * (turns - len(turns)) / width)
+    taken = power(overlaps.T) / energies
+    period = int(np.where(turns > ECHO_WIDTHS * width, taken, 0).argmax())
+    if period * HIGHEST_MODULATION < 1:
+        return []
+    fall = taken[0] / energies[0] / (taken[period] / energies[period] + 1e-300)
+    damped = Line(line.tune).plus("damping", np.log(max(fall, 1)) / 2 / period)
+    return [damped.plus("recoherence", 1 / period, 2 * (period / (2 * np.pi * width)) ** 2, 0.0)]
 
 
 def _band_around(signals: Signals, values: np.ndarray, tune: float) -> np.ndarray:

@@ -10,6 +10,7 @@ from betatron.harmonics.combinations import matched_signals, principal_signals
 from betatron.harmonics.errors import errors_of
 from betatron.harmonics.least_squares import Solution, refine
 from betatron.harmonics.line import ENVELOPES, Effect, Line
+from betatron.harmonics.noise import Hum
 from betatron.harmonics.projection import LineFit, as_matrix, project
 from betatron.harmonics.search import Allowed
 from betatron.harmonics.selection import by_strength, select
@@ -26,6 +27,7 @@ def find_lines(
     *,
     others: int = 0,
     avoid: Allowed | None = None,
+    hum: Hum | None = None,
 ) -> LineFit:
     """Up to `most` lines from the peaks in the window, the strongest first. Noise gives none.
 
@@ -36,9 +38,10 @@ def find_lines(
         others: so many lines outside the window may be fitted too, and are listed with the rest.
         avoid: given some tunes and a line's envelope, says at which of them not to look, unless
             beside a line that was found.
+        hum: interference that is fitted with the lines. It is in neither their `model` nor their `noise`.
     """
     values, (low, high) = as_matrix(record), window or (0, 1)
-    signals = principal_signals(values, most + others)
+    signals = replace(principal_signals(values, most + others), hum=hum)
     if not signals.values.size or len(signals.turns) < FEWEST_SAMPLES:
         return project(values, ())
 
@@ -81,8 +84,9 @@ def fit_lines(
 
 
 def _for_every_channel(values: np.ndarray, solution: Solution) -> LineFit:
+    whitener, hum = solution.signals.whitener, solution.signals.hum
     if solution.lines and len(values) > 1:
-        signals = matched_signals(values, project(values, solution.lines))
-        solution = refine(Solution(replace(signals, whitener=solution.signals.whitener), solution.lines))
+        signals = matched_signals(values, project(values, solution.lines, hum))
+        solution = refine(Solution(replace(signals, whitener=whitener, hum=hum), solution.lines))
     covariances, wanders = errors_of(solution)
-    return replace(project(values, solution.lines), covariances=covariances, wanders=wanders)
+    return replace(project(values, solution.lines, hum), covariances=covariances, wanders=wanders)

@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from betatron.harmonics.line import Line
-from betatron.harmonics.noise import Whitener
+from betatron.harmonics.noise import Hum, Whitener
 from betatron.harmonics.projection import RESOLUTION, basis_of, inverse, phasors_of, power, waves_of
 
 MOST_STEPS = 20
@@ -26,6 +26,7 @@ class Signals:
     turns: np.ndarray
     length: int
     whitener: Whitener | None = None
+    hum: Hum | None = None
 
     @property
     def is_complex(self) -> bool:
@@ -35,6 +36,11 @@ class Signals:
     def count(self) -> int:
         """Of real numbers."""
         return self.values.size * (1 + self.is_complex)
+
+    @property
+    def free_share(self) -> float:
+        """Of the noise's degrees of freedom, beside the hum."""
+        return 1 - self.hum.share if self.hum else 1.0
 
     def as_seen(self, waves: np.ndarray) -> np.ndarray:
         return waves if self.is_complex else waves.real
@@ -48,40 +54,75 @@ class Signals:
         return whole
 
     def whitened(self, values: np.ndarray) -> np.ndarray:
+        """Through the filter, and with each mode of the hum brought down to the size of the noise."""
+        values = self._filtered(values)
+        if self.hum is None:
+            return values
+        _, modes, heights = self._hum_modes
+        return values - values @ modes.conj().T * ((1 - 1 / np.sqrt(1 + heights)) / heights) @ modes
+
+    def without_hum(self, residual: np.ndarray) -> np.ndarray:
+        if self.hum is None:
+            return residual
+        waves, modes, heights = self._hum_modes
+        return residual - self._filtered(residual) @ modes.conj().T / (1 + heights) @ waves
+
+    @cached_property
+    def white_values(self) -> np.ndarray:
+        return self.whitened(self.values)
+
+    def _filtered(self, values: np.ndarray) -> np.ndarray:
         if self.whitener is None:
             return values
         white = self.whitener(self.spread_out(values))
         return white if len(self.turns) == self.length else white[..., self.turns.astype(int)]
+
+    @cached_property
+    def _hum_modes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Sums of the hum's waves that are orthogonal once filtered: before, after, and their energies."""
+        assert self.hum
+        waves = self.hum.waves[:, self.turns.astype(int)]
+        filtered = self._filtered(waves)
+        heights, mixing = np.linalg.eigh(filtered @ filtered.conj().T)
+        return mixing.conj().T @ waves, mixing.conj().T @ filtered, np.maximum(heights, 1e-9)
 
 
 class Solution:
     """The best amplitudes for these lines, and what they leave of the signals.
 
     Attributes:
-        residual, innovations: what is left, before and after whitening.
+        innovations: what is left, after whitening.
         squares: the sum that the fit minimises.
     """
 
     def __init__(self, signals: Signals, lines: Sequence[Line]) -> None:
         self.signals, self.lines = signals, tuple(lines)
         self.waves = waves_of(lines, signals.turns)
-        basis, values = basis_of(self.waves, signals.is_complex), signals.whitened(signals.values)
+        basis, values = basis_of(self.waves, signals.is_complex), signals.white_values
         self._basis = signals.whitened(basis)
         self._inverse = inverse(self._basis @ self._basis.conj().T)
         coefficients = self._coefficients(values)
         self.phasors = phasors_of(coefficients[:, 1:])
-        self.residual = signals.values - coefficients @ basis
-        self.innovations = values - coefficients @ self._basis if signals.whitener else self.residual
+        self._fitted = coefficients, basis
+        self.innovations = values - coefficients @ self._basis
         self.squares = float(power(self.innovations).sum() + RESOLUTION**2 * power(values).sum())
 
     def _coefficients(self, values: np.ndarray) -> np.ndarray:
         return values @ self._basis.conj().T @ self._inverse
 
+    @cached_property
+    def residual(self) -> np.ndarray:
+        """What is left, before whitening."""
+        if not (self.signals.whitener or self.signals.hum):
+            return self.innovations
+        return self.signals.without_hum(self.signals.values - np.matmul(*self._fitted))
+
     @property
     def variance(self) -> float:
         """Of the noise in one real number."""
         linear = len(self.signals.values) * len(self._basis) * (1 + self.signals.is_complex)
-        return self.squares / max(self.signals.count - linear - sum(line.unknowns for line in self.lines), 1)
+        unknowns = linear + sum(line.unknowns for line in self.lines)
+        return self.squares / max(self.signals.count * self.signals.free_share - unknowns, 1)
 
     def gain_over(self, other: "Solution") -> float:
         """Twice the log of the likelihood ratio, which is χ²-distributed if the other is enough."""

@@ -1,7 +1,7 @@
 """Noise that isn't white: an orbit that wanders, the harmonics of the mains, lines too many to fit.
 
-It is taken as autoregressive: each turn is a weighted sum of those before it, plus a new white part. Least
-squares on those new parts is then the maximum of the likelihood.
+What isn't known as `Hum` is taken as autoregressive: each turn is a weighted sum of those before it, plus a
+new white part. Least squares on those new parts is then the maximum of the likelihood.
 """
 
 from dataclasses import dataclass
@@ -15,6 +15,19 @@ TURNS_AN_ORDER = 6  # With fewer, the filter would learn the gaps that fitted li
 ORDER_COST, COLOUR_COST = 3.0, 12.0
 TAPERED = 0.15  # Of the record at each end, so that strong lines don't leak into the autocorrelation.
 TAPER_LOSS = 1.15  # Of information, by that taper.
+
+
+@dataclass(frozen=True)
+class Hum:
+    """Interference whose waves are known but for their sizes, such as the harmonics of the mains near a line.
+
+    Attributes:
+        waves: of shape (waves, turns). Each is in the record times a Gaussian number with the noise's rms.
+        share: of the noise's degrees of freedom that these take, with any that were subtracted before.
+    """
+
+    waves: np.ndarray
+    share: float
 
 
 @dataclass(frozen=True)

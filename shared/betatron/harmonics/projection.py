@@ -2,14 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from betatron.harmonics.line import Line
+from betatron.harmonics.noise import Hum
 
 # Noise below this part of a channel's rms is rounding, in the data or in the fit.
 RESOLUTION = 1e-7
+
+
+class Wander(NamedTuple):
+    """How a line's phase strays from the fitted one.
+
+    Attributes:
+        factor: by which that has raised its covariance. 1 for a line that keeps its phase.
+        orders, variances: of the `errors.phase_modes` that the fit leaves out, in rad².
+    """
+
+    factor: float = 1.0
+    orders: tuple[int, ...] = ()
+    variances: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -19,8 +34,7 @@ class LineFit:
     Attributes:
         lines: with their fitted tunes and envelopes.
         covariances: of each line's `parameters`.
-        wanders: how many times each line's covariance was raised because its phase strays from the fitted
-            one. 1 for a line that keeps its phase.
+        wanders: of each line's phase.
         phasors: amplitude · exp(2πi·phase) at turn 0, of shape (channels, lines).
         phasor_covariances: of each phasor's real and imaginary part, of shape (channels, lines, 2, 2). They
             leave out the errors of the tune and the envelope, which are common to all channels, and so
@@ -31,7 +45,7 @@ class LineFit:
 
     lines: tuple[Line, ...]
     covariances: tuple[np.ndarray, ...]
-    wanders: np.ndarray
+    wanders: tuple[Wander, ...]
     phasors: np.ndarray
     phasor_covariances: np.ndarray
     offsets: np.ndarray
@@ -112,7 +126,7 @@ def power(values: np.ndarray) -> np.ndarray:
     return np.vecdot(values, values).real
 
 
-def project(record: ArrayLike, lines: Sequence[Line | float]) -> LineFit:
+def project(record: ArrayLike, lines: Sequence[Line | float], hum: Hum | None = None) -> LineFit:
     """Each channel's offset, noise, amplitudes and phases, for these lines as they are.
 
     A number stands for a steady line with that tune. The lines' `covariances` are zero.
@@ -121,6 +135,8 @@ def project(record: ArrayLike, lines: Sequence[Line | float]) -> LineFit:
     known = tuple(line if isinstance(line, Line) else Line(float(line)) for line in lines)
     (channels, turns), is_complex = values.shape, np.iscomplexobj(values)
     basis = basis_of(waves_of(known, np.arange(turns, dtype=float)), is_complex)
+    own = len(basis)
+    basis = np.vstack([basis, hum.waves]) if hum else basis
     grams = np.tile(basis @ basis.conj().T, (channels, 1, 1))
     counts = np.full(channels, turns)
 
@@ -135,23 +151,24 @@ def project(record: ArrayLike, lines: Sequence[Line | float]) -> LineFit:
         centred[channel] = np.where(present, values[channel] - means[channel], 0)
         grams[channel] = basis[:, present] @ basis[:, present].conj().T
 
+    grams += np.diag(np.arange(len(basis)) >= own)  # What is known of the hum's sizes.
     products, inverses, total = centred @ basis.conj().T, inverse(grams), power(centred)
     coefficients = np.einsum("ci,cij->cj", products, inverses)
     left = np.maximum(total - np.vecdot(products, coefficients).real, RESOLUTION**2 * total)
-    usable = (counts > len(basis)) & (total > turns * np.abs(1e-14 * means) ** 2)
-    variances = np.where(usable, left / np.maximum(counts - len(basis), 1), np.nan)
+    usable = (counts > own) & (total > turns * np.abs(1e-14 * means) ** 2)
+    variances = np.where(usable, left / np.maximum(counts * (1 - hum.share if hum else 1) - own, 1), np.nan)
     coefficients[~usable] = np.nan
 
     if is_complex:
-        blocks = np.diagonal(inverses, axis1=1, axis2=2).real[:, 1:, None, None] * np.eye(2) / 2
+        blocks = np.diagonal(inverses, axis1=1, axis2=2).real[:, 1:own, None, None] * np.eye(2) / 2
     else:
-        rows = np.arange(1, len(basis)).reshape(-1, 2)
+        rows = np.arange(1, own).reshape(-1, 2)
         blocks = inverses[:, rows[:, :, None], rows[:, None, :]]
     return LineFit(
         lines=known,
         covariances=tuple(np.zeros((len(line.parameters),) * 2) for line in known),
-        wanders=np.ones(len(known)),
-        phasors=phasors_of(coefficients[:, 1:]),
+        wanders=(Wander(),) * len(known),
+        phasors=phasors_of(coefficients[:, 1:own]),
         phasor_covariances=blocks * variances[:, None, None, None],
         offsets=coefficients[:, 0] + means,
         noise=np.sqrt(variances),

@@ -48,14 +48,14 @@ class Filtered:
     taken: np.ndarray
 
     @classmethod
-    def of(cls, signals: Signals, values: np.ndarray, shape: Line) -> "Filtered":
+    def of(cls, signals: Signals, values: np.ndarray, shape: Line, padding: int = PADDING) -> "Filtered":
         last = signals.length
         if shape.effects == ("damping",) and shape.damping > 0:
             last = min(last, int(-np.log(FADED) / shape.damping) + 1)
         turns = signals.turns[: np.searchsorted(signals.turns, last)]
         envelope, weighted = shape.envelope(turns), np.zeros((len(values), last), values.dtype)
         weighted[:, turns.astype(int)] = values[:, : len(turns)] * envelope
-        tunes, heights = spectrum(weighted)
+        tunes, heights = spectrum(weighted, padding * last)
         return cls(shape, tunes, heights * ((1 if signals.is_complex else 2) / (power(envelope) + 1e-300)))
 
     def top(self, allowed: np.ndarray) -> tuple[float, Line]:

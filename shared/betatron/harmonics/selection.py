@@ -6,12 +6,13 @@ recoherence has sidebands like lines.
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 from scipy import special
 
-from betatron.harmonics.effects import cost, starts
-from betatron.harmonics.errors import noise_beside
+from betatron.harmonics.effects import cost, sidebands, starts
+from betatron.harmonics.errors import noise_at, noise_beside
 from betatron.harmonics.least_squares import Solution, refine
 from betatron.harmonics.line import PARAMETERS, Effect, Line
 from betatron.harmonics.noise import whitener_for
@@ -23,7 +24,7 @@ CHANCES_A_BIN = 8  # That noise has to make a line, as its tune and its envelope
 RIVAL = 0.2  # A start is fitted if it promises this much of what the best one does.
 ROUGHLY = 0.5  # In χ². Rivals are fitted this closely.
 MOST_ROUNDS = 18
-SHAPED_LINES = 2  # The strongest lines may have any effect, and the others only damping.
+RESOLVED = 2.0  # Bins. The envelopes of two closer lines can stand in for each other.
 
 # Where one more line may lie, given those that there are. None if there are enough.
 Room = Callable[[tuple[Line, ...]], Allowed | None]
@@ -49,7 +50,7 @@ def grow(solution: Solution, room: Room, effects: Collection[Effect]) -> Solutio
     simple = _simple(effects)
     rich = [effect for effect in effects if effect not in simple]
     for _ in range(MOST_ROUNDS):
-        better = _best(solution, _effects_on_offer(solution, simple))
+        better = _best(solution, [*_sidebands_on_offer(solution), *_effects_on_offer(solution, simple)])
         better = better or _best(
             solution, [*_line_on_offer(solution, room, effects), *_effects_on_offer(solution, rich)]
         )
@@ -64,15 +65,35 @@ def _simple(effects: Collection[Effect]) -> list[Effect]:
 
 
 def _best(solution: Solution, offers: Iterable[Offer]) -> Solution | None:
+    """The change that gains most beyond its price. It must also pay that in the noise left beside its line.
+
+    Under a resonance that noise drives, each further line or effect takes much from the squares, but no more
+    than the next would.
+    """
     best, best_margin, least_promise, paid = None, 0.0, 0.0, _price(solution, solution.lines)
+    noise = cache(partial(noise_at, solution))
     for promise, number, line in sorted(offers, key=lambda offer: -offer[0]):
         price = _price(solution, [*solution.lines[:number], line, *solution.lines[number + 1 :]]) - paid
         if promise < max(least_promise, solution.variance * max(price / 2, 1)):
             continue
-        trial = refine(solution.swapped(number, line), ROUGHLY)
-        if (margin := trial.gain_over(solution) - price) > best_margin + ROUGHLY and _is_sound(trial):
+        is_free = _is_first_plain(solution, number, line)
+        # That noise still holds what the change will take.
+        if not is_free and number < len(solution.lines) and promise < noise(number) * price / 4:
+            continue
+        trial = solution.swapped(number, line)
+        # Where the noise beside a line is high, a closer fit would only follow it.
+        trial = refine(trial, ROUGHLY * (1 if is_free else max(noise_at(trial, number) / trial.variance, 1)))
+        margin = trial.gain_over(solution) - price
+        if margin <= best_margin + ROUGHLY or not _is_sound(trial):
+            continue
+        if is_free or solution.squares - trial.squares > price * noise_at(trial, number):
             best, best_margin, least_promise = trial, margin, max(least_promise, RIVAL * promise)
     return best
+
+
+def _is_first_plain(solution: Solution, number: int, line: Line) -> bool:
+    """Whether a change leaves one line with simple effects. What is left beside that may be its sidebands."""
+    return number == 0 and len(solution.lines) <= 1 and len(_simple(line.effects)) == len(line.effects)
 
 
 def _line_on_offer(solution: Solution, room: Room, effects: Collection[Effect]) -> Iterator[Offer]:
@@ -81,11 +102,25 @@ def _line_on_offer(solution: Solution, room: Room, effects: Collection[Effect]) 
         yield promise, len(solution.lines), line
 
 
+def _sidebands_on_offer(solution: Solution) -> Iterator[Offer]:
+    for number in _shaped(solution):
+        for promise, line in sidebands(solution, number):
+            yield promise, number, line
+
+
 def _effects_on_offer(solution: Solution, effects: Collection[Effect]) -> Iterator[Offer]:
-    for rank, number in enumerate(by_strength(solution)):
-        for effect in effects if rank < SHAPED_LINES else set(effects) & {"damping"}:
+    shaped = _shaped(solution)
+    for number in by_strength(solution):
+        for effect in effects if number in shaped else set(effects) & {"damping"}:
             for promise, line in starts(solution, number, effect):
                 yield promise, number, line
+
+
+def _shaped(solution: Solution) -> list[int]:
+    """The places of the lines that may have any effect: the strongest, and the next if it is resolved."""
+    places = by_strength(solution)[:2]
+    apart = np.ptp([solution.lines[number].tune for number in places] or [0]) * solution.signals.length
+    return places if apart > RESOLVED else places[:1]
 
 
 def by_strength(solution: Solution) -> list[int]:

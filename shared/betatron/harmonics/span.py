@@ -41,7 +41,7 @@ def usable_turns(record: ArrayLike, allowed: Allowed | None = None) -> slice:
         return slice(start, stop)
     whole = signals.spread_out(signals.values)
     end = _loss_by_noise(whole)
-    first, last = _kick_by_power(whole[:, :end]), end
+    first, last = kick_by_power(whole[:, :end]), end
     for _ in range(MOST_PASSES):
         edges = _edges_by_fit(signals, first, last, end, allowed or _is_no_orbit)
         if edges == (first, last):
@@ -102,7 +102,7 @@ def _loss_by_noise(values: np.ndarray) -> int:
     return first + 3 + (_rise(power(notched.T), 0.5, 1) or size - 3)
 
 
-def _kick_by_power(values: np.ndarray) -> int:
+def kick_by_power(values: np.ndarray) -> int:
     """Where the power steps up, on the way to its first high."""
     squares = power((values - np.median(values.real, axis=1, keepdims=True)).T)
     level = ndimage.uniform_filter1d(squares, BLOCK)

@@ -140,3 +140,37 @@ def test_a_resonance_too_narrow_to_resolve_gets_the_sigma_of_one():
     pulls = np.concatenate([((table["tune"] - beam.tune) / table["sigma"]).dropna() for table in tables])
     assert len(pulls) >= 10
     assert np.sqrt(np.mean(pulls**2)) < 1.8
+
+
+def test_a_weak_kick_late_in_a_long_record_is_fitted():
+    result = estimate_tune(kick(50_000, 0.074, 1500, start=24_000) + 10 * noise(50_000), window=(0.03, 0.13))
+    assert_right(result, 0.074)
+
+
+@pytest.mark.parametrize(("turns", "synchrotron_tune"), [(480, 0.0027), (650, 0.003), (667, 0.00151)])
+def test_one_or_two_echoes_sharpen_the_tune(turns, synchrotron_tune):
+    echoes = np.exp(-7 * (1 - np.cos(2 * np.pi * synchrotron_tune * np.arange(turns))))
+    assert_right(estimate_tune(echoes * kick(turns, 0.13, 900) + noise(turns)), 0.13, most_sigma=1e-5)
+
+
+def test_a_drift_too_small_to_be_fitted_widens_the_sigma_of_the_end_frames():
+    n = np.arange(9248) - 4624
+    # 3.5 times the error of a fitted drift, which is √360 · noise / (π N^2.5).
+    drift, pulls = 3.5 * np.sqrt(360) * 0.02 / (np.pi * len(n) ** 2.5), []
+    for seed in range(10):
+        table = estimate_tune(np.cos(2 * np.pi * (0.31 + drift * n / 2) * n) + noise(len(n), seed)).table
+        pulls.append((table["tune"] - 0.31 - drift * (table["time"] * FREV + n[0])) / table["sigma"])
+    assert np.median(np.abs(pulls).max(axis=1)) < 3
+
+
+def test_the_overtones_of_a_henon_map_are_no_tune_and_no_comb():
+    rng = np.random.default_rng(0)
+    for tune, x in zip(rng.uniform(0.1, 0.45, 12), rng.uniform(0.03, 0.15, 12), strict=True):
+        turn = np.exp(2j * np.pi * tune)
+        orbit = [complex(x)]
+        for _ in range(8000):
+            orbit.append(turn * (orbit[-1] - 1j * orbit[-1].real ** 2))
+        # The mean advance of phase, under weights that make it converge faster than any power.
+        weights = np.exp(-1 / ((places := (np.arange(8000) + 0.5) / 8000) * (1 - places)))
+        truth = np.average(np.angle(np.divide(orbit[1:], orbit[:-1])), weights=weights) / (2 * np.pi)
+        assert estimate_tune(np.real(orbit[:1024])).summary.last_tune == pytest.approx(truth, abs=1e-8)

@@ -11,7 +11,7 @@ from betatron.arrays import robust_rms
 from betatron.errors import InputError
 from betatron.harmonics.projection import power
 from betatron.tune.coherent.cleaning import centred, cleaned, kick_turns
-from betatron.tune.coherent.evidence import are_summits, has_peak
+from betatron.tune.coherent.evidence import are_summits, has_peak, keep_falling
 from betatron.tune.coherent.interference import Interference
 from betatron.tune.coherent.oscillation import Oscillation, find_oscillation
 from betatron.tune.coherent.rows import Row, rows_of
@@ -71,22 +71,23 @@ def with_oscillations(
 def _is_settled(recording: Recording, table: pd.DataFrame, options: TuneOptions) -> bool:
     """Whether the tracker has followed a resonance, or a tune that moves, through many frames."""
     tunes = table["tune"].dropna()
-    if len(tunes) < max(MANY_FRAMES, len(table) / 2):
+    if len(tunes) < MANY_FRAMES or len(tunes) < np.ptp(tunes.index) / 2:
         return False
     if len(tunes) > MOST_FRAMES:
         return True
     if recording.cut and robust_rms(tunes.to_numpy() - tunes.median()) * recording.turns > RESTLESS:
         return True
     some = tunes.iloc[:: len(tunes) // MANY_FRAMES]
-    if not are_summits(_frames(recording, some.index).real, some.to_numpy()):
+    frames = _frames(recording, some.index).real
+    if not are_summits(frames, some.to_numpy()):
         return True
     # Under a comb, a summit may be a harmonic that the resonance has raised.
-    return _has_comb(recording, options)
+    return not keep_falling(frames, some.to_numpy()) and _has_comb(recording, options)
 
 
 def _has_comb(recording: Recording, options: TuneOptions) -> bool:
     turns = recording.read(slice(0, min(recording.cut[0], LONGEST_FIT // 4) if recording.cut else 1)).ravel()
-    return len(Interference.of(turns, options).tunes) > len(options.ignored_lines)
+    return Interference.of(turns, options).has_comb
 
 
 def _frames(recording: Recording, numbers: Iterable[int]) -> np.ndarray:
@@ -179,7 +180,10 @@ class _Merger:
             rows = self._rows(one)
             frames = np.array([frame for frame in rows if frame < len(self.table)], int)
             tunes = np.array([abs(rows[frame].tune - round(rows[frame].tune)) for frame in frames])
-            elsewhere = frames[np.abs(self.tracked[frames] - tunes) * self.turns > BESIDE]
+            is_own = np.abs(self.tracked[frames, None] - one.overtones()) * self.turns <= BESIDE
+            elsewhere = frames[
+                (np.abs(self.tracked[frames] - tunes) * self.turns > BESIDE) & ~is_own.any(axis=1)
+            ]
             if (
                 not one.is_kick
                 and len(elsewhere) > np.isfinite(self.tracked[frames]).sum() / 2

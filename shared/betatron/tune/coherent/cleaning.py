@@ -9,6 +9,7 @@ SPIKE = 2.6
 DEAD_TURNS = 16  # So many equal samples in a row are no measurement.
 KICK_TURNS = 32  # Over which the power before and after a kick is taken.
 KICK_RISE = 8.0  # In power. Noise, or a beam that noise drives, rises so fast less than once in 10⁶ turns.
+FURTHER_RISE = 2.0  # In power, over the next turns. A pickup's filter has settled by then.
 CLOSEST_KICKS = 128  # Turns.
 ECHO_TURNS = 256  # Within which an echo of a recoherence has passed, if it rose that fast.
 
@@ -67,10 +68,15 @@ def kick_turns(values: np.ndarray) -> list[int]:
     has_echoes = any(falls[top : top + ECHO_TURNS].max() > np.sqrt(rises[top]) for top in tops)
     if has_echoes:
         return []
-    # A resonance's power has short dips, from which it seems to leap.
+
+    def mean(first: int, stop: int) -> float:
+        part = steps[max(first, 0) : stop]
+        return float(np.nansum(part) / max(np.isfinite(part).sum(), 1))
+
+    # A resonance's power has short dips, from which it seems to leap. An echo near the end goes on rising.
     return [
         turn
         for turn in turns[tops].tolist()
-        if np.nanmean(steps[turn : turn + size])
-        > KICK_RISE * np.nanmean(steps[max(turn - CLOSEST_KICKS, 0) : turn])
+        if mean(turn, turn + size) > KICK_RISE * mean(turn - CLOSEST_KICKS, turn)
+        and mean(turn + size, turn + 2 * size) < FURTHER_RISE * mean(turn, turn + size)
     ]

@@ -5,12 +5,14 @@ about a shape S: ln L = −Σ (ln S + P/S).
 """
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, ndimage, special
 
 from betatron.harmonics import ENVELOPES
 from betatron.harmonics.least_squares import Signals, Solution
 from betatron.harmonics.projection import power
 from betatron.harmonics.search import Allowed, strongest
+from betatron.harmonics.selection import line_cost
 from betatron.tune.coherent.cleaning import centred
 from betatron.tune.coherent.interference import Interference, folded
 from betatron.tune.options import WHOLE_RANGE
@@ -20,13 +22,19 @@ LEAST_SLOW_SHARE = 0.4  # At the low tunes where vibrations lie.
 FLOOR_BANDS = 6  # In which a floor is compared.
 FLAT = 1.5  # The ratio between them, beside their scatter, up to which it is flat.
 PEAK = 20.0  # Times the floor's median, which noise reaches in one bin of a million.
-MOST_PEAKS = 4  # Of a beam that shows only faintly.
-SPECKLED_TURNS = 4096  # Each half of a shorter record may hold too few echoes to show their sidebands.
-SPECKLED_REACH, SPECKLES = 0.03, 6  # In tune; and the bins that a broad peak fills at least.
+# A record is cut into blocks, and a peak's amplitude in each is predicted from so many before it. That is
+# exact for as many lines, and leaves little of a smooth envelope.
+BLOCKS, MEMORY = 96, 10
+FEWEST_BLOCK_TURNS = 24
+QUIET = 0.05  # Of the peak's greatest power. Blocks with less say nothing of it.
+BURSTS = 2.3  # ⟨|a|⁴⟩ / ⟨|a|²⟩² of amplitudes. Noise gives up to 2, and the echoes of a recoherence more.
+# What noise leaves unpredicted: of the peak's power, and times the floor. Kicks and drives leave under half.
+FRESH_SHARE, FRESH_HEIGHT = 0.1, 4.0
 NEAR_BINS = 96  # On each side of a line, in which it is compared with a resonance.
 HALF_WIDTHS = (1.0, 2.5, 6.0, 16.0, 40.0)  # Of the resonances that are tried, in bins.
 FALSE_PEAK = 1e-3  # The chance that noise seems to back the tracker's answers.
 PEAK_BINS, FLOOR_BINS = 2, 100  # On each side of such an answer.
+NEARLY_ALL = 0.9  # Of 16 frames or more: one may hold the kick, or a spike.
 SUMMIT_BINS = 8  # On each side of an answer, in which a frame's highest bin is looked for.
 
 
@@ -37,38 +45,62 @@ def has_a_clear_line(turns: np.ndarray, interference: Interference, allowed: All
     """
     values, rest = centred(turns), centred(interference.notched(turns))
     numbers = np.arange(len(values), dtype=float)
-    taken, line = strongest(Solution(Signals(rest[None], numbers, len(rest)), ()), allowed, ENVELOPES)
-    if not taken or _is_speckled(rest, line.tune):
+    nothing = Solution(Signals(rest[None], numbers, len(rest)), ())
+    taken, line = strongest(nothing, allowed, ENVELOPES)
+    if not taken:
         return False
-    tunes, weights = np.abs(fft.fftfreq(len(values))), line.envelope(numbers)
+    points, taper = fft.next_fast_len(len(values)), np.hanning(len(values))
+    tunes, weights = np.abs(fft.fftfreq(points)), line.envelope(numbers)
     # The orbit's slow motion is no rival.
     fast = tunes >= min(WHOLE_RANGE[0], folded(line.tune) / 2)
-    seen = power(fft.fft(values * weights)[fast]) / len(values)
+    seen = power(fft.fft(values * weights, points)[fast]) / points
     least_share = LEAST_SHARE if folded(line.tune) >= WHOLE_RANGE[0] else LEAST_SLOW_SHARE
     if taken * power(weights**2) / power(weights) > least_share * seen:
         return True
-    heights = np.abs(fft.fft(values * np.hanning(len(values)))[fast]) ** 2
-    floors = [np.median(band) for band in np.array_split(heights[np.argsort(tunes[fast])], FLOOR_BANDS)]
+    heights = np.abs(fft.fft(values * taper, points)[fast]) ** 2
+    floors = [
+        np.median(band)
+        for band in np.array_split(heights[np.argsort(tunes[fast], kind="stable")], FLOOR_BANDS)
+    ]
     # The log of a median of n bins of real turns under a Hann window scatters by about 2.5/√n.
     is_flat = max(floors) < FLAT * np.exp(10 / np.sqrt(len(heights) / FLOOR_BANDS)) * min(floors)
     is_peak = (heights > PEAK * max(floors)) & (heights == ndimage.maximum_filter1d(heights, 5))
-    return bool(is_flat and is_peak.sum() <= MOST_PEAKS * (1 if np.iscomplexobj(values) else 2))
+    peaks = heights[is_peak].sum() / (1 if np.iscomplexobj(values) else 2)
+    variance = min(floors) / np.log(2) / power(taper) / (1 + np.iscomplexobj(values))
+    return bool(is_flat and taken > variance * line_cost(nothing) and heights.max() > LEAST_SHARE * peaks)
 
 
-def _is_speckled(values: np.ndarray, tune: float) -> bool:
-    """Whether both halves of a record show a broad peak of like power, but with unrelated fine structure.
+def is_noise_driven(values: np.ndarray, window: tuple[float, float]) -> bool:
+    """Whether the highest peak in the window keeps getting new amplitude and phase, as no kick or drive does.
 
-    Noise that drives a resonance does that. The scalar product of two such spectra is half of their norms',
-    where for lines it is nearly all. This saves a long record a slow fit that would be thrown away.
+    This takes one FFT, and saves a long record a slow fit that would be thrown away.
     """
-    if (half := len(values) // 2) < SPECKLED_TURNS / 2:
+    if (size := len(values) // BLOCKS) < FEWEST_BLOCK_TURNS:
         return False
-    heights = np.abs(fft.fft(values[: 2 * half].reshape(2, half))) ** 2
-    near = np.abs((fft.fftfreq(half) - tune + 0.5) % 1 - 0.5) < SPECKLED_REACH
-    peaks = np.maximum(heights[:, near] - PEAK / 2 * np.median(heights, axis=1, keepdims=True), 0)
-    sums, squares = peaks.sum(axis=1), power(peaks)
-    is_broad = (sums**2 > SPECKLES * squares).all() and sums.max() < 3 * sums.min()
-    return bool(is_broad and peaks[0] @ peaks[1] < 0.7 * np.sqrt(squares.prod()))
+    blocks = centred(values)[: BLOCKS * size].reshape(BLOCKS, size) * np.hanning(size)
+    points = fft.next_fast_len(size)
+    amplitudes = (fft.fft if np.iscomplexobj(values) else fft.rfft)(blocks, points)
+    heights, bins = np.abs(amplitudes) ** 2, np.arange(amplitudes.shape[1])
+    mean = heights.mean(axis=0) + 1e-300
+    floor = ndimage.median_filter(mean, 2 * max(points // 16, 4) + 1, mode="nearest")
+    is_inside = (bins >= window[0] * points - 0.5) & (bins <= window[1] * points + 0.5)
+    top = np.where(is_inside, mean / floor, 0).argmax()
+    # Missing turns and bursts raise a block's whole floor.
+    floors = sliding_window_view(np.median(heights / floor, axis=1), MEMORY + 1).mean(axis=1) * floor[top]
+
+    runs = sliding_window_view(amplitudes[:, top], MEMORY + 1)
+    levels = power(runs) / (MEMORY + 1)
+    is_loud = levels > QUIET * levels.max()
+    if is_loud.sum() < 2 * MEMORY:
+        return False
+    runs = runs[is_loud] / np.sqrt(levels[is_loud, None])
+    if np.median(np.mean(np.abs(runs) ** 4, axis=1)) > BURSTS:
+        return False
+    runs = np.vstack([runs, runs[:, ::-1].conj()])  # A line is predicted backwards as it is forwards.
+    errors = np.abs(runs[:, -1] - runs[:, :-1] @ np.linalg.lstsq(runs[:, :-1], runs[:, -1])[0]) ** 2
+    errors = errors.reshape(2, -1)
+    over_floor = errors * levels[is_loud] / (floors[is_loud] + 1e-300)
+    return bool(np.median(errors) > np.log(2) * FRESH_SHARE and np.median(over_floor) > FRESH_HEIGHT)
 
 
 def line_over_resonance(seen: np.ndarray, residual: np.ndarray, tune: float, half_width: float) -> float:
@@ -113,7 +145,13 @@ def has_peak(frames: np.ndarray, tunes: np.ndarray) -> bool:
 def are_summits(frames: np.ndarray, tunes: np.ndarray) -> bool:
     """Whether nearly every frame's highest bin is at its tune. Under a resonance it hops about."""
     summits = _spectra_around(frames, tunes, SUMMIT_BINS).argmax(axis=1)
-    return bool(np.mean(np.abs(summits - SUMMIT_BINS) <= 1) >= 0.9)
+    return bool(np.mean(np.abs(summits - SUMMIT_BINS) <= 1) >= NEARLY_ALL)
+
+
+def keep_falling(frames: np.ndarray, tunes: np.ndarray) -> bool:
+    """Whether nearly every frame has less power at its tune than the second before it, as after a kick."""
+    heights = _spectra_around(frames, tunes, PEAK_BINS).sum(axis=1)
+    return bool(np.mean(heights[2:] < heights[:-2]) >= NEARLY_ALL)
 
 
 def _spectra_around(frames: np.ndarray, tunes: np.ndarray, reach: int) -> np.ndarray:

@@ -10,6 +10,7 @@ from scipy import fft, ndimage, special
 from betatron.harmonics import Line
 from betatron.harmonics.search import floor_under
 from betatron.tune.coherent.cleaning import centred
+from betatron.tune.coherent.comb import Comb
 from betatron.tune.options import FRAME_TURNS, LHC_REVOLUTION_FREQUENCY, TuneOptions
 
 MAINS_TOLERANCE = 0.002  # Of its frequency. Grids keep closer than this.
@@ -17,10 +18,14 @@ PERIODS = 24  # Of the mains, in one spectrum. More would resolve the mains' own
 CLOSEST_HARMONICS = 3.0  # Bins. Closer ones make a floor, not lines.
 FALSE_PEAK = 1e-4  # The chance that noise makes a peak in one bin.
 FALSE_COMB = 1e-4  # The chance that noise, or peaks at random places, make a comb.
+TESTED_HARMONICS = 256  # Of a fast ring's thousands. A comb that so many don't show is under the noise.
+LEAKAGE = 1e-8  # Of a peak's power. A Hann window's side lobes, as regular as a comb, are lower 15 bins away.
 ON_THE_GRID = 0.25  # Bins.
 REACH = 1.5  # Bins, within which a peak is taken for a line of interference.
 # A line with this many times the power of every harmonic is no part of their comb, wherever it lies.
 TOWERING = 30.0
+PEAK_BINS = 8  # On each side of a line, beyond which a Hann window leaves nothing of it.
+FADING = 0.75  # Of its top. A line that has fallen to this by the end was kicked; interference stays.
 
 
 def folded(tunes: Any) -> Any:
@@ -30,17 +35,19 @@ def folded(tunes: Any) -> Any:
 
 @dataclass(frozen=True)
 class Interference:
-    """The tunes of the lines that aren't the beam's, each known to within `reach`.
+    """The tunes of the lines that aren't the beam's, in rising order, each known to within `reach`.
 
     Attributes:
         listed: those of them that the user named.
         spacing: of the mains' harmonics. A line broader than that isn't one of them.
+        has_comb: whether those are there. Then `spacing` is as measured.
     """
 
     tunes: np.ndarray
     listed: np.ndarray
     reach: float
     spacing: float
+    has_comb: bool
 
     @classmethod
     def of(cls, values: np.ndarray, options: TuneOptions) -> Self:
@@ -51,17 +58,25 @@ class Interference:
         size = min(len(values), round(PERIODS / spacing) if 0 < spacing < 0.1 else FRAME_TURNS)
         heights, spectra = _heights(centred(values).real, size)
         peaks = _peaks(heights, spectra)
-        comb = _comb(heights, spectra, peaks, spacing * size) / size
+        comb, found = _comb(heights, spectra, peaks, spacing * size)
         seen = (np.abs(peaks - known[:, None] * size) < REACH).any(axis=1).sum()
         listed = known if options.ignore else known[:0]
-        return cls(
-            np.append(comb, known if len(comb) or seen > 1 else listed), listed, REACH / size, spacing or 1
-        )
+        tunes = np.append(comb / size, known if found or seen > 1 else listed)
+        if len(tunes):
+            tunes = np.union1d(tunes[~(np.abs(tunes - _fading_peak(values)) < 2 * REACH / size)], listed)
+        return cls(tunes, listed, REACH / size, found / size or spacing or 1, bool(found))
+
+    def comb_in(self, values: np.ndarray) -> Comb | None:
+        # The highest harmonic is within `reach` of its place.
+        return Comb.found_in(values, self.spacing, 2 * self.reach * self.spacing) if self.has_comb else None
 
     def holds(self, tunes: np.ndarray, shape: Line) -> np.ndarray:
         """Whether a peak at each of these tunes, in a search for lines of that envelope, may be one."""
-        is_near = np.abs(folded(tunes)[:, None] - self.tunes) < self.reach + shape.damping / 2
-        return is_near.any(axis=1) & (shape.damping < self.spacing / 2)
+        return self._are_within(tunes, self.reach + shape.damping / 2) & (shape.damping < self.spacing / 2)
+
+    def _are_within(self, tunes: np.ndarray, reach: float) -> np.ndarray:
+        below, above = (np.searchsorted(self.tunes, folded(tunes) + side) for side in (-reach, reach))
+        return below < above
 
     def has(self, tune: float) -> bool:
         return bool(self.holds(np.array([tune]), Line(0))[0])
@@ -70,10 +85,9 @@ class Interference:
         """Without the bins of these lines, so that a search for broad ones isn't misled by them."""
         if not len(self.tunes):
             return values
-        ends = np.sort(self.tunes)[:, None] + [-self.reach, self.reach]
-        tunes = np.abs(fft.fftfreq(len(values)))
-        is_kept = np.searchsorted(ends[:, 0], tunes) == np.searchsorted(ends[:, 1], tunes)
-        rest = fft.ifft(fft.fft(centred(values)) * is_kept)
+        points = fft.next_fast_len(len(values))
+        is_kept = ~self._are_within(fft.fftfreq(points), self.reach)
+        rest = fft.ifft(fft.fft(centred(values), points) * is_kept)[: len(values)]
         return rest if np.iscomplexobj(values) else rest.real
 
     def beats_in(self, line: Line) -> bool:
@@ -87,12 +101,25 @@ class Interference:
         return bool((np.abs(folded(tune) - self.listed) < self.reach / 3).any())
 
 
+def _fading_peak(values: np.ndarray) -> float:
+    """The tune of a peak that towers over the others and fades, as no interference does. Or else NaN."""
+    half = len(values) // 2
+    halves = np.diff(centred(values).real[: 2 * half].reshape(2, half))  # Less the orbit's slow motion.
+    points = fft.next_fast_len(half, real=True)
+    early, late = np.abs(fft.rfft(halves * np.hanning(half - 1), points)) ** 2
+    top = early.argmax()
+    own = np.abs(np.arange(len(early)) - top) <= PEAK_BINS
+    towers = early[top] > TOWERING * early[~own].max(initial=0)
+    return top / points if towers and late[own].sum() < FADING**2 * early[own].sum() else np.nan
+
+
 def _heights(values: np.ndarray, size: int) -> tuple[np.ndarray, float]:
     """The mean spectrum over its floor, at each quarter of a bin, and the number of spectra in that mean."""
     pieces = sliding_window_view(values, size)[:: max(size, len(values) // 4)]
     power = (np.abs(fft.rfft(pieces * np.hanning(size), 4 * size)) ** 2).mean(axis=0)
     middle = special.gammaincinv(len(pieces), 0.5) / len(pieces)
-    return power / (floor_under(power + 1e-12 * power.max(), 4 * 48) / middle), len(pieces)
+    power += LEAKAGE * power.max() + 1e-300
+    return power / (floor_under(power, 4 * 48) / middle), len(pieces)
 
 
 def _peaks(heights: np.ndarray, spectra: float) -> np.ndarray:
@@ -101,20 +128,27 @@ def _peaks(heights: np.ndarray, spectra: float) -> np.ndarray:
     return np.flatnonzero((heights > least) & (heights == ndimage.maximum_filter1d(heights, 21))) / 4
 
 
-def _comb(heights: np.ndarray, spectra: float, peaks: np.ndarray, spacing: float) -> np.ndarray:
-    """The harmonics in bins, if many stand a little above the gaps between them, or a few stand far above."""
+def _comb(heights: np.ndarray, spectra: float, peaks: np.ndarray, spacing: float) -> tuple[np.ndarray, float]:
+    """The harmonics and their spacing in bins, if many stand a little above the gaps between them, or a few
+    stand far above.
+    """
     numbers = np.arange(1, int((len(heights) - 1) / 4 / spacing / (1 + MAINS_TOLERANCE)) if spacing else 0)
     if spacing < CLOSEST_HARMONICS or len(numbers) < 3:
-        return np.empty(0)
+        return np.empty(0), 0.0
     trials = 1 + 2 * int(MAINS_TOLERANCE * spacing * numbers[-1] / ON_THE_GRID + 1)
     spacings = spacing * (1 + np.linspace(-1, 1, trials)[:, None] * MAINS_TOLERANCE)
-    on, between = (heights[np.rint(4 * spacings * (numbers + shift)).astype(int)] for shift in (0, 0.5))
+    some = numbers[:: -(-len(numbers) // TESTED_HARMONICS)]
+    on, between = (heights[np.rint(4 * spacings * (some + shift)).astype(int)] for shift in (0, 0.5))
     contrasts = np.clip(np.log((on + 1e-300) / (between + 1e-300)), -3, 3)
-    # Of a sum of terms that are as likely to be negative as positive.
-    many = special.ndtr(-contrasts.sum(axis=1) / np.sqrt((contrasts**2).sum(axis=1) + 1e-300))
+    # Of a sum of terms that are as likely to be negative as positive, and that noise makes scatter.
+    scatter = np.maximum((contrasts**2).sum(axis=1), len(some) * special.polygamma(1, spectra))
+    many = special.ndtr(-contrasts.sum(axis=1) / np.sqrt(scatter))
+    peaks = peaks[:: len(peaks) // TESTED_HARMONICS + 1]
     hits = (np.abs((peaks / spacings + 0.5) % 1 - 0.5) * spacings <= ON_THE_GRID).sum(axis=1)
     few = np.where(hits >= 3, special.bdtrc(hits - 1, max(len(peaks), 1), 2 * ON_THE_GRID / spacing), 1)
     if min(many.min() * trials, few.min()) > FALSE_COMB:
-        return np.empty(0)
-    best = int(np.log1p(on).sum(axis=1).argmax())
-    return (spacings[best] * numbers)[on[best] < TOWERING * np.sort(on[best])[-2]]
+        return np.empty(0), 0.0
+    best = int(np.log1p(on).sum(axis=1).argmax() if many.min() * trials < few.min() else few.argmin())
+    harmonics = spacings[best] * numbers
+    sizes = heights[np.rint(4 * harmonics).astype(int)]
+    return harmonics[sizes < TOWERING * np.sort(sizes)[-2]], float(spacings[best, 0])

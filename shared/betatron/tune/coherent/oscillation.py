@@ -1,8 +1,9 @@
 """The beam's line in a stretch of turns, among those that a fit finds."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import get_args
+from functools import cached_property, partial
+from typing import Any, get_args
 
 import numpy as np
 from scipy import fft
@@ -10,16 +11,20 @@ from scipy import fft
 from betatron.harmonics import Effect, Line, LineFit, find_lines, project, usable_turns
 from betatron.harmonics.effects import KNOT_COST, cost
 from betatron.harmonics.projection import power
+from betatron.harmonics.span import kick_by_power
 from betatron.tune.coherent.cleaning import centred
-from betatron.tune.coherent.evidence import has_a_clear_line, line_over_resonance
-from betatron.tune.coherent.interference import Interference, folded
+from betatron.tune.coherent.comb import Comb
+from betatron.tune.coherent.evidence import has_a_clear_line, is_noise_driven, line_over_resonance
+from betatron.tune.coherent.interference import FADING, Interference, folded
 from betatron.tune.coherent.resonance import best_resonance, block_turns, in_blocks, white_log_likelihood
 from betatron.tune.options import LOWEST_LINE, WHOLE_RANGE, TuneOptions, line_range
 
-MOST_LINES, OTHER_LINES = 4, 2  # In the window, and outside it. Any more count as coloured noise.
 FEWEST_TURNS = 24
+DECAYS: tuple[Effect, ...] = ("damping", "decoherence")
+# Lines in the window, and outside it. Any more count as coloured noise.
+FULL_SEARCH: dict[str, Any] = {"most": 4, "others": 2, "effects": get_args(Effect)}
+ROUGH_SEARCH: dict[str, Any] = {"most": 2, "effects": DECAYS}
 QUICK_TURNS = 1 << 15  # Up to which a fit takes a few hundredths of a second.
-FADING = 0.75  # Of its top. A line that has fallen to this by the end was kicked; interference stays.
 FAINT = 0.5  # In amplitude. A kicked line that is weaker than this, beside a steady one, is not the tune.
 LINE_EVIDENCE = (
     3.0  # The log of the likelihood ratio by which a line must beat a resonance, besides its cost.
@@ -90,12 +95,18 @@ class Oscillation:
 
     @property
     def wander(self) -> float:
-        return float(self.fit.wanders[self.number])
+        return self.fit.wanders[self.number].factor
 
     def fellows(self) -> list["Oscillation"]:
         """The fit's other lines, the strongest first."""
         numbers = [number for number in range(len(self.fit.lines)) if number != self.number]
         return [Oscillation(self.fit, number, self.start, self.residual) for number in numbers]
+
+    def overtones(self) -> np.ndarray:
+        """Where a nonlinear ring or pickup puts the harmonics of this line, if the fit has found one."""
+        tunes = folded(np.arange(2, HIGHEST_HARMONIC + 1) * self.line.tune)
+        found = np.array([folded(other.line.tune) for other in self.fellows()])
+        return tunes if (np.abs(tunes[:, None] - found) * self.fit.turns < 0.1).any() else tunes[:0]
 
     def natural(self) -> "Oscillation | None":
         """The free oscillation beside a drive."""
@@ -112,10 +123,13 @@ def find_oscillation(
     """
     if np.isfinite(values).sum() < FEWEST_TURNS:
         return None
-    is_complex, interference = np.iscomplexobj(values), Interference.of(values, options)
+    is_complex = np.iscomplexobj(values)
     low, high = line_range(is_complex)
     if options.window:
         low, high = options.window if is_complex else options.tune_range
+    if is_noise_driven(values, (low, high)):
+        return None
+    interference = Interference.of(values, options)
 
     def may_be_tune(tunes: np.ndarray, shape: Line) -> np.ndarray:
         slack = shape.damping / 4
@@ -125,14 +139,24 @@ def find_oscillation(
         return interference.holds(tunes, shape) | (folded(tunes) < min(low, 1 - high, LOWEST_LINE) / 2)
 
     # A short oscillation shows only once its turns are found, which takes a fit. That must be earned.
-    if len(values) > QUICK_TURNS and not has_a_clear_line(values, interference, may_be_tune):
+    if len(values) > QUICK_TURNS and not has_a_clear_line(
+        values[kick_by_power(centred(values)[None]) :], interference, may_be_tune
+    ):
         return None
-    span = usable_turns(values, may_be_tune)
-    turns = values[span]
+    comb = interference.comb_in(values)
+    plain = values - comb.without_outliers().wave if comb else values
+    span = usable_turns(plain, may_be_tune)
+    turns = plain[span]
     if np.isfinite(turns).sum() < FEWEST_TURNS or not has_a_clear_line(turns, interference, may_be_tune):
         return None
-    fit = find_lines(turns, (low, high), MOST_LINES, get_args(Effect), others=OTHER_LINES, avoid=is_no_line)
-    residual = np.nan_to_num(turns - fit.model()[0])
+    if len(turns) < len(values) and is_noise_driven(turns, (low, high)):
+        return None
+    search = partial(find_lines, window=(low, high), avoid=is_no_line)
+    if comb:
+        fit, values = _fit_under(comb, values, span, search)
+    else:
+        fit = search(turns, **FULL_SEARCH)
+    residual = np.nan_to_num(values[span] - fit.model()[0])
     lines = [Oscillation(fit, number, start + span.start, residual) for number in range(len(fit.lines))]
     lines = [
         one
@@ -140,22 +164,51 @@ def find_oscillation(
         if low <= one.line.tune <= high and (options.window or not _is_vibration(one, values))
     ]
     lines = [one for one in lines if not abs(folded(one.line.tune) - folded(shunned)) < 0.5 / len(turns)]
-    kicked = [one for one in lines if one.is_kick and not interference.lists(one.line.tune)]
-    # Beside a stronger line of interference, a faint one is likely to be more of it.
-    steady = [one for one in lines if not one.is_kick][:1]
-    steady = [one for one in steady if not interference.has(one.line.tune)]
-    if kicked and steady and kicked[0].amplitude < FAINT * steady[0].amplitude:
-        kicked = []
-    chosen = next(iter(kicked + steady), None)
+    chosen = _the_beams(lines, interference)
     if chosen is None:
-        return None
-    # Harmonics of the mains beat like a recoherence, but never fade.
-    if not chosen.fades and (interference.beats_in(chosen.line) or interference.has(chosen.line.tune)):
         return None
     rest = _rest(chosen, values, span)
     return (
         _unless_narrow_resonance(chosen, rest, span) if _beats_a_broad_resonance(chosen, rest, span) else None
     )
+
+
+def _the_beams(lines: list[Oscillation], interference: Interference) -> Oscillation | None:
+    """Among lines with the strongest first: one that fades, unless it is faint beside one that stays."""
+    passing = [one for one in lines if one.is_kick or one.fades]
+    kicked = [one for one in passing if not interference.lists(one.line.tune)]
+    # Beside a stronger line of interference, a faint one is likely to be more of it.
+    steady = [one for one in lines if not (one.is_kick or one.fades)][:1]
+    steady = [one for one in steady if not interference.has(one.line.tune)]
+    if kicked and steady and kicked[0].amplitude < FAINT * steady[0].amplitude:
+        kicked = []
+    chosen = next(iter(kicked + steady), None)
+    # Harmonics of the mains beat like a recoherence, but never fade.
+    if (
+        chosen
+        and not chosen.fades
+        and (interference.beats_in(chosen.line) or interference.has(chosen.line.tune))
+    ):
+        return None
+    return chosen
+
+
+def _fit_under(
+    comb: Comb, values: np.ndarray, span: slice, search: Callable[..., LineFit]
+) -> tuple[LineFit, np.ndarray]:
+    """The lines in a span of turns, and all turns less the comb. Each is fitted to what the other leaves."""
+
+    def less(fit: LineFit) -> np.ndarray:
+        rest = values.copy()
+        rest[span] -= fit.model()[0] - fit.offsets[0]
+        return rest
+
+    fit = search((values - comb.without_outliers().wave)[span], effects=DECAYS)
+    for effort in (ROUGH_SEARCH, FULL_SEARCH):
+        comb = comb.fitted_to(rest := less(fit))
+        far, hum = comb.around(fit.tunes, span, np.nanstd((rest - comb.wave)[span]))
+        fit = search(values[span] - far, hum=hum, **effort)
+    return fit, values - comb.fitted_to(less(fit)).wave
 
 
 def _is_vibration(one: Oscillation, values: np.ndarray) -> bool:
@@ -237,8 +290,9 @@ def _unless_narrow_resonance(one: Oscillation, rest: np.ndarray, span: slice) ->
         return None
     turns = rest + (lines if np.iscomplexobj(rest) else lines.real)
     fit = project(turns, [tune + resonance.shift])
-    wanders = np.array([max((resonance.sigma / one.fit.tune_sigmas[one.number]) ** 2, 1)])
-    fit = replace(fit, covariances=(np.array([[resonance.sigma**2]]),), wanders=wanders)
+    factor = max((resonance.sigma / one.fit.tune_sigmas[one.number]) ** 2, 1)
+    wander = one.fit.wanders[one.number]._replace(factor=factor)
+    fit = replace(fit, covariances=(np.array([[resonance.sigma**2]]),), wanders=(wander,))
     return Oscillation(fit, 0, one.start - span.start, turns - fit.model()[0], is_resonance=True)
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betatron.harmonics.errors import phase_modes
 from betatron.harmonics.projection import power
 from betatron.harmonics.search import spectrum
 from betatron.tune.coherent.oscillation import Oscillation
@@ -37,6 +38,11 @@ def rows_of(oscillation: Oscillation, starts: np.ndarray, frame_turns: int) -> d
     slow = line.minus("ripple") if is_averaged else line
     moves = np.array([name in slow.parameters and name != "detuning" for name in line.parameters])
     variance = _noise_beside(oscillation, frame_turns) * (1 if np.iscomplexobj(residual) else 2)
+    # What the phase's wander does to the slope across all turns is in the covariance already.
+    wander = oscillation.fit.wanders[oscillation.number]
+    modes = phase_modes(wave, np.array(wander.orders))
+    lever, moment = _lever(np.abs(wave) ** 2)
+    mean_slopes = modes @ (np.abs(wave) ** 2 * lever) / moment
     rows = {}
     for frame in np.flatnonzero((starts + frame_turns > oscillation.start) & (starts < oscillation.stop)):
         first = starts[frame] - oscillation.start
@@ -44,8 +50,8 @@ def rows_of(oscillation: Oscillation, starts: np.ndarray, frame_turns: int) -> d
         turns, weights = np.arange(part.start, part.stop, dtype=float), np.abs(wave[part]) ** 2
         if len(turns) < FEWEST_TURNS or not weights.sum() > 1e-20 * oscillation.amplitude**2:
             continue
-        lever = turns - np.average(turns, weights=weights)
-        moment = 2 * np.pi * (weights @ lever**2)
+        lever, moment = _lever(weights)
+        strays = (modes[:, part] @ (weights * lever) / moment - mean_slopes) ** 2 @ wander.variances
         tune, slope = (
             line.tune + one.angle_of_shifts(turns) @ (weights * lever) / moment for one in (slow, line)
         )
@@ -53,12 +59,19 @@ def rows_of(oscillation: Oscillation, starts: np.ndarray, frame_turns: int) -> d
         quadrature = (residual[part] * wave[part].conj()).imag * (1 if np.iscomplexobj(residual) else 2)
         rows[int(frame)] = Row(
             tune=tune,
-            sigma=np.sqrt(gradient @ covariance @ gradient),
+            sigma=np.sqrt(gradient @ covariance @ gradient + strays),
             raw_tune=slope + quadrature @ lever / moment,
             raw_sigma=np.sqrt(variance / moment / (2 * np.pi)),
             strength=weights.sum() / variance,
         )
     return rows
+
+
+def _lever(weights: np.ndarray) -> tuple[np.ndarray, float]:
+    """Each turn's distance from the weighted mean turn, and 2π times the weighted sum of their squares."""
+    turns = np.arange(len(weights), dtype=float)
+    lever = turns - np.average(turns, weights=weights)
+    return lever, 2 * np.pi * (weights @ lever**2)
 
 
 def _noise_beside(oscillation: Oscillation, frame_turns: int) -> float:

@@ -3,7 +3,7 @@
     python -m benchmarks.magnet_campaign [--cases N] [--seed S]
 
 The cases have the seeds S to S + N - 1. Each must end with its claims holding, or with a refusal that names
-the true cause; those that don't are listed. Development used seeds below 10,000.
+the true cause; those that don't are listed. Development used seeds below 10,000, and 200,000 to 200,999.
 """
 
 import argparse
@@ -38,7 +38,7 @@ def run(seeds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--cases", type=int, default=1000)
-    parser.add_argument("--seed", type=int, default=100_000)
+    parser.add_argument("--seed", type=int, default=300_000)
     options = parser.parse_args()
     print_tables(list(run(range(options.seed, options.seed + options.cases))))
 
@@ -51,10 +51,6 @@ def print_tables(outcomes):
         refused, named = sum(bool(one.refusal) for one in some), sum(one.names_its_cause for one in some)
         counts = len(some), len(some) - refused, named, refused - named, sum(one.worst > 5 for one in some)
         print(f"| {title} | {' | '.join(map(str, counts))} |")
-    unseen = np.array([one.unseen_fault for one in outcomes if one.unseen_fault])
-    print(
-        f"\nFaults that the readings can't show: {len(unseen)}, of which {np.sum(unseen > 5)} are beyond 5σ."
-    )
     print("\n| Claim | Claims | rms pull | Within 3σ | Largest |\n|---|---|---|---|---|")
     for kind, title in CLAIMS.items():
         pulls = np.abs(np.concatenate([[], *(one.pulls.get(kind, []) for one in outcomes)]))

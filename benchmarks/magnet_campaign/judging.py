@@ -24,11 +24,7 @@ BETA = ["BETX", "BETY"]
 
 @dataclass
 class Outcome:
-    """`pulls` are each claim's miss over its error bar, by kind of claim. A refused case has none.
-
-    A faulty magnet that moves the readings by under three sigmas, once the others' errors are allowed for, is
-    beyond any method: its error bar is its family's spread. That pull is kept apart, as `unseen_fault`.
-    """
+    """`pulls` are each claim's miss over its error bar, by kind of claim. A refused case has none."""
 
     seed: int
     traits: set[str]
@@ -36,7 +32,6 @@ class Outcome:
     causes: list[str]
     refusal: str = ""
     pulls: dict[str, np.ndarray] = field(default_factory=dict)
-    unseen_fault: float = 0.0
 
     @property
     def is_sound(self):
@@ -65,7 +60,7 @@ def run_case(madx, seed):
         form = next((form for form in ("centre", "entry") if form in model.traits), "exit")
         bpms = design.table.index[design.table["NAME"].str.startswith("BPM")]
         nominal = optics_in_form(madx, form, design.table)
-        errors, fault, about = _spoil_machine(madx, design, rng, folder)
+        errors, about = _spoil_machine(madx, design, rng, folder)
 
         def seen():
             table = twiss(madx, centre=form == "centre")
@@ -95,10 +90,7 @@ def run_case(madx, seed):
         found = result.table.set_index("NAME")
         # Repeated names are counted among the file's rows, so a file that lacks some has others.
         if not {"rows missing", "repeated names"} <= outcome.traits:
-            pulls = (found["ERROR"] - errors[found.index]) / found["SIGMA"]
-            if fault in found.index and _is_unseen(errors[fault], found.loc[fault]):
-                outcome.unseen_fault = abs(pulls.pop(fault))
-            outcome.pulls["errors"] = pulls.to_numpy()
+            outcome.pulls["errors"] = ((found["ERROR"] - errors[found.index]) / found["SIGMA"]).to_numpy()
         outcome.pulls["beta"] = ((beta(fitted) - beta(machine)) / sigma).ravel()
         outcome.pulls["beating"] = beating_pulls(machine, "beta_beating")
         if result.correction:
@@ -110,15 +102,10 @@ def run_case(madx, seed):
     return outcome
 
 
-def _is_unseen(error, row):
-    """The readings' information on a magnet is RESOLVED / PRIOR². A fault that the fit took up is seen."""
-    return abs(row["ERROR"]) < row["PRIOR"] and abs(error) * row["RESOLVED"] ** 0.5 / row["PRIOR"] < 3
-
-
 def _spoil_machine(madx, design, rng, folder):
     """Give MAD-X errors of 3e-4 to 1e-2 rms, in every fifth machine with one faulty magnet among them.
 
-    Returns the errors by magnet, the faulty one or None, and a description.
+    Returns the errors by magnet, and a description.
     """
     table, size = design.table, np.exp(rng.uniform(np.log(3e-4), np.log(1e-2)))
     rows = table.index[table[["K1L", "K1SL"]].any(axis=1)]
@@ -133,7 +120,7 @@ def _spoil_machine(madx, design, rng, folder):
             beating = (machine[BETA] / table[BETA] - 1).to_numpy()
             if rms(beating) < 0.3:
                 about = {f"errors of {size:.2%}", f"beating of {rms(beating):.1%}", *["a fault"] * faulty}
-                return errors, chosen if faulty else None, about
+                return errors, about
         size *= 0.7
 
 

@@ -2,8 +2,11 @@
 
 from benchmarks.magnet_campaign.__main__ import run
 
+# A fault that looks like a momentum offset, a model with faint field errors, and a dispersion of 1 km.
+HARD = (200_524, 200_590, 200_785)
+
 
 def test_every_claim_holds_or_a_refusal_names_the_cause():
-    outcomes = list(run(range(36)))
+    outcomes = list(run([*range(36), *HARD]))
     assert [str(one) for one in outcomes if one.worst > 5 or (one.refusal and not one.names_its_cause)] == []
     assert sum(not one.refusal for one in outcomes) >= 25

@@ -100,6 +100,11 @@ def write_model(path, table, direction=1):
     return path
 
 
+def gaussian_sigma(table):
+    """The magnets' error bars without the allowance for a fault that the readings can't show."""
+    return table["PRIOR"] * np.sqrt(1 - table["RESOLVED"])
+
+
 def beta_error(ring, optics, true):
     """rms of the relative difference in beta at the BPMs."""
     return np.sqrt(np.mean((optics.beta / true.beta - 1)[:, ring.bpms] ** 2))

@@ -9,7 +9,15 @@ import betatron
 from betatron import BetatronError, InputError, find_magnet_errors
 from betatron.optics.fit import solve
 from betatron.optics.linear.twiss import nominal_optics, twiss
-from tests.support.optics import beta_error, held_out, measure, optics_with, random_errors, values_at
+from tests.support.optics import (
+    beta_error,
+    gaussian_sigma,
+    held_out,
+    measure,
+    optics_with,
+    random_errors,
+    values_at,
+)
 
 
 def fit_both(rings, errors, rng, **how):
@@ -28,7 +36,7 @@ def test_error_bars_are_calibrated_whatever_the_files_state(rings, rng, scale, s
             continue
         result, true = fit_both(rings, errors, rng, stated=stated)
         table, fitted = result.table.set_index("NAME"), result.twiss(2)
-        magnets += [(table["ERROR"] - errors).abs() < table["SIGMA"]]
+        magnets += [(table["ERROR"] - errors).abs() < gaussian_sigma(table)]
         betas += [np.abs(fitted["BETY"] - true[1].beta[1]) < fitted["ERRBETY"]]
         dispersions += [np.abs(fitted["DX"] - true[1].dispersion[0]) < fitted["ERRDX"]]
         for row in result.estimate.combinations.query("NAME.str.startswith('Q2A')").itertuples():
@@ -44,9 +52,20 @@ def test_resolved_tells_measured_magnets_from_guessed_ones(rings, rng):
     resolved = result.table.groupby("FAMILY")["RESOLVED"].mean()
     assert resolved["MQ"] > 0.7
     assert resolved["MQT"] < 0.05
+    seen = result.table[result.table["RESOLVED"] > 0.5]
+    assert np.mean(seen["SIGMA"] < 1.01 * gaussian_sigma(seen)) > 0.9
     assert result.table["NAME"].str.startswith("MQX").sum() == 16
     assert sorted(result.table["RANK"]) == list(range(1, len(result.table) + 1))
     assert (result.summary.suspects, result.summary.rejected, result.summary.warnings) == ([], [], [])
+
+
+def test_the_bar_of_a_magnet_that_the_readings_miss_allows_for_a_fault(ring, rng):
+    for _ in range(5):
+        errors = random_errors([ring], rng)
+        trim = rng.choice(errors.index[errors.index.str.startswith("MQT.")])
+        errors[trim] = 12 * 15e-4
+        row = fit_both([ring], errors, rng)[0].table.set_index("NAME").loc[trim]
+        assert 5 * row["PRIOR"] < abs(row["ERROR"] - errors[trim]) < 5 * row["SIGMA"]
 
 
 def test_faulty_magnets_come_first_and_keep_their_errors(rings, rng):

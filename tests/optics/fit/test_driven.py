@@ -1,5 +1,7 @@
 """Driven phases. The truth is MAD-X's ring with a thin lens that moves its tunes to the drive's."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -101,6 +103,16 @@ def test_the_exciters_neighbour_is_no_suspect_in_real_data(reference_data):
     assert not summary.suspects and "kq6.l4b1" not in summary.at_limit
     assert any("the exciter acts unlike" in warning for warning in summary.warnings)
     assert summary.coupling[0].residual_held_out < 0.005 < 0.05 * summary.coupling[0].f1001
+
+
+def test_nor_is_it_with_only_the_free_phases_that_were_derived(reference_data):
+    case = reference_data / "optics/lhc2012_40cm"
+    ring, free = Ring.load(case / "model_b1"), Measurement.load(case / "b1").free_and_uncoupled()
+    summary = find_magnet_errors(ring, free, correct=False).summary
+    assert not summary.suspects
+    assert any("a trained model can't use f1001 and f1010" in warning for warning in free.warnings)
+    unmarked = find_magnet_errors(ring, replace(free, is_compensated=False), correct=False).summary
+    assert any("MQY.6L4.B1 stands beside MKQA.6L4.B1" in warning for warning in unmarked.warnings)
 
 
 def test_what_a_driven_measurement_lacks_is_named(case):

@@ -8,7 +8,7 @@ from betatron import InputError, Ring, find_magnet_errors
 from betatron.arrays import rms
 from betatron.files.tfs import read_table
 from betatron.optics.linear.twiss import nominal_optics
-from tests.support.optics import beta_error, measure, optics_with, random_errors
+from tests.support.optics import beta_error, gaussian_sigma, measure, optics_with, random_errors
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +42,7 @@ def test_a_bpms_lasting_error_does_not_average_away(ring, rng):
         errors, offsets = random_errors([ring], rng), {name: rng.normal(0, 2e-3) for name in ring.bpm_names}
         measurements = [measured(ring, errors, rng, noise=3e-4, offsets=offsets) for _ in range(3)]
         table = find_magnet_errors(ring, measurements, correct=False).table
-        pulls.append((table["ERROR"] - errors.to_numpy()) / table["SIGMA"])
+        pulls.append((table["ERROR"] - errors.to_numpy()) / gaussian_sigma(table))
     assert 0.8 < rms(np.concatenate(pulls)) < 1.2
 
 

@@ -209,7 +209,7 @@ def test_priors_come_from_presets_and_files(case, ring):
     own = pd.DataFrame({"PATTERN": ["mqx", "MQ"], "RMS": [0.0, 2e-3], "FAMILY": ["KNOWN", "REST"]})
     write_table(case / "own.tfs", own)
     table = find_magnet_errors(case / "model", case / "b1", prior=case / "own.tfs").table
-    assert table.groupby("FAMILY")["SIGMA"].max().to_dict() == pytest.approx(
+    assert table.groupby("FAMILY")["PRIOR"].max().to_dict() == pytest.approx(
         {"KNOWN": 0, "REST": 2e-3}, abs=1e-3
     )
     for column, value, message in (("RMS", 12.0, "relative"), ("PATTERN", "(M+)+X", "intricate")):

@@ -1,10 +1,7 @@
 """The fit from start to finish."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from betatron.arrays import Floats
@@ -15,7 +12,12 @@ from betatron.optics.fit.findings.doubts import doubts, unexplained_beating
 from betatron.optics.fit.findings.verdicts import BetaStar
 from betatron.optics.fit.findings.waists import beta_stars
 from betatron.optics.fit.found_errors import Estimate
-from betatron.optics.fit.lookalikes.exciter_lenses import lens_beating, lens_warnings, without_lenses
+from betatron.optics.fit.lookalikes.exciter_lenses import (
+    lens_beating,
+    lens_warnings,
+    suspects_at_exciters,
+    without_lenses,
+)
 from betatron.optics.fit.lookalikes.feed_down import feed_down_warnings, with_feed_down_if_likelier
 from betatron.optics.fit.lookalikes.hidden_coupling import refuse_hidden_coupling
 from betatron.optics.fit.lookalikes.other_optics import around_other_optics, region_warnings, widen_in_regions
@@ -46,7 +48,7 @@ def estimate_of(fit: Fit) -> Estimate:
     check_fit(fit, held_out)
     refuse_hidden_coupling(fit)
     rank, suspects, doubt = diagnosis.suspects(fit)
-    errors = pd.DataFrame(diagnosis.estimates(fit, sparse.eye_array(len(rank), format="csr"), doubt))
+    errors = pd.DataFrame(diagnosis.magnet_errors(fit, doubt))
     optics, optics_sigma = [_on_momentum(fit, beam) for beam in problem.beams], diagnosis.optics_sigma(fit)
     diagnosis.widen_by_doubt(fit, doubt, optics_sigma)
     stars = [
@@ -75,6 +77,7 @@ def estimate_of(fit: Fit) -> Estimate:
             *doubts(fit, unexplained),
             *feed_down_warnings(fit),
             *lens_warnings(fit, optics, to_correct or optics),
+            *suspects_at_exciters(fit, suspects),
         ],
         coupling=found_coupling(fit, blind),
         to_correct=to_correct,
@@ -91,11 +94,10 @@ def estimate_of(fit: Fit) -> Estimate:
 
 
 def _on_momentum(fit: Fit, beam: MeasuredBeam) -> Optics:
-    fitted, offset = fit.optics[beam.place - 1], fit.momentum_offsets[beam.place - 1]
-    if not offset:
-        return fitted
-    k1l = fitted.k1l - offset * chromatic_gradients(beam.ring)
-    if optics := twiss(beam.ring, replace(fitted.strengths, k1l=k1l)):
+    offset, effects = fit.momentum_offsets[beam.place - 1], fit.equations.unknowns.effects_on_momentum
+    strengths = beam.stacked_setting + effects(beam.place - 1) @ fit.values
+    strengths[: len(beam.setting)] -= beam.momentum_offset * chromatic_gradients(beam.ring)
+    if optics := twiss(beam.ring, strengths):
         return optics
     raise FitError(
         f"{beam.measurement.folder}: was measured off momentum, at Δp/p = {offset:.1e}, and with the model's "

@@ -30,7 +30,8 @@ _TOLERANCE = 0.01
 _JUMP, _PLAIN_JUMP = 3e-3, 0.05
 # A jump shows in the median of so many BPMs on each side. A shorter run is of faulty BPMs.
 _LASTS = 9
-# A magnet has taken a fault once its variance is this many times the usual one.
+# A magnet has taken a fault once its variance is this many times the usual one, and its error is
+# as many times the root of that.
 _FAULTY = 2.0
 
 
@@ -87,8 +88,9 @@ class Fit:
 
     @property
     def is_faulty(self) -> Mask:
-        """The terms that the fit let grow far beyond their usual size."""
-        return self.posterior.variance > _FAULTY * self.usual_variance
+        """The terms that are far beyond their usual size. A fault's twin may leave its room unused."""
+        grown = np.minimum(self.posterior.variance, self.posterior.mean**2 / _FAULTY**2)
+        return grown > _FAULTY * self.usual_variance
 
     @cached_property
     def misses(self) -> list[Floats]:

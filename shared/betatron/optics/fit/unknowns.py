@@ -13,7 +13,7 @@ from betatron.optics.lattice.magnets import nearest_magnets
 from betatron.optics.lattice.ring import Ring
 from betatron.optics.lattice.skew_circuits import skew_circuits
 from betatron.optics.linear.response import tune_response
-from betatron.optics.observations.exciters import magnets_beside
+from betatron.optics.observations.exciters import assumed_exciters, magnets_beside
 from betatron.optics.observations.measured_machine import MeasuredBeam, MeasuredMachine
 from betatron.optics.observations.momentum import chromatic_gradients
 from betatron.optics.observations.observable import Observable
@@ -43,7 +43,8 @@ _TRIM_RMS, _ARC_RMS = 0.1, 2e-3
 _STAND_IN_RMS = 0.01
 # In m: the size of orbit bumps.
 _ORBIT_RMS = 1e-3
-# As good as zero, until the readings show that the beam was off momentum.
+# As good as zero, until the readings show that the beam was off momentum: Δp/p, and the most that it may
+# shift a tune by at one element.
 _OFFSET_RMS = 1e-6
 # A change between measurements, over the error itself. A BPM's lasting error, over its stated noise.
 _CHANGE_SHARE, _LASTING_SHARE = 0.2, 0.3
@@ -178,7 +179,9 @@ def list_unknowns(problem: MeasuredMachine) -> Unknowns:
             [relative, *changed][beam.round].add_dense(columns, of_magnets)
         else:
             entries.add_dense(columns, trims)
-        entries.add_dense(new(OFFSET, _OFFSET_RMS, 2), np.c_[chromatic_gradients(ring), -ring.k1l])
+        chromatic = chromatic_gradients(ring)
+        least = _OFFSET_RMS / max(np.abs(shifts * chromatic).max(), 1)
+        entries.add_dense(new(OFFSET, least, 2), np.c_[chromatic, -ring.k1l])
         trims = _per_tune_shift(of_arcs.toarray(), shifts) * _ARC_RMS
         entries.add_dense(new(ARC, count=trims.shape[1]), trims)
         b2 = _DIPOLE_B2_RMS * ring.typical_strength
@@ -261,9 +264,8 @@ def _beside_exciters(beam: MeasuredBeam) -> Floats:
     An exciter is a lens whose strength is the distance from the natural tune to the drive's. If the files
     have that wrong, the rest looks just like errors of these magnets, and must not be blamed on them.
     """
-    ring, driven = beam.ring, beam.measurement.driven
-    exciters = beam.readings.exciters if driven and driven.natural_tunes == "assumed" else []
-    nodes = np.unique([magnet for node in exciters for magnet in magnets_beside(ring, node)])
+    ring, exciters = beam.ring, assumed_exciters(beam.ring, beam.measurement)
+    nodes = np.unique([magnet for name in exciters for magnet in magnets_beside(ring, name)])
     return (np.arange(len(ring.s))[:, None] == nodes).astype(float)
 
 

@@ -47,6 +47,8 @@ _FREE_OFFSET, OFFSET_SIGMAS, _RIVAL_SIGMAS = 3e-3, 6.0, 3.0
 # and the dipoles' sizes are drawn towards the scale common to all families. That scale, and each noise,
 # are drawn towards what was stated.
 _FAMILY_WEIGHT, _SCALE_WEIGHT, _NOISE_WEIGHT, _TRUSTED_WEIGHT = 20.0, 3.0, 0.2, 200.0
+# Stated error bars are often too small and seldom too large, so they weigh more against a smaller noise.
+_STATED_WEIGHT = 4.0
 _SMALLEST_SCALE = 0.25
 # The groups of unknowns beside the families, by whether their size is learned.
 _LEARNED = (DIPOLES, ARC, CIRCUIT, ORBIT, CHANGES, *BPMS, *SKEW_GROUPS)
@@ -65,6 +67,7 @@ class _Component:
     weight: float = _NOISE_WEIGHT
     phases: Readings | None = None
     slips: bool = False
+    is_stated: bool = False
 
 
 def surprises(posterior: Posterior, usual: Floats, terms: Indices) -> tuple[Floats, Floats]:
@@ -109,6 +112,7 @@ class Variances:
         self._shapes = sparse.csr_array((entries[0], (entries[1], columns)), shape=(count, len(components)))
         self._weight = np.array([one.weight for one in components])
         self._weight[: self._families] = _FAMILY_WEIGHT
+        self._is_stated = np.array([one.is_stated for one in components])
         self._sizes = np.ones(len(components))
         self._stride, self._last_step = np.ones(len(components)), np.zeros(len(components))
         self.scale = 1.0
@@ -136,7 +140,8 @@ class Variances:
         # The dipoles' size comes next. The data hardly tell it from the quadrupoles', so it follows theirs.
         expected[: self._families + 1] = common = max(common, _SMALLEST_SCALE**2)
         self.scale = float(np.sqrt(common))
-        step = np.log((squares + self._weight * expected) / (measured + self._weight) / self._sizes)
+        weight = np.where(self._is_stated & (squares < measured), _STATED_WEIGHT, self._weight)
+        step = np.log((squares + weight * expected) / (measured + weight) / self._sizes)
         # Components of similar shape would otherwise trade variance for dozens of iterations.
         longer = np.minimum(_STRIDE_GROWTH * self._stride, _LONGEST_STRIDE)
         self._stride, self._last_step = np.where(step * self._last_step > 0, longer, 1), step
@@ -156,6 +161,8 @@ class Variances:
         needed = (usual[noise] + extra) * far
         wanted[noise] = np.minimum(needed**0.6 * (usual + self.excess)[noise] ** 0.4, IGNORED)
         shown, rival = (offset_evidence(posterior, self._offsets + which)[1] for which in (0, 1))
+        # With few sextupoles, one faulty magnet beside them is a rival too.
+        rival = np.maximum(rival, _MAGNET_LIMIT * np.sqrt(pull[: self._magnets].max()))
         is_free = (shown > OFFSET_SIGMAS) & (shown > np.hypot(rival, _RIVAL_SIGMAS))
         wanted[self._offsets] = is_free * _FREE_OFFSET**2
         self.excess = (wanted - usual).clip(min=0)
@@ -205,7 +212,10 @@ class Variances:
             terms, noise = layout.noise_terms[rows], kind.noise(part, beam.nominal)
             phases = part if kind.accumulates else None
             weight = _TRUSTED_WEIGHT if noise.trusted else _NOISE_WEIGHT
-            components += [_Component(terms, shape, weight, phases) for shape in noise.shapes]
+            components += [
+                _Component(terms, shape, weight, phases, is_stated=kind.accumulates and not place)
+                for place, shape in enumerate(noise.shapes)
+            ]
             self.always_kept[terms] = noise.always_kept
             if noise.fixed:
                 self._fixed[terms], self._limit[terms] = noise.fixed, np.inf

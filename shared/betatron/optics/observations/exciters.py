@@ -71,17 +71,33 @@ def with_exciters(ring: Ring, measurement: Measurement, chosen: Sequence[str]) -
         if driven.alone and explained:
             phases[plane] = pairs.assign(MODEL=np.nan)
     # Where the phases can tell the natural tunes, assumed ones aren't needed.
-    is_hidden = all(len(magnets_beside(ring, ring.node_of[name])) for name in exciters)
+    is_hidden = all(len(magnets_beside(ring, name)) for name in exciters)
     natural_tunes = driven.natural_tunes or ("assumed" if is_hidden else "model")
     driven = replace(driven, exciters=exciters, tunes=tuple(tunes), natural_tunes=natural_tunes)
     return ring, replace(measurement, phases=(phases[0], phases[1]), driven=driven)
 
 
-def magnets_beside(ring: Ring, node: int) -> Indices:
+def magnets_beside(ring: Ring, exciter: str) -> Indices:
     """The magnet on each side of an exciter, if there is hardly any phase advance to either. Else none."""
-    sides = ring.magnets[(np.searchsorted(ring.magnets, node) - np.array([1, 0])) % len(ring.magnets)]
-    phase = nominal_optics(ring).phase
-    return sides if np.abs(phase[:, sides] - phase[:, [node]]).max() < _BESIDE else sides[:0]
+    row = ring.element_names.get_loc(exciter)
+    sides = ring.magnets[
+        (np.searchsorted(ring.rows[ring.magnets], row) - np.array([1, 0])) % len(ring.magnets)
+    ]
+    phase = ring.elements[["MUX", "MUY"]].to_numpy(float)
+    return sides if np.abs(phase[ring.rows[sides]] - phase[row]).max() < _BESIDE else sides[:0]
+
+
+def ac_dipoles(ring: Ring) -> list[str]:
+    """Those that are known by their names."""
+    return ring.element_names[ring.element_names.str.match(_AC_DIPOLES)].tolist()
+
+
+def assumed_exciters(ring: Ring, measurement: Measurement) -> Sequence[str]:
+    """Those whose lens the analysis took out of the phases, or left to the fit, at an assumed strength."""
+    if driven := measurement.driven:
+        return driven.exciters if driven.natural_tunes == "assumed" else ()
+    is_measured = measurement.headers.get("NATURAL_TUNES", "").lower() == "measured"
+    return ac_dipoles(ring) if measurement.is_compensated and not is_measured else ()
 
 
 def find_exciters(ring: Ring, planes: Mapping[int, tuple[pd.DataFrame, float]]) -> list[str]:
@@ -91,8 +107,7 @@ def find_exciters(ring: Ring, planes: Mapping[int, tuple[pd.DataFrame, float]]) 
     The files' model columns decide if they have a drive. Else it is the AC dipole or else the damper, known
     by their names, unless the phases rule them out. Else it is the kicker that the phases point at.
     """
-    names = ring.element_names
-    named = names[names.str.match(_AC_DIPOLES)]
+    names, named = ring.element_names, ac_dipoles(ring)
     if len(named) == 1:
         with_it = ring.with_nodes(named)
         node = with_it.node_of[named[0]]
@@ -116,7 +131,7 @@ def find_exciters(ring: Ring, planes: Mapping[int, tuple[pd.DataFrame, float]]) 
     if len(in_model) == len(planes):
         return in_model
     if np.isnan(evidence := np.array([one.evidence for one in seen])).any():
-        return named.tolist() * len(planes) if len(named) == 1 else []
+        return named * len(planes) if len(named) == 1 else []
     usual = [[candidates.get_loc(named[0])] * len(planes)] if len(named) == 1 else []
     if (dampers := np.array([candidates.str.match(_DAMPERS[plane]) for plane in planes])).any(axis=1).all():
         usual.append(np.argmax(np.where(dampers, evidence, -np.inf), axis=1).tolist())

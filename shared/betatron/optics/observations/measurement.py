@@ -50,6 +50,7 @@ class Measurement:
         beta: for each plane, NAME, VALUE and ERROR in m from k-modulation. They may be empty.
         beta_from_phase: the same for the beta that the analysis derived from the phases.
         driven: the advances as they were under a drive, if the files have them. The fit prefers those.
+        is_compensated: whether the files say that the free phases were derived from driven ones.
         others: the tables of further kinds of reading, such as f1001. Each has a column NAME.
         headers: those of the horizontal phases' file, by names in upper case.
     """
@@ -63,6 +64,7 @@ class Measurement:
     driven: DrivenPhases | None = None
     others: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict)
+    is_compensated: bool = False
     warnings: tuple[str, ...] = ()  # Of the reading, or of the analysis of raw kicks.
 
     @classmethod
@@ -151,7 +153,11 @@ class Measurement:
         """What a trained model can use of it."""
         if self.driven and self.driven.alone:
             raise InputError(f"{self.folder}: has only the driven motion's phases; use the method `fit`")
-        return replace(self, driven=None, others={})
+        unused = (
+            f"{self.folder.name}: a trained model can't use {' and '.join(self.others)}, and takes what "
+            "coupling does to the phases for errors of the magnets. The method `fit` uses them."
+        )
+        return replace(self, driven=None, others={}, warnings=self.warnings + (unused,) * bool(self.others))
 
     def drive(self, ring: Ring, plane: int) -> Drive | None:
         """None for free motion, and until `with_exciters` has placed the exciters on the ring."""

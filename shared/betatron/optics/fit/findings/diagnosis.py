@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.special import ndtri
 
 from betatron.arrays import Floats, Indices
 from betatron.optics.fit.faults import FAULT_SIZE, fault_evidence, prior_log_odds
@@ -26,6 +27,8 @@ from betatron.optics.observations.readings import FOLDS, Readings
 _MAX_FAULTS, _WORTH_NAMING = 10, 0.05
 # A chance, and a log B.
 _THREE_SIGMAS, _SOME_EVIDENCE = 0.0027, 2.0
+# With faults allowed for, a magnet is beyond so many of its error bars with at most this chance.
+_PROMISED, _BROKEN_PROMISES = 5.0, 1e-4
 # Each costs a solution of the linear problem.
 _DOUBTS_FOLLOWED = 3
 
@@ -71,6 +74,45 @@ def combinations(fit: Fit, parts: sparse.csr_array | None = None) -> pd.DataFram
     return table.sort_values("RESOLVED", ascending=False, ignore_index=True)
 
 
+def magnet_errors(fit: Fit, doubt: Floats) -> dict[str, Floats]:
+    """Each magnet's `error_columns`, with a SIGMA that also holds if it has a fault that hardly shows."""
+    columns = estimates(fit, sparse.eye_array(len(doubt), format="csr"), doubt + _if_all_counted(fit) ** 2)
+    return columns | {"SIGMA": np.maximum(columns["SIGMA"], _reach_of_faults(fit, len(doubt)) / _PROMISED)}
+
+
+def _if_all_counted(fit: Fit) -> Floats:
+    """How each magnet's error moves if the readings that only count less are sound, as they may well be."""
+    posterior, variance = fit.posterior, fit.posterior.variance.copy()
+    for layout, left_out in zip(fit.equations.layouts, fit.left_out, strict=True):
+        kept = layout.noise_terms[~left_out]
+        variance[kept] = fit.usual_variance[kept]
+    step = Posterior(posterior.walks, variance).mean - posterior.mean
+    return fit.equations.unknowns.relative @ step[: len(fit.values)]
+
+
+def _reach_of_faults(fit: Fit, count: int) -> Floats:
+    """For each magnet, the distance from the fit beyond which a further fault puts it with a tiny chance.
+
+    Readings can't rule out a fault in a magnet that they hardly see, so its posterior has a long tail: with
+    the fault's probability, a Gaussian of the prior variance V = v + `extra` in place of v.
+    """
+    posterior, own = fit.posterior, slice(count)
+    score, information, usual = posterior.score[own], posterior.information[own], posterior.variance[own]
+    extra = FAULT_SIZE**2 * usual * ~fit.is_faulty[own]
+    log_odds = fault_evidence(score, information, extra) + prior_log_odds(count)
+    tail = _BROKEN_PROMISES / np.maximum(_probabilities(log_odds), _BROKEN_PROMISES)
+    wide, shrink = usual + extra, 1 / (1 + extra * information)
+    distance = np.abs(score * (wide * shrink - usual))
+    spread = np.sqrt((wide - wide**2 * information * shrink).clip(min=0))
+    # The nearer side's tail counts alone, unless both sides' make more.
+    return np.maximum(distance - spread * ndtri(tail.clip(max=0.999)), -spread * ndtri(tail / 2)) * (tail < 1)
+
+
+def _probabilities(log_odds: Floats) -> Floats:
+    """Of faults that exclude each other, from the odds of each against none."""
+    return np.exp(log_odds - np.logaddexp.reduce(np.r_[0, log_odds]))
+
+
 def suspects(fit: Fit) -> tuple[Indices, list[Suspect], Floats]:
     """The `likely_faults` among the gradients of the magnets and of their circuits."""
     unknowns = fit.equations.unknowns
@@ -109,7 +151,7 @@ def likely_faults(
         evidence = fault_evidence(score, posterior.information[own], extra)
         log_odds = evidence + prior_log_odds(count)
         log_odds[list(named)] = -np.inf
-        probability = np.exp(log_odds - np.logaddexp.reduce(np.r_[0, log_odds]))
+        probability = _probabilities(log_odds)
         order = np.argsort(-log_odds, kind="stable")
         rivals = np.where(evidence > _SOME_EVIDENCE, probability, 0)
         doubt = np.maximum(doubt, _doubt(rivals, score / precision, fit.values[own]))

@@ -11,12 +11,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from betatron.arrays import Floats, rms
+from betatron.optics.fit.findings.verdicts import Suspect
 from betatron.optics.fit.solve import Fit
 from betatron.optics.fit.unknowns import EXCITER
 from betatron.optics.lattice.lhc import tune_trims
 from betatron.optics.lattice.ring import Ring
 from betatron.optics.linear.response import tune_response
 from betatron.optics.linear.twiss import Optics, twiss
+from betatron.optics.observations.exciters import ac_dipoles, magnets_beside
 
 # A lens counts as needed once the data have made its variance this many times the usual one.
 _NEEDED = 4.0
@@ -44,6 +46,19 @@ def lens_warnings(fit: Fit, optics: Sequence[Optics], without: Sequence[Optics])
                 f"{wave:.1%} of beating. The error bars include that, and the correction leaves it alone. "
                 "Raw kicks in which the natural tunes show can tell it from a magnet's error."
             )
+
+
+def suspects_at_exciters(fit: Fit, suspects: Sequence[Suspect]) -> Iterator[str]:
+    """Where the files say nothing of a drive, a fault beside an AC dipole can't be told from its lens."""
+    named = {one.name for one in suspects}
+    for beam in fit.equations.beams:
+        ring, given = beam.ring, beam.measurement
+        for exciter in ac_dipoles(ring) if named and not (given.driven or given.is_compensated) else ():
+            for name in named.intersection(ring.names[magnets_beside(ring, exciter)].tolist()):
+                yield (
+                    f"{beam.name}: the suspect {name} stands beside {exciter}. If that drove the beam, it is "
+                    "sound and the correction is wrong: give the driven phases as such, or the raw kicks."
+                )
 
 
 def lens_beating(fitted: Optics, plain: Optics) -> Floats:

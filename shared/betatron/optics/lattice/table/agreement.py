@@ -43,6 +43,8 @@ _OPPOSITE = 0.3
 _ROUNDING = 2e-3
 # Lengths that were found from the optics leave less than this.
 _CLEARLY_UNLISTED = 4e-3
+# In most magnets, field errors of this size add up to beating that a measurement can see.
+_FAINTLY_UNLISTED = 1e-4
 # Of a main quadrupole's gradient: how far a gap before a magnet may be from a drift.
 _UNLISTED_IN_GAP = 0.01
 # In rad. Less than this can come from an orbit through the quadrupoles.
@@ -149,10 +151,17 @@ def disagreement(table: pd.DataFrame, direction: int) -> Disagreement:
     other_gradient |= (np.abs(relative) >= common) & (common > _COMMON_ERROR)
 
     if not (wrong := other_shape | other_gradient).any():
-        return Disagreement(overall, bool(size[bending < _BENDING].max(initial=0) > _CLEARLY_UNLISTED))
+        straight = bending < _BENDING
+        return Disagreement(overall, _shows_field_errors(size[straight], powered[straight]))
     row = int(wrong.argmax())
     change = changes[row] if powered[row] and rest[row] < explained[row] / 10 else None
     return Disagreement(overall, True, row, _cause(table, steps, row, change))
+
+
+def _shows_field_errors(size: Floats, powered: Mask) -> bool:
+    """By one row's large misfit, or by small ones in most magnets, far above the other rows' rounding."""
+    typical, rounding = (np.median(size[rows]) if rows.any() else 0 for rows in (powered, ~powered))
+    return bool(size.max(initial=0) > _CLEARLY_UNLISTED or typical > max(_FAINTLY_UNLISTED, 10 * rounding))
 
 
 def _cause(table: pd.DataFrame, steps: _Steps, row: int, change: Floats | None) -> str:

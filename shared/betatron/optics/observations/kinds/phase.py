@@ -58,6 +58,9 @@ class Phase(Observable):
     def read(cls, folder: MeasurementFolder) -> dict[str, Any]:
         free = [phase_table(folder, plane) for plane in PLANES]
         parts: dict[str, Any] = {"phases": tuple(map(_pairs, free, "XY"))}
+        parts["is_compensated"] = "_free" in free[0].path.name.lower() or free[0].headers.get(
+            "COMPENSATION", ""
+        ).lower() in ("model", "equation")
         driven = [_driven_table(folder, plane, table) for plane, table in zip(PLANES, free, strict=True)]
         if all(table is not None for table in driven):
             parts["driven"] = _driven_phases([table for table in driven if table], free)

@@ -3,7 +3,7 @@
     python -m benchmarks.magnet_campaign [--cases N] [--seed S]
 
 The cases have the seeds S to S + N - 1. Each must end with its claims holding, or with a refusal that names
-the true cause; those that don't are listed. Development used seeds below 10,000, and 200,000 to 200,999.
+the true cause; those that don't are listed. Development used seeds below 10,000, and from 200,000 to 300,999.
 """
 
 import argparse
@@ -38,7 +38,7 @@ def run(seeds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--cases", type=int, default=1000)
-    parser.add_argument("--seed", type=int, default=300_000)
+    parser.add_argument("--seed", type=int, default=400_000)
     options = parser.parse_args()
     print_tables(list(run(range(options.seed, options.seed + options.cases))))
 

@@ -2,8 +2,8 @@
 
 from benchmarks.magnet_campaign.__main__ import run
 
-# A fault that looks like a momentum offset, a model with faint field errors, and a dispersion of 1 km.
-HARD = (200_524, 200_590, 200_785)
+# A fault that looks like a momentum offset, a model with faint field errors, and two with a huge dispersion.
+HARD = (200_524, 200_590, 200_785, 300_427)
 
 
 def test_every_claim_holds_or_a_refusal_names_the_cause():

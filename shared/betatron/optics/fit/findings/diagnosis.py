@@ -235,10 +235,12 @@ def _optics_sigma(fit: Fit, places: Sequence[int]) -> list[Floats]:
     wider = lay_out(equations.unknowns, equations.is_local, beams)
     variance, added = np.full(wider[-1].slip_terms[-1] + 1, IGNORED), []
     variance[: len(fit.values)] = fit.posterior.variance[: len(fit.values)]
-    for old, new in zip(equations.layouts, wider, strict=True):
+    for old, new, optics in zip(equations.layouts, wider, fit.optics, strict=True):
         measured, more_terms = np.split(new.noise_terms, [len(old.rows)])
         variance[measured] = fit.posterior.variance[old.noise_terms]
         variance[new.slip_terms] = fit.posterior.variance[old.slip_terms]
+        # The dispersion is in m, and may be hundreds of them.
+        variance[np.split(more_terms, 3)[2]] *= max(np.abs(optics.dispersion[0]).max(), 1) ** 2
         added.append(more_terms)
     walks = list(map(Walk.at, wider, beams, fit.optics))
     for walk, old, offset in zip(walks, equations.layouts, equations.unknowns.offsets, strict=True):
@@ -247,7 +249,7 @@ def _optics_sigma(fit: Fit, places: Sequence[int]) -> list[Floats]:
         walk.signals[rows, np.searchsorted(walk.layout.shared, offset)] = 0
     information = Posterior(walks, variance).information
     return [
-        np.sqrt((1 / information[terms] - IGNORED).clip(min=0)).reshape(3, -1)
+        np.sqrt((1 / information[terms] - variance[terms]).clip(min=0)).reshape(3, -1)
         for terms in added
         if len(terms)
     ]

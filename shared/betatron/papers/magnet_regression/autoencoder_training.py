@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 from scipy.linalg import eigh
+from threadpoolctl import threadpool_limits
 
 from betatron.arrays import Indices
 from betatron.errors import InputError
@@ -31,6 +32,7 @@ _OFFSET = 8.0
 _BLOCK_ROWS = 4096
 
 
+@threadpool_limits.wrap(1, "blas")  # Over blocks this small, threads only wait for each other.
 def train_autoencoder(
     dataset: Dataset,
     width: int = 512,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.linalg import block_diag
+from threadpoolctl import threadpool_limits
 
 from betatron.arrays import Indices
 from betatron.errors import InputError
@@ -21,6 +22,8 @@ TEST_FRACTION = 0.2
 MIN_SAMPLES = 10
 # With less phase noise (2π) than this, XᵀX is too nearly singular for single precision.
 _SINGLE_PRECISION_NOISE = 2e-4
+# With fewer features, BLAS's threads mostly wait for each other: thirty times as long on a busy machine.
+_WORTH_THREADS = 1000
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,8 @@ def train_ridge(
             return measured, targets_of(dataset, rows, outputs)
 
         bagging = settings.alpha, settings.estimators, settings.fraction, settings.seed
-        return fit_bagged(len(training), read, *bagging, progress)
+        with threadpool_limits(1 if len(inputs) < _WORTH_THREADS else None, "blas"):
+            return fit_bagged(len(training), read, *bagging, progress)
 
     if outputs is not None and settings.targets == "dispersion":
         # As in the paper, each beam's comes from its own phases.

@@ -6,7 +6,9 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from hypothesis import settings
@@ -66,8 +68,10 @@ def s3_url(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def stack(tmp_path_factory):
-    """What `betatron up` runs. It is shared: a test that breaks things starts its own."""
-    with running_stack(tmp_path_factory.mktemp("stack"), port=0) as running:
+    """What `betatron up` runs, on one core. It is shared: a test that breaks things starts its own."""
+    with ExitStack() as alive:
+        with patch("betatron.cli.stack.usable_cores", return_value=1):
+            running = alive.enter_context(running_stack(tmp_path_factory.mktemp("stack"), port=0))
         yield running
 
 

@@ -1,6 +1,7 @@
 """python -m benchmarks.interfaces [KIND ...]
 
 Prints Markdown tables. The library and the workers are warm; the command starts afresh each time.
+With kinds, it times only those jobs, and the queries. Name also the kinds that make their inputs.
 """
 
 import os
@@ -116,13 +117,18 @@ def time_queries(stack, client):
     environment = os.environ | {"BETATRON_SERVER": stack.url, "BETATRON_API_KEY": stack.key}
     http = httpx.Client(base_url=f"{stack.url}/api/v1", headers={"Authorization": f"Bearer {stack.key}"})
     job = next(client.find_jobs(1)).id
+    # The kicks are dated long ago, and would stretch the averaging's intervals over all the frames.
+    since = f"{next(client.find_jobs(1, sort='created')).created_at:%Y-%m-%dT%H:%M}"
     queries = [
         ("workers", lambda: client.workers().workers, "workers", {}),
         ("jobs show ID", lambda: [client.job(job)], f"jobs/{job}", {}),
         ("jobs log ID", partial(client.log, job), f"jobs/{job}/log", {}),
         ("datasets list", partial(client.stored, "datasets"), "datasets", {"limit": 20}),
         *(("jobs list", client.jobs, "jobs", {"limit": limit}) for limit in (5, 50)),
-        *(("history tunes", client.tune_history, "history/tunes", {"points": n}) for n in POINTS),
+        *(
+            ("history tunes", client.tune_history, "history/tunes", {"points": n, "since": since})
+            for n in POINTS
+        ),
         ("history magnets", client.magnet_history, "history/magnets", {"family": "MQ"}),
         ("history magnets", client.magnet_history, "history/magnets", {}),
     ]
@@ -158,8 +164,9 @@ def main():
         every = cases(folder)
         untimed = set(all_kinds()) - {case.kind for case in every}
         assert not untimed, f"add a case for {untimed}"
-        time_start_up(every, folder)
-        time_objects()
+        if not sys.argv[1:]:
+            time_start_up(every, folder)
+            time_objects()
         with running_stack(folder / "service", port=0) as stack:
             client = betatron.Client(stack.url, stack.key)
             time_jobs([case for case in every if case.kind in (sys.argv[1:] or all_kinds())], client)

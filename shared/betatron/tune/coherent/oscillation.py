@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from typing import Any, get_args
 
 import numpy as np
-from scipy import fft
+from scipy import fft, special
 
 from betatron.harmonics import Effect, Line, LineFit, find_lines, project, usable_turns
 from betatron.harmonics.effects import KNOT_COST, cost
@@ -16,7 +16,13 @@ from betatron.tune.coherent.cleaning import centred
 from betatron.tune.coherent.comb import Comb
 from betatron.tune.coherent.evidence import has_a_clear_line, is_noise_driven, line_over_resonance
 from betatron.tune.coherent.interference import FADING, Interference, folded
-from betatron.tune.coherent.resonance import best_resonance, block_turns, in_blocks, white_log_likelihood
+from betatron.tune.coherent.resonance import (
+    Resonance,
+    best_resonance,
+    block_turns,
+    in_blocks,
+    white_log_likelihood,
+)
 from betatron.tune.options import LOWEST_LINE, WHOLE_RANGE, TuneOptions, line_range
 
 FEWEST_TURNS = 24
@@ -26,9 +32,8 @@ FULL_SEARCH: dict[str, Any] = {"most": 4, "others": 2, "effects": get_args(Effec
 ROUGH_SEARCH: dict[str, Any] = {"most": 2, "effects": DECAYS}
 QUICK_TURNS = 1 << 15  # Up to which a fit takes a few hundredths of a second.
 FAINT = 0.5  # In amplitude. A kicked line that is weaker than this, beside a steady one, is not the tune.
-LINE_EVIDENCE = (
-    3.0  # The log of the likelihood ratio by which a line must beat a resonance, besides its cost.
-)
+LIKE_LINES = 3  # Beside a steady line. Coupling gives one, and a pair of sidebands two.
+LINE_EVIDENCE = 3.0  # The log of the likelihood ratio by which a line must beat a resonance, beyond its cost.
 RESONANCE_EVIDENCE = 3.0  # The log of the odds that a narrow resonance needs. 1 line in 100 gives them.
 CONTEXT = 4.0  # Durations of a line, on each side of it, in which that resonance is tried.
 DRIVE_REACH = 0.03  # In tune. An AC dipole drives within this of the natural tune.
@@ -180,6 +185,7 @@ def _the_beams(lines: list[Oscillation], interference: Interference) -> Oscillat
     # Beside a stronger line of interference, a faint one is likely to be more of it.
     steady = [one for one in lines if not (one.is_kick or one.fades)][:1]
     steady = [one for one in steady if not interference.has(one.line.tune)]
+    steady = [one for one in steady if not _is_one_of_many(one)]
     if kicked and steady and kicked[0].amplitude < FAINT * steady[0].amplitude:
         kicked = []
     chosen = next(iter(kicked + steady), None)
@@ -191,6 +197,11 @@ def _the_beams(lines: list[Oscillation], interference: Interference) -> Oscillat
     ):
         return None
     return chosen
+
+
+def _is_one_of_many(one: Oscillation) -> bool:
+    """Whether the fit is full of lines like it, as under a comb that is too fine for the record to show."""
+    return sum(power(other.wave) > FAINT**2 * power(one.wave) for other in one.fellows()) >= LIKE_LINES
 
 
 def _fit_under(
@@ -281,8 +292,11 @@ def _unless_narrow_resonance(one: Oscillation, rest: np.ndarray, span: slice) ->
     occam = sum(
         _occam(other, power(other.wave) / variance, other is one, block_turns(size)) for other in near
     )
-    if white_log_likelihood(noise) - occam > resonance.log_likelihood - RESONANCE_EVIDENCE:
-        return one
+    odds = resonance.log_likelihood - RESONANCE_EVIDENCE - (white_log_likelihood(noise) - occam)
+    if odds < 0:
+        # A steady line is the narrowest of those resonances. Anything else may be a chance shape of one.
+        is_steady = not one.line.effects and len(near) == 1
+        return one if is_steady else _widened(one, special.expit(odds), resonance)
     # A beam that is kicked may be driven by noise too.
     if one.is_kick and best_resonance(left).log_likelihood - 2 * occam > resonance.log_likelihood:
         return one
@@ -294,6 +308,14 @@ def _unless_narrow_resonance(one: Oscillation, rest: np.ndarray, span: slice) ->
     wander = one.fit.wanders[one.number]._replace(factor=factor)
     fit = replace(fit, covariances=(np.array([[resonance.sigma**2]]),), wanders=(wander,))
     return Oscillation(fit, 0, one.start - span.start, turns - fit.model()[0], is_resonance=True)
+
+
+def _widened(one: Oscillation, chance: float, resonance: Resonance) -> Oscillation:
+    """With a tune whose variance allows for the chance that the line is this resonance."""
+    covariances = [covariance.copy() for covariance in one.fit.covariances]
+    own = covariances[one.number]
+    own[0, 0] += chance * max(resonance.sigma**2 + resonance.shift**2 - own[0, 0], 0)
+    return replace(one, fit=replace(one.fit, covariances=tuple(covariances)))
 
 
 def _occam(one: Oscillation, strength: float, is_main: bool, block: int) -> float:

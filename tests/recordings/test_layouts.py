@@ -176,6 +176,12 @@ def test_the_files_revolution_frequency_is_used_unless_one_is_given(tmp_path, na
     assert loaded(tmp_path / name, **TuneOptions(channel="H", frev=LHC).model_dump())[0].frev == LHC
 
 
+def test_a_missing_first_time_does_not_change_the_revolution_frequency(tmp_path):
+    times = np.append(np.nan, np.arange(1, 500) / SPS)
+    pd.DataFrame({"t": times, "x": WAVE}).to_csv(tmp_path / "a.csv", index=False)
+    assert loaded(tmp_path / "a.csv")[0].frev == pytest.approx(SPS, rel=1e-6)
+
+
 def test_a_tune_that_is_logged_beside_the_turns_is_no_axis(tmp_path):
     columns = {"t": np.arange(500) / LHC, "tune": np.linspace(0.269, 0.271, 500), "x": WAVE}
     np.savez(tmp_path / "a.npz", **columns)

@@ -125,6 +125,13 @@ def test_missing_values_and_skipped_turns_are_gaps(tmp_path):
     [
         (lines("{n},{v}") + "80,oops\n", "line 81: 'oops' is not a number"),
         ("turn,x\n0,#DIV/0!\n" + lines("{n},{v}", 1), "line 2: '#DIV/0!' is not a number"),
+        ("x\n#DIV/0!\n" + lines("{v}"), "line 2: '#DIV/0!' is not a number"),
+        ("f,x\n#VALUE!,1.5\n" + lines("{n},{v}", 1), "line 2: '#VALUE!' is not a number"),
+        ("f,x\nabout 0,1.5\n" + lines("{n},{v}", 1), "line 2: 'about 0' is not a number"),
+        (
+            "\n".join(",".join(map(str, row)) for row in [["#DIV/0!", *ROWS[0, 1:]], *ROWS]),
+            "line 1: '#DIV/0!'",
+        ),
         ("f,x\n" + lines("{n} Hz,{v}"), "line 2: '0 Hz' is not a number"),
         (lines("{n},{v}") + "80\n", "line 81 has 1 values, where the others have 2"),
         ("".join(f"{n * 7 % 13 + 1},{n * 5 % 11 + 1}\n" for n in range(80)), "could be one number or two"),
@@ -155,3 +162,9 @@ def test_a_spreadsheets_day_numbers_are_dates(tmp_path):
     ((values, stamps),) = read(tmp_path, text).values()
     np.testing.assert_array_equal(values, ROWS)
     np.testing.assert_allclose(stamps - 1727573820, 0.16 * np.arange(5), atol=1e-4)
+
+
+def test_another_columns_decimal_mark_shows_that_counts_are_grouped(tmp_path):
+    counts = 950 + np.arange(80) * 37 % 99
+    text = "t;x\n" + "".join(f"{n / 1e4:.4f};{count:,}\n" for n, count in enumerate(counts))
+    np.testing.assert_array_equal(read(tmp_path, text)["x"][0], counts)

@@ -1,28 +1,11 @@
-"""Columns that count turns or time, the turns that they skip, and totals below them."""
+"""The turns that a count skips, and a sum below a column."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from betatron.recordings.cells import GROUPED, Dialect
 
 LONGEST_GAP = 1 << 20  # Turns.
 JITTER = 0.25  # Of a step, by which rounding may move a time that is written with few digits.
-
-
-def counts_in(cells: pa.Array, may_be_grouped: bool = True) -> np.ndarray:
-    """A counter's cells as numbers, or NaN. Whole counts may have thousands marks: 999, then 1,000."""
-    with suppress(pa.ArrowInvalid):
-        return cells.cast(pa.int64() if may_be_grouped else pa.float64()).to_numpy().astype(float)
-    grouped = pc.match_substring_regex(cells, f"^{GROUPED}$")
-    are_whole = not pc.match_substring_regex(cells.filter(pc.invert(grouped)), "[.,]").true_count
-    # But 1.000, 2.000 are written with decimals.
-    if may_be_grouped and are_whole and not pc.all(pc.ends_with(cells, "000")).as_py():
-        cells = pc.if_else(grouped, pc.replace_substring_regex(cells, r"[^-\d]", ""), cells)
-    return Dialect(None).numbers_or_nulls(cells).to_numpy(zero_copy_only=False)
 
 
 def with_gaps(pieces: Iterable[tuple[np.ndarray, np.ndarray]], counts_turns: bool) -> Iterator[np.ndarray]:

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from betatron.recordings.cells import matching, numbers_in
 from betatron.recordings.channel import (
     MAX_BINS,
     MAX_CHANNELS,
@@ -21,10 +21,11 @@ from betatron.recordings.channel import (
     frev_from,
     spool,
 )
-from betatron.recordings.counters import JITTER, counts_in, with_gaps, without_sum
+from betatron.recordings.counters import JITTER, with_gaps, without_sum
 from betatron.recordings.headings import seconds_in, stated_frev, words
 from betatron.recordings.limits import MIN_TURNS
-from betatron.recordings.roles import MOST_LABELS, UNIX_TIME, Table, column_role, numbered_columns
+from betatron.recordings.roles import MOST_LABELS, UNIX_TIME, column_role, numbered_columns
+from betatron.recordings.table import Table
 from betatron.recordings.times import is_date, seconds
 
 
@@ -68,7 +69,7 @@ class _Layout:
         return [column for role in roles for column, its in self.roles.items() if its == role]
 
     def heading(self, column: int) -> str:
-        return f"{self.table.names[column] or ''} {self.table.units[column]}".strip()
+        return f"{self.table.names[column]} {self.table.units[column]}".strip()
 
     def has_a_turn_a_line(self) -> bool:
         """Whether the lines count turns one by one, or follow each other as closely as turns do."""
@@ -117,9 +118,11 @@ class _Layout:
         zone = "UTC" if clocks and "utc" in words(self.heading(clocks[0])) else self.source.timezone
         return seconds(columns[0], zone, seconds_in(self.heading(clocks[0])) if clocks else 1)
 
-    def _axis(self, key: str, column: int) -> Axis:
-        values = np.concatenate([numbers[:, 0] for numbers, _ in self._read(key, [column], [])])
-        return Axis(values, self.heading(column) or None)
+    def _axis(self, key: str, columns: list[int]) -> Axis | None:
+        if not columns:
+            return None
+        values = np.concatenate([numbers[:, 0] for numbers, _ in self._read(key, columns[:1], [])])
+        return Axis(values, self.heading(columns[0]) or None)
 
     def rows_shape(self, key: str, lines: int, run: range) -> tuple[int, ...]:
         """Lines of frequencies have a spectrum a column. A BPM's only line is all its turns, not a frame."""
@@ -138,11 +141,9 @@ class _Layout:
                 yield numbers
 
         stored, frev = spool(without_sum(frames()), self.source), stated_frev(self.table.title)
-        if frequencies := self.columns("frequency", "tune"):
+        if frequencies := self._axis(key, self.columns("frequency", "tune")):
             spectra = Transposed(stored)
-            return Samples(
-                spectra.shape, spectra.__getitem__, frev=frev, axis=self._axis(key, frequencies[0])
-            )
+            return Samples(spectra.shape, spectra.__getitem__, frev=frev, axis=frequencies)
         stamps = self._seconds([cells[: stored.shape[0]] for cells in times]) if clocks else None
         if stamps is not None and not self.columns("time") and stamps[-1] < 1e8 and (stamps % 1 == 0).all():
             stamps = None  # Small whole numbers count frames, not seconds.
@@ -151,58 +152,36 @@ class _Layout:
         return Samples(stored.shape, stored.__getitem__, stamps, frev=frev, axis=axis)
 
     def load_column(self, key: str, column: int) -> Samples:
-        heading, frev = self.heading(column), stated_frev(self.table.title)
-        if (frequencies := self.columns("frequency", "tune")) and not self.columns("turn"):
-            stored = spool((numbers[:, 0] for numbers, _ in self._read(key, [column], [])), self.source)
-            along = self._axis(key, frequencies[0])
-            return Samples(stored.shape, stored.__getitem__, frev=frev, heading=heading, axis=along)
-
-        return self._load_turns(key, column, frev)
-
-    def _load_turns(self, key: str, column: int, frev: float | None) -> Samples:
         """A counter shows the missing turns, and the first and last times the revolution frequency."""
-        turn, clocks = self.columns("turn")[:1], self.columns("time")
+        turn, clocks, counters = self.columns("turn"), self.columns("time"), self.columns("counter")
+        frequencies = [] if turn else self.columns("frequency", "tune")
         numeric_clocks = [n for n in clocks if np.isfinite(self.table.first_numbers(n)).any()]
-        counter = [*turn, *numeric_clocks, *self.columns("counter")][:1]
-        clocks = (
-            clocks or [n for n in self.columns("counter") if self.table.first_numbers(n)[0] > UNIX_TIME][:1]
-        )
-        first: list[list[str]] = []
-        last: list[list[str]] = []
+        counter = [] if frequencies else [*turn, *numeric_clocks, *counters][:1]
+        clocks = clocks or [n for n in counters if self.table.first_numbers(n)[0] > UNIX_TIME][:1]
+        times: list[list[str]] = [[] for _ in clocks]
 
         def lines() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-            for numbers, labels in self._read(key, [column], counter + clocks):
-                times = [
-                    cells.filter(pc.match_substring_regex(cells, r"\d")) for cells in labels[len(counter) :]
-                ]
-                if times and all(len(cells) for cells in times):
-                    first[:] = first or [cells[:MIN_TURNS].to_pylist() for cells in times]
-                    last[:] = [cells[-1:].to_pylist() for cells in times]
-                yield (
-                    numbers[:, 0],
-                    counts_in(labels[0], counter != numeric_clocks[:1]) if counter else np.empty(0),
-                )
+            for numbers, labels in self._read(key, [column], clocks + counter):
+                for kept, cells in zip(times, labels, strict=False):
+                    cells = cells.filter(matching(cells, r"\d"))
+                    kept[:] = (kept[:MIN_TURNS] or cells[:MIN_TURNS].to_pylist()) + cells[-1:].to_pylist()
+                yield numbers[:, 0], numbers_in(labels[-1]) if counter else np.empty(0)
 
         turns = with_gaps(lines(), bool(turn)) if counter else (values for values, _ in lines())
         stored, stamps, implied = spool(without_sum(turns), self.source), None, None
-        if first:
-            times = self._seconds([head + end for head, end in zip(first, last, strict=True)])
-            stamps, implied = times[:1], frev_from(stored.shape[0] - 1, times[-1] - times[0])
-            if implied and abs(np.median(np.diff(times)) * implied - 1) > JITTER:
+        if clocks and all(times) and not frequencies:
+            clock = self._seconds(times)
+            untimed = int(matching(pa.array(self.table.first_cells(clocks[0])), r"\d").argmax())
+            stamps, implied = clock[:1], frev_from(stored.shape[0] - 1 - untimed, clock[-1] - clock[0])
+            if implied and abs(np.median(np.diff(clock)) * implied - 1) > JITTER:
                 implied = None  # The times are too coarse, or leap.
-        content: Literal["turns"] | None = "turns" if turn or implied else None
-        may_be_spectrum = counter and not content and not clocks and stored.shape[0] <= MAX_BINS
-        axis = self._counter_axis(key, counter[0]) if may_be_spectrum else None
+        may_be_spectrum = not turn and not clocks and stored.shape[0] <= MAX_BINS
         return Samples(
             stored.shape,
             stored.__getitem__,
             stamps,
-            frev=frev or implied,
-            content=content,
+            frev=stated_frev(self.table.title) or implied,
+            content="turns" if turn or implied else None,
             heading=self.heading(column),
-            axis=axis,
+            axis=self._axis(key, frequencies or (counter if may_be_spectrum else [])),
         )
-
-    def _counter_axis(self, key: str, column: int) -> Axis:
-        cells = [labels[0] for _, labels in self._read(key, [], [column])]
-        return Axis(counts_in(pa.concat_arrays(cells), False), self.heading(column) or None)

@@ -1,21 +1,17 @@
 """What each column of a table holds, by its heading or else by its first cells."""
 
 import re
-from collections.abc import Iterator
 from itertools import groupby
-from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
-from betatron.recordings.cells import MISSING
-from betatron.recordings.channel import (
-    Axis,
-    is_counter,
-)
-from betatron.recordings.counters import JITTER, counts_in
+from betatron.recordings.cells import MISSING, numbers_in
+from betatron.recordings.channel import Axis, is_counter
+from betatron.recordings.counters import JITTER
 from betatron.recordings.headings import role_of
 from betatron.recordings.limits import MIN_TURNS
+from betatron.recordings.table import Table
 from betatron.recordings.times import is_date
 
 MOST_LABELS = 8  # Columns without a header that may stand before a frame's numbers.
@@ -23,38 +19,21 @@ MOSTLY = 0.8  # Of a counter's steps go one way; at the others it starts again. 
 FEW_STEPS = 3  # Labels that take turns, or change now and then, step by no more different amounts.
 LONG_RISE = 12  # Noise rises so many times in a row once in 13!, or 6e9, columns.
 UNIX_TIME = 1e9  # s, in 2001.
-_NUMBERED = re.compile(r"(\D*?)(-?\d+(?:[.,]\d*)?(?:e[-+]?\d+)?)(\D*)", re.IGNORECASE)
-_THOUSANDS = re.compile(r"(?<=\d)([.,](?=\d{3}[.,]\d)|['\s](?=\d{3}))")
+_NUMBERED = re.compile(r"(\D*?)(-?\d+(?:[.,'\s]\d+)*\.?(?:e[-+]?\d+)?)(\D*)", re.IGNORECASE)
 _MONITOR = re.compile(r"bp[mhv]|mon|pick|bunch|\b(pu|ch|chan|channel)(\b|_)", re.IGNORECASE)
-
-
-class Table(Protocol):
-    """Columns of text or Parquet. `TextTable` documents each member."""
-
-    @property
-    def names(self) -> list[str | None]: ...
-    @property
-    def units(self) -> list[str]: ...
-    @property
-    def title(self) -> str: ...
-    @property
-    def length(self) -> int: ...
-    def first_cells(self, column: int) -> list[str]: ...
-    def first_numbers(self, column: int) -> np.ndarray: ...
-    def read(self, columns: list[int], labels: list[int]) -> Iterator[tuple[np.ndarray, list[pa.Array]]]: ...
 
 
 def numbered_columns(table: Table) -> tuple[range, Axis | None]:
     """The columns headed like `0, 1, 2`, `bin0, bin1` or `2000 Hz, 2005 Hz`, and those numbers."""
-    matches = [_NUMBERED.fullmatch(_THOUSANDS.sub("", name or "")) for name in table.names]
+    matches = [_NUMBERED.fullmatch(name) for name in table.names]
     start = 0
     for stem, group in groupby(matches, lambda match: f"{match[1]} {match[3]}" if match else ""):
-        numbers = [match[2].replace(",", ".") if match else "" for match in group]
+        numbers = [match[2] if match else "" for match in group]
         if stem and len(numbers) >= MIN_TURNS and not _MONITOR.search(stem):
             # The corner above the lines' labels may name the header, as in "time \ frequency (kHz)".
-            corner = re.split(r"[\\/]", table.names[start - 1] or "")[1:] if start else []
+            corner = re.split(r"[\\/]", table.names[start - 1])[1:] if start else []
             name = " ".join([stem, table.units[start], *corner]).strip()
-            return range(start, start + len(numbers)), Axis(np.array(numbers, float), name or None)
+            return range(start, start + len(numbers)), Axis(numbers_in(pa.array(numbers)), name or None)
         start += len(numbers)
     return range(0), None
 
@@ -62,17 +41,17 @@ def numbered_columns(table: Table) -> tuple[range, Axis | None]:
 def column_role(table: Table, column: int, is_beside_frame: bool) -> str | None:
     """What a column holds if it is no signal: a role of `role_of`, or "counter" for one that only rises."""
     name, cells, values = table.names[column], table.first_cells(column), table.first_numbers(column)
-    role, known = role_of(re.split(r"[\\/]", name or "")[0]), values[np.isfinite(values)]
+    role, known = role_of(re.split(r"[\\/]", name)[0]), values[np.isfinite(values)]
     if not len(known):
         return _role_of_text(role, name, cells)
     if role:
         return _role_if_it_fits(role, known, is_beside_frame)
     if is_beside_frame:
         return _role_before_frame(known, cells, table.first_cells(MOST_LABELS)[0])
-    return "counter" if is_counter(known) or is_counter(counts_in(pa.array(cells))) else None
+    return "counter" if is_counter(known) else None
 
 
-def _role_of_text(role: str | None, name: str | None, cells: list[str]) -> str | None:
+def _role_of_text(role: str | None, name: str, cells: list[str]) -> str | None:
     if any(map(is_date, cells[:2])):
         return "time"
     if all(cell.lower() in (*MISSING, "nan", "-inf", "inf") for cell in cells):

@@ -11,9 +11,7 @@ _TIME = re.compile(r"\d\d?:\d\d:\d\d([.,]\d+)?( ?[AP]M)?", re.IGNORECASE)
 _DATE = re.compile(
     r"(\d{1,4}[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{1,4}|[A-Za-z]{3,9}\.? \d\d?,? \d{4})(,?[ T].*)?"
 )
-_NUMERIC_DATE = r"^(\d{1,2})([-/. ])(\d\d?)[-/. ](\d{4}|\d\d)\b"
-# Each order of day, month and year, as a rewriting of `_NUMERIC_DATE` with the year first.
-_DAY_FIRST, _MONTH_FIRST, _YEAR_FIRST = r"\4-\3-\1", r"\4-\1-\3", r"\1-\3-\4"
+_NUMERIC_DATE = re.compile(r"(\d\d?([-/. ])\d\d?[-/. ](\d{4}|\d\d))\b(.*)")
 
 
 def is_date(cell: str) -> bool:
@@ -44,21 +42,15 @@ def across_midnight(stamps: np.ndarray) -> np.ndarray:
 
 def _dates(texts: pd.Series) -> pd.DatetimeIndex:
     """Read in the one order of day, month and year that makes dates of them all."""
-    date = re.match(_NUMERIC_DATE, texts[0])
-    if not date:
+    if not (date := _NUMERIC_DATE.match(texts[0])):
         return _parsed(texts)
-    is_short = len(date[4]) == 2
-    # Nobody writes the month first with dots.
-    orders = [_DAY_FIRST] + [_MONTH_FIRST] * (date[2] != ".") + [_YEAR_FIRST] * is_short
+    parts, is_short = texts.str.extract(_NUMERIC_DATE), len(date[3]) == 2
+    orders = ["%d %m %y", "%y %m %d", "%m %d %y"] if is_short else ["%d %m %Y", "%m %d %Y"]
     readings = []
-    for order in orders:
-        rewritten = texts.str.replace(_NUMERIC_DATE, "20" * is_short + order, regex=True)
-        if (
-            pd.to_datetime(rewritten.str.extract(r"([-\d]+)")[0], format="%Y-%m-%d", errors="coerce")
-            .notna()
-            .all()
-        ):
-            readings.append(_parsed(rewritten))
+    for order in orders[:-1] if date[2] == "." else orders:  # Nobody writes the month first with dots.
+        days = pd.to_datetime(parts[0], format=order.replace(" ", date[2]), errors="coerce")
+        if days.notna().all():
+            readings.append(_parsed(days.dt.strftime("%Y-%m-%d") + parts[3]))
     if not readings:
         raise ValueError(f"the dates from {texts[0]!r} on have no one order of day, month and year")
     if not all(reading.equals(readings[0]) for reading in readings):

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from betatron.errors import InputError, reading
-from betatron.recordings.table import TextTable
+from betatron.recordings.table import text_table
 
 COLUMNS = ("time", "tune")
 
@@ -13,11 +13,11 @@ COLUMNS = ("time", "tune")
 def read_truth(path: Path, times: np.ndarray) -> np.ndarray:
     """The tune at each of `times`, from a table with the columns `time` (s) and `tune`; NaN beyond it."""
     with reading(path, "a table with the columns time and tune"):
-        table = TextTable.find(path)
+        table = text_table(path)
         names = [str(name).lower() for name in table.names]
         if missing := [name for name in COLUMNS if name not in names]:
             raise InputError(f"{path}: its header names no column {' or '.join(missing)}")
-        rows = np.vstack([table.numbers(lines, list(map(names.index, COLUMNS))) for lines in table.pieces()])
+        rows = table.whole(list(map(names.index, COLUMNS)))
     rows = rows[np.isfinite(rows[:, 0])]
     known, tunes = rows[rows[:, 0].argsort(kind="stable")].T
     slack = np.diff(times).min() / 2 if len(times) > 1 else np.inf

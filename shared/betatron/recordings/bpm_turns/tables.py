@@ -10,7 +10,7 @@ from betatron.recordings import open_channels
 from betatron.recordings.bpm_turns.matrix import BpmTurns
 from betatron.recordings.cells import is_number
 from betatron.recordings.limits import MIN_TURNS
-from betatron.recordings.table import TextTable
+from betatron.recordings.table import text_table
 
 _PLANE = r"(?P<plane>[xhyv]|hor(izontal)?|ver(t|tical)?)"
 _UNIT = r"(\s*[\[(].*[\])])?"
@@ -57,29 +57,26 @@ def _bpm_and_plane(label: str) -> tuple[str | None, int] | None:
 
 
 def _text(path: Path) -> Iterator[tuple[str, np.ndarray]]:
-    table = TextTable.find(path)
-    _require_small(table.length * table.width)
-    words = [column for column in range(min(3, table.width)) if _holds_words(table.first_cells(column))]
-    if words and table.width > table.length / 64 + 16:
-        for lines in table.pieces():
-            rows = table.numbers(lines, list(range(words[-1] + 1, table.width)))
-            for (_, text), turns in zip(lines.pairs(), rows, strict=True):
-                cells = table.dialect.split(text, words[-1] + 1)
-                yield "/".join(cells[column] for column in words), turns
+    table = text_table(path)
+    _require_small(table.length * (width := len(table.names)))
+    words = [column for column in range(min(3, width)) if _holds_words(table.first_cells(column))]
+    if words and width > table.length / 64 + 16:
+        for rows, labels in table.read(range(words[-1] + 1, width), words):
+            names = zip(*(cells.to_pylist() for cells in labels), strict=True)
+            yield from zip(map("/".join, names), rows, strict=True)
         return
     named = {column: name for column, name in enumerate(table.names) if name and _bpm_and_plane(name)}
     counters = [
         n for n, name in enumerate(table.names) if name and re.fullmatch(r"turns?", name, re.IGNORECASE)
     ]
     for column in counters[: bool(named)]:
-        turns = np.vstack([table.numbers(lines, [column]) for lines in table.pieces()])[:, 0]
+        turns = table.whole([column])[:, 0]
         if len(odd := np.flatnonzero(np.abs(np.diff(turns) - 1) > 0)):
             raise ValueError(
                 f"turn {turns[odd[0] + 1]:g} follows turn {turns[odd[0]]:g}; each must have its row"
             )
     if named:
-        columns = np.vstack([table.numbers(lines, list(named)) for lines in table.pieces()]).T
-        yield from zip(named.values(), columns, strict=True)
+        yield from zip(named.values(), table.whole(list(named)).T, strict=True)
 
 
 def _holds_words(cells: list[str]) -> bool:

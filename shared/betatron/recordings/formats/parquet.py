@@ -1,7 +1,7 @@
 """Parquet: NXCALS extracts, columns of frames, or columns with one number a turn."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.parquet import ParquetFile, read_metadata
 
+from betatron.recordings.cells import HEAD_LINES
 from betatron.recordings.channel import MAX_CHANNELS, Channel, Samples, Source, check_packing, spool
 from betatron.recordings.headings import role_of, seconds_in
 from betatron.recordings.layouts import table_channels
 from betatron.recordings.limits import MIN_TURNS
-from betatron.recordings.table import HEAD_LINES
+from betatron.recordings.table import Table
 from betatron.recordings.times import seconds
 
 VARIABLE = "nxcals_variable_name"
@@ -30,13 +31,15 @@ def channels(source: Source) -> list[Channel]:
         kind = kind.field("elements").type if pa.types.is_struct(kind) and "elements" in kind.names else kind
         if pa.types.is_nested(kind) and _is_number(getattr(kind, "value_type", kind)):
             frames += _frame_channels(source, table, column.name)
-    return frames + (table_channels(table, source) if table.length >= MIN_TURNS or not frames else [])
+    if frames and table.length < MIN_TURNS:
+        return frames
+    names = ["" if name.startswith("__index") else name for name in table.fields]
+    plain = Table(names, [""] * len(names), "", table.length, table.first_cells, table.read)
+    return frames + table_channels(plain, source)
 
 
 class _Table:
-    """The columns that have one value a row, as a `roles.Table`."""
-
-    title = ""
+    """The columns that have one value a row."""
 
     def __init__(self, source: Source) -> None:
         metadata = read_metadata(source.path)
@@ -61,19 +64,15 @@ class _Table:
         ]
         # pandas writes a table's index last.
         self.fields.sort(key=lambda name: not name.startswith("__index"))
-        self.names: list[str | None] = ["" if name.startswith("__index") else name for name in self.fields]
-        self.units = [""] * len(self.names)
         self.head = next(self.file.iter_batches(HEAD_LINES, columns=self.fields), None)
 
     def first_cells(self, column: int) -> list[str]:
         return self.texts(self.head, self.fields[column]).to_pylist() if self.head else []
 
-    def first_numbers(self, column: int) -> np.ndarray:
-        values = self.head[self.fields[column]] if self.head else pa.nulls(1)
-        return _floats(values) if _is_number(values.type) else np.full(len(values), np.nan)
-
-    def read(self, columns: list[int], labels: list[int]) -> Iterator[tuple[np.ndarray, list[pa.Array]]]:
-        names = list(dict.fromkeys(self.fields[column] for column in columns + labels))
+    def read(
+        self, columns: Sequence[int], labels: Sequence[int]
+    ) -> Iterator[tuple[np.ndarray, list[pa.Array]]]:
+        names = list(dict.fromkeys(self.fields[column] for column in (*columns, *labels)))
         for batch in self.file.iter_batches(max(BATCH_NUMBERS // len(names), HEAD_LINES), columns=names):
             numbers = np.reshape(
                 [_floats(batch[self.fields[n]]) for n in columns], (len(columns), len(batch))

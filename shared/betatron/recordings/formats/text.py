@@ -3,7 +3,7 @@
 from betatron.recordings.channel import Channel, Source
 from betatron.recordings.formats import timber
 from betatron.recordings.layouts import table_channels
-from betatron.recordings.table import TextTable, head_of
+from betatron.recordings.table import head_of, text_table
 
 
 def channels(source: Source) -> list[Channel]:
@@ -12,4 +12,4 @@ def channels(source: Source) -> list[Channel]:
         return timber.channels(source)
     if any("\0" in text for text in head):
         raise ValueError("it isn't UTF-8 text, NumPy, HDF5, MATLAB, Parquet, WAV or SDDS")
-    return table_channels(TextTable.find(source.path), source)
+    return table_channels(text_table(source.path), source)

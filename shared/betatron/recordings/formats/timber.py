@@ -8,7 +8,7 @@ from itertools import chain, islice
 import numpy as np
 import pyarrow as pa
 
-from betatron.recordings.cells import Dialect, Lines, is_number, pieces_of
+from betatron.recordings.cells import Lines, cells_of, is_number, numbers_in, pieces_of, separator_of, split
 from betatron.recordings.channel import MAX_CHANNELS, Channel, Samples, Source, spool
 from betatron.recordings.limits import MIN_TURNS
 from betatron.recordings.times import is_date, seconds
@@ -26,10 +26,10 @@ def channels(source: Source) -> list[Channel]:
             raise ValueError(f"it has more than {MAX_CHANNELS:,} variables")
     found = []
     for variable, (text, timezone) in firsts.items():
-        dialect = Dialect.of([text])
-        width = len(dialect.split(text.rstrip(",;\t"))) - 1
+        separator = separator_of(text)
+        width = len(split(text.rstrip(",;\t"), separator)) - 1
         if width >= MIN_TURNS:
-            load = partial(_load, source, variable, dialect, width, timezone)
+            load = partial(_load, source, variable, separator, width, timezone)
             found.append(Channel(variable, (counts[variable], width), load))
     return found
 
@@ -50,16 +50,16 @@ def _rows(source: Source) -> Iterator[tuple[str, str, int, str]]:
             raise ValueError(f"line {number}: {first!r} is not a time")
 
 
-def _load(source: Source, variable: str, dialect: Dialect, width: int, timezone: str) -> Samples:
+def _load(source: Source, variable: str, separator: str | None, width: int, timezone: str) -> Samples:
     times: list[str] = []
 
     def frames() -> Iterator[np.ndarray]:
         rows = (row for row in _rows(source) if row[0] == variable)
         while piece := list(islice(rows, 1 + (1 << 18) // width)):
-            parts = [text.partition(dialect.separator or " ") for *_, text in piece]
+            parts = [text.partition(separator or " ") for *_, text in piece]
             times.extend(part[0].strip('" ') for part in parts)
             lines = Lines(np.array([row[2] for row in piece]), pa.array([part[2] for part in parts]))
-            yield dialect.numbers(dialect.table(lines, width), lines)
+            yield numbers_in(cells_of(lines, separator, width), lines).reshape(-1, width)
 
     stored = spool(frames(), source)
     return Samples(stored.shape, stored.__getitem__, seconds(times, timezone))

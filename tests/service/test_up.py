@@ -39,12 +39,13 @@ def test_up_restarts_its_processes_and_leaves_none_behind(database_url, tmp_path
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 0
         assert all(map(is_gone, everything))
+    assert "warm" not in (data / "logs/inference.log").read_text()
     if database_url:
         return
 
     # The next start has the same key and finishes the job. Even SIGKILL then leaves nothing running.
     (gate / "go").touch()
-    with up(data, database_url) as (process, again):
+    with up(data, database_url, warm=True) as (process, again):
         assert again.headers["Authorization"] == http.headers["Authorization"]
         assert again.get(f"/api/v1/jobs/{job_id}?wait=60").json()["state"] == "succeeded"
         wait_for(lambda: "warm" in (data / "logs/inference.log").read_text(), 600)

@@ -113,17 +113,17 @@ def running_service(folder, workers=("evaluation",), **settings):
     (folder / "tmp").mkdir(exist_ok=True)
     stack.environment |= {f"BETATRON_{name.upper()}": str(value) for name, value in settings.items() if value}
     stack.environment |= {"BETATRON_KINDS": drills.__name__, "TMPDIR": str(folder / "tmp")}
-    stack.environment["PYTHONPATH"] = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", str(ROOT))])
+    stack.environment["PYTHONPATH"] = _with_drills()
     with stack.running():
         yield Service(stack)
 
 
 @contextmanager
-def up(data, database_url, launcher=()):
+def up(data, database_url, launcher=(), warm=False):
     """Yields the process, and a client with the address and the key that it printed."""
     settings = {"BETATRON_KINDS": "tests.support.drills", "BETATRON_DATABASE_URL": database_url or ""}
-    environment = os.environ | settings | {"PYTHONPATH": str(ROOT)}
-    command = [*launcher, *BETATRON, "up", "--port", "0", "--data", data]
+    environment = os.environ | settings | {"PYTHONPATH": _with_drills()}
+    command = [*launcher, *BETATRON, "up", "--port", "0", "--data", data, *["--no-warm"] * (not warm)]
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
         try:
             shown = next(line for line in process.stdout if "export" in line)
@@ -132,6 +132,10 @@ def up(data, database_url, launcher=()):
             yield process, httpx.Client(base_url=url, headers=headers, timeout=90, trust_env=False)
         finally:
             process.terminate()
+
+
+def _with_drills():
+    return os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", str(ROOT))])
 
 
 def as_json(params):

@@ -32,7 +32,7 @@ def register(app: App) -> None:
         app.command(command, group="Service")
 
 
-def up(*, port: _Port = 8000, data: Path = Path("betatron-data")) -> None:
+def up(*, port: _Port = 8000, data: Path = Path("betatron-data"), warm: bool = True) -> None:
     """Run the whole service on this machine, until Ctrl-C.
 
     Example: betatron up --port 8000
@@ -40,6 +40,7 @@ def up(*, port: _Port = 8000, data: Path = Path("betatron-data")) -> None:
     Args:
         port: Of the API, on loopback.
         data: Where the database, the files and the logs are kept.
+        warm: Load and compile what the usual jobs need, before the first comes.
     """
     from betatron.cli.stack import running_stack
 
@@ -52,7 +53,7 @@ def up(*, port: _Port = 8000, data: Path = Path("betatron-data")) -> None:
 
     for ending in endings:
         signal.signal(ending, stop)
-    with suppress(KeyboardInterrupt), running_stack(data, port, warm=True) as stack:
+    with suppress(KeyboardInterrupt), running_stack(data, port, warm) as stack:
         print(f"betatron is up at {stack.url}")
         print(f"Console: {stack.url}/#key={stack.key}")
         print("To use it from another shell:")

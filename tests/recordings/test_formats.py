@@ -296,6 +296,7 @@ SPECTRA = amplitude_spectra(TURNS["H"])
         (np.hstack([SPECTRA, SPECTRA[:, -2:0:-1]]), "as amplitude"),
         (FRAMES["H"] + 30_000, "frames of 2048 turns"),
         (np.clip(FRAMES["H"], -500, 1500), "frames of 2048 turns"),
+        (FRAMES["H"] + np.linspace(6e3, 6e4, 2048), "frames of 2048 turns"),
         (FRAMES["H"][:1] + 30_000, "frames of 2048 turns"),
         (TURNS["H"][:3000] + np.linspace(5e3, 2e4, 3000), "one sample a turn"),
     ],
@@ -310,11 +311,7 @@ def test_tells_turns_from_spectra_and_their_scale(values, read_as):
     ("values", "asked", "answer"),
     [
         (SPECTRA[3], "--content turns or --content spectra", {"content": "spectra"}),
-        (
-            FRAMES["H"] + np.linspace(6e3, 6e4, 2048),
-            "--content turns or --content spectra",
-            {"content": "turns"},
-        ),
+        (np.sqrt((SPECTRA**2).mean(axis=0)), "--content turns or --content spectra", {"content": "spectra"}),
         (
             np.tile(10 * np.log10(np.convolve((SPECTRA**2).mean(axis=0), np.hanning(21), "same")), (2, 1)),
             "--content",
@@ -340,6 +337,17 @@ def test_an_array_that_is_no_recording_is_refused(values):
 def test_a_comb_does_not_change_the_scale_of_spectra(decibels):
     spectra = amplitude_spectra(with_comb(TURNS["H"], (0.26, 0.3), decibels, 0))
     assert [form_of(spectra**power, "fft", TuneOptions()) for power in (1, 2)] == ["amplitude", "power"]
+
+
+@pytest.mark.parametrize("scale", [np.sqrt, lambda power: 10 * np.log10(power)])
+def test_an_averaged_spectrum_with_a_narrow_line_is_not_taken_for_turns(scale):
+    rng = np.random.default_rng(0)
+    for tune in rng.uniform(0.1, 0.4, 10):
+        turns = np.cos(2 * np.pi * tune * np.arange(512)) + rng.normal(0, 0.3, (16, 512))
+        with pytest.raises(InputError, match="could be turns or spectra"):
+            form_of(
+                scale((np.abs(np.fft.rfft(turns * np.hanning(512))) ** 2).mean(axis=0)), "", TuneOptions()
+            )
 
 
 def test_a_frame_whose_orbit_drifts_is_turns():

@@ -1,13 +1,14 @@
 """Telling turns from spectra, and a spectrum's scale, from what the file says or else from its numbers.
 
-Turns scatter evenly about their mean, and one stretch is like another. A spectrum's noise is skewed, each
-scale in its own way, and its shape recurs from row to row.
+Turns scatter evenly about their mean. A spectrum's noise is skewed, each scale in its own way, and its peaks
+point only upward.
 """
 
 import re
 from typing import Literal
 
 import numpy as np
+from scipy import ndimage
 
 from betatron.errors import InputError
 from betatron.recordings.channel import Axis
@@ -21,6 +22,8 @@ _STRETCH = 16  # Numbers over which the level counts as constant.
 _MOST_DECIBELS = 400
 # Between the `_low_share` of amplitudes and that of powers. From row to row, steady lines lower both.
 _LOW_IN_STRETCHES, _LOW_IN_BINS = 0.05, 0.025
+_ONE_SIDED = 3.0  # A peak's height over the deepest dip. An oscillation gives 1, and an orbit's walk up to 2.
+_RECURRING_ROWS = 4  # From which a peak can be seen to recur, in the even and in the odd ones.
 _MANY_ROWS = 8  # From which a bin has a median.
 _WIDER_THAN_POWER = 0.9  # Between the two values of `_line_width`.
 _DRIFT_BINS = 3  # The lowest bins of a short spectrum, which hold the orbit's drift.
@@ -65,7 +68,11 @@ def form_of(
         if not len(rows):
             return "amplitude" if content else "turns"
         statistics = _RowStatistics(rows)
-        return "turns" if not content and statistics.like_turns(sample.ndim == 1) else statistics.scale()
+        if not content and statistics.like_turns():
+            return "turns"
+        if not content and sample.ndim == 1:
+            raise InputError(_ASK_CONTENT)
+        return statistics.scale()
 
 
 def _content_named(name: str, axis: Axis | None) -> Content | None:
@@ -133,37 +140,20 @@ class _RowStatistics:
         near_zero = 0 <= self.lowest < 0.15 * self.middle
         self.like_linear = self.may_be_linear and skewed and self.skew > 0.25 and near_zero
 
-    def like_turns(self, is_column: bool) -> bool:
-        """True for turns and False for spectra. Raises `InputError`, asking the user, if they could be
-        either.
-        """
-        rows, shaped = self.rows, self.shape.var() / self.rows.var(axis=1).mean()
-        recurs = shaped > 0.2 or (
-            len(rows) > 3 and self.shape.var() > (0.6 + 2 / len(rows)) * self.levels.var(axis=1).mean()
-        )
-        peaked = recurs and _has_a_peak(self.shape, self.spread / np.sqrt(len(rows)))
-        may_be_spectra = self.may_be_linear or self.may_be_db
-        # Turns that clip on one side are skewed too, but lie around zero or are whole counts.
-        clipped = abs(self.middle) < self.spread or (rows % 1 == 0).all()
-        if is_column:
-            in_doubt = self.like_linear or (self.like_db and (peaked or self.skew < -0.5))
-        elif len(rows) < 4 and not (self.like_linear or self.like_db):
-            # In so few rows, an orbit's drift looks like a shape too. Only a spectrum's is mostly smooth.
-            in_doubt = peaked and shaped > 0.7 and may_be_spectra
-        elif not (peaked or self.like_linear or (self.like_db and not clipped)):
-            in_doubt = recurs and self.may_be_linear and self.lowest >= 0
-        elif not may_be_spectra:
-            in_doubt = self.span >= 0.3 * abs(self.middle) or 3 < self.span < _MOST_DECIBELS
-        else:
+    def like_turns(self) -> bool:
+        """True for turns and False for spectra. Raises `InputError` if they could be either."""
+        # Turns that clip above are skewed like dB, but lie around zero or are whole counts, and have no peak.
+        may_clip = abs(self.middle) < self.spread or (self.rows % 1 == 0).all()
+        if self.like_linear or (self.like_db and (not may_clip or _has_a_peak(self.rows, _ONE_SIDED / 2))):
             return False
-        if in_doubt:
+        if not _has_a_peak(self.rows):
+            return True
+        if len(self.rows) < _RECURRING_ROWS or not all(_has_a_peak(self.rows[first::2]) for first in (0, 1)):
             raise InputError(_ASK_CONTENT)
-        return True
+        return False
 
     def scale(self) -> Scale:
-        """Whether rows that are spectra hold amplitudes, powers or dB. Raises `InputError` if that is
-        unclear.
-        """
+        """Of rows that are spectra. Raises `InputError` if that is unclear."""
         if self.like_db or (self.may_be_db and np.mean(self.rows < 0) > 0.01) or self.high < 0:
             return "db"
         # Linear noise grows with the level under it.
@@ -197,7 +187,8 @@ def _low_share(values: np.ndarray, axis: int) -> float:
     return float(np.mean(values < 0.15 * np.median(values, axis=axis, keepdims=True)))
 
 
-def _has_a_peak(shape: np.ndarray, noise: float) -> bool:
-    """Whether the shape falls away on both sides of some point, unlike a drift."""
-    left, right = np.minimum.accumulate(shape), np.minimum.accumulate(shape[::-1])[::-1]
-    return bool((shape - np.maximum(left, right)).max() > max(2 * noise, 0.05 * np.ptp(shape)))
+def _has_a_peak(rows: np.ndarray, ratio: float = _ONE_SIDED) -> bool:
+    """Whether their mean rises much farther above its running median than it falls below, but for spikes."""
+    mean = rows.mean(axis=0)
+    heights = mean - ndimage.median_filter(mean, len(mean) // 4 * 2 + 1, mode="mirror")
+    return bool(ndimage.median_filter(heights, 3, mode="mirror").max() > -ratio * heights.min())

@@ -5,10 +5,10 @@ import numpy as np
 from betatron.tune.tracking.evidence import CLEAR, Evidence
 from betatron.tune.tracking.kernels import follow as loop
 from betatron.tune.tracking.kernels.comb import WITH_LINES
+from betatron.tune.tracking.kernels.scoring import NARROWEST
 from betatron.tune.tracking.lock import Lock
 from betatron.tune.tracking.spectrum import interference
 from betatron.tune.tracking.spectrum.lines import Line, middle_of_sidebands, noise_of
-from betatron.tune.tracking.spectrum.peak import NARROWEST
 
 MOST_TRIED = 6  # Lines.
 TO_TAKE_OVER = 4.5  # The factor in power by which another line must be stronger.

@@ -1,18 +1,92 @@
-"""One step of the fit of `spectrum.peak`, which describes the model."""
+"""The fit of `spectrum.peak`, which describes the model, by Fisher scoring."""
 
-from math import exp, log
+from math import exp, log, sqrt
 
 import numpy as np
 
-from betatron.tune.tracking.kernels.arithmetic import clip, entry
+from betatron.tune.tracking.kernels.arithmetic import clip, entry, fast_log, kernel
 
 # The parameters. A centre and a height follow for each peak. The width, tails, floor and heights are logs.
 WIDTH, TAILS, TILT, FLOOR, SLOPE, SHARED = range(6)
 LEAST_ROOT = 0.4  # Of 1 − tilt · x / 2, which stops short of the mirror image.
 DAMPING = 0.25  # As if each parameter were known to within 2: in widths, for a centre.
+NARROWEST = 1.0  # Bins of half-width: the window's own.
+MOST_STEPS, CONVERGED = 16, 0.2  # A fit ends when a step promises less than this in log likelihood.
+SHORTENED = 0.3  # What is left of a step that lowered the posterior.
+PINNED = 1e9  # A curvature that holds a parameter at its bound.
 
 
 @entry
+def maximise(
+    values: np.ndarray,
+    data: np.ndarray,
+    means: np.ndarray,
+    precisions: np.ndarray,
+    rows: np.ndarray,
+    systems: np.ndarray,
+    work: np.ndarray,
+) -> tuple[float, int]:
+    """Move `values` to the maximum of the posterior. A step that lowers it is shortened.
+
+    `rows` and `systems` have room for two of what `score` fills, and `work` for a system and two more rows.
+    Returns the log posterior, and which of the two belongs to it.
+    """
+    count, best, kept = len(values), -np.inf, 1
+    step, trial = work[count + 1], work[count + 2]
+    for one in range(count):
+        trial[one] = values[one]
+    for _ in range(MOST_STEPS):
+        posterior = score(trial, data, means, precisions, rows[1 - kept], systems[1 - kept])
+        is_better, shrink, promise = posterior > best, SHORTENED, 0.0
+        if is_better:
+            best, kept = posterior, 1 - kept
+        system = systems[kept]
+        if is_better:
+            for one in range(count):
+                values[one] = trial[one]
+            system[TAILS, TAILS] += PINNED * (values[TAILS] >= 0 and system[count, TAILS] > 0)
+            system[WIDTH, WIDTH] += PINNED * (values[WIDTH] <= log(NARROWEST) and system[count, WIDTH] < 0)
+            _solve(system, work, step)
+            longest = 1.0  # No parameter moves by more than 1, nor a centre by more than the width.
+            for one in range(count):
+                unit = exp(values[WIDTH]) if one >= SHARED and (one - SHARED) % 2 == 0 else 1.0
+                longest = clip(abs(step[one]) / unit, longest, np.inf)
+            shrink = 1 / longest
+        for one in range(count):
+            step[one] *= shrink
+            promise += system[count, one] * step[one] / 2
+            trial[one] = values[one] + step[one]
+        if not promise >= CONVERGED:
+            break
+        trial[TAILS], trial[WIDTH] = (
+            clip(trial[TAILS], -np.inf, 0.0),
+            clip(trial[WIDTH], log(NARROWEST), np.inf),
+        )
+    return best, kept
+
+
+@kernel
+def _solve(system: np.ndarray, factor: np.ndarray, step: np.ndarray) -> None:
+    """Solve F · step = g by Cholesky's method, for the matrix F and the last row g of `system`.
+
+    It is written out because numba's own solver takes longer to compile than the rest of the fit.
+    """
+    count = len(step)
+    for column in range(count):
+        for row in range(column, count + 1):
+            rest = system[row, column]
+            for earlier in range(column):
+                rest -= factor[row, earlier] * factor[column, earlier]
+            factor[row, column] = sqrt(rest) if row == column else rest / factor[column, column]
+    for back in range(count):
+        one = count - 1 - back
+        rest = factor[count, one]
+        for later in range(one + 1, count):
+            rest -= factor[later, one] * step[later]
+        step[one] = rest / factor[one, one]
+
+
+@kernel
 def score(
     values: np.ndarray,
     data: np.ndarray,
@@ -54,7 +128,7 @@ def score(
             rows[one, at] /= ratio[at]
     for at in range(size):
         ratio[at] = data[2, at] / ratio[at]
-        total += worth[at] * (log(ratio[at]) - ratio[at] + 1)
+        total += worth[at] * (fast_log(np.float32(ratio[at])) - ratio[at] + 1)
     for one in range(count):
         gradient, pull = 0.0, 0.0
         for at in range(size):

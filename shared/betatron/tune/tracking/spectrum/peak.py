@@ -17,12 +17,21 @@ from typing import Self
 
 import numpy as np
 
-from betatron.tune.tracking.kernels.scoring import FLOOR, LEAST_ROOT, SHARED, SLOPE, TAILS, TILT, WIDTH, score
+from betatron.tune.tracking.kernels.scoring import (
+    FLOOR,
+    LEAST_ROOT,
+    NARROWEST,
+    SHARED,
+    SLOPE,
+    TAILS,
+    TILT,
+    WIDTH,
+    maximise,
+)
 from betatron.tune.tracking.spectrum.band import BINS_PER_SAMPLE, Band, Spectrum
 
 CENTRES, HEIGHTS = slice(SHARED, None, 2), slice(SHARED + 1, None, 2)
 
-NARROWEST = 1.0  # The window's own width.
 SPAN_WIDTHS, SHORTEST_SPAN, LONGEST_SPAN = 10, 32.0, 1 / 16  # What is fitted: in widths, bins and tune.
 # The widths of the Gaussian priors. A floor is about e⁻⁴ of the height, which matters only if tails hide it.
 TAILS_SIGMA, SLOPE_SIGMA, FLOOR_SIGMA, FLOOR_DEPTH = 0.8, 2.3, 4.0, 4.0
@@ -33,7 +42,6 @@ MIRROR_DOUBT, TILT_SIGMA = 0.2, 0.003
 # give or take the fourth.
 ORDERS = np.arange(-3, 4)
 UNEVEN, UNEQUAL, ORDER_DROP, ORDER_SIGMA = 0.03, 0.25, 1.5, 2.5
-MOST_STEPS, CONVERGED = 16, 0.2  # A fit ends when a step promises less than this in log likelihood.
 
 
 @dataclass(frozen=True)
@@ -175,39 +183,15 @@ def _sideband_ties() -> tuple[np.ndarray, np.ndarray]:
 
 
 def fit(shape: Shape, spectrum: Spectrum, band: Band, span: slice | None = None) -> Fit:
-    """Maximise the posterior by Fisher scoring (`kernels.scoring`). A step that lowers it is shortened."""
+    """Maximise the posterior by Fisher scoring (`kernels.scoring`)."""
     span, count = span or shape.span(band), len(shape.values)
     data = np.array(
         [band.bins[span], band.log_frequency[span] - shape.pivot, *(row[span] for row in spectrum)]
     )
-    priors, best, values, trial = _priors(shape, band), -np.inf, shape.values, shape.values
-    rows, trial_rows = np.ones((2, count + 1, data.shape[1]))
-    system, trial_system = np.zeros((2, count + 1, count))
-    step, units = np.zeros(count), np.ones(count)
-    for _ in range(MOST_STEPS):
-        posterior = score(trial, data, *priors, trial_rows, trial_system)
-        if posterior > best:
-            best, values, rows, trial_rows, system, trial_system = (
-                posterior,
-                trial,
-                trial_rows,
-                rows,
-                trial_system,
-                system,
-            )
-            # These stay at their bounds.
-            if values[TAILS] >= 0 and system[-1, TAILS] > 0:
-                system[TAILS, TAILS] += 1e9
-            if values[WIDTH] <= log(NARROWEST) and system[-1, WIDTH] < 0:
-                system[WIDTH, WIDTH] += 1e9
-            step, units[CENTRES] = np.linalg.solve(system[:-1], system[-1]), exp(values[WIDTH])
-            step /= max(1.0, *map(abs, (step / units).tolist()))
-        else:
-            step *= 0.3
-        if system[-1] @ step < 2 * CONVERGED:
-            break
-        trial = values + step
-        trial[TAILS], trial[WIDTH] = min(trial[TAILS], 0), max(trial[WIDTH], log(NARROWEST))
+    values, all_rows = shape.values.copy(), np.ones((2, count + 1, data.shape[1]))
+    systems, work = np.zeros((2, count + 1, count)), np.zeros((count + 3, count))
+    best, kept = maximise(values, data, *_priors(shape, band), all_rows, systems, work)
+    rows, system = all_rows[kept], systems[kept]
     # The deviance of a mean of n exponentials is 1 + 1/6n on average, and a bin holds more than its worth.
     worth = data[-1]
     seen = np.count_nonzero(worth)

@@ -10,7 +10,7 @@ from betatron.tune.tracking.kernels.comb import FRAME
 from betatron.tune.tracking.lock import Lock
 from betatron.tune.tracking.spectrum import interference
 from betatron.tune.tracking.spectrum.band import BINS_PER_SAMPLE, Spectrum, running_mean
-from betatron.tune.tracking.spectrum.lines import NARROW, Line, find_lines
+from betatron.tune.tracking.spectrum.lines import FARTHEST_SIDEBAND, NARROW, Line, find_lines
 
 CLEAR = 30.0  # Times the floor, 15 dB: a line that no pickup has by the dozen.
 FROZEN, HIGHEST_OUTLIER = 0.5, 100.0  # What such frames are worth, and their harmonics' most over the floor.
@@ -175,6 +175,25 @@ class Evidence:
 
     def may_be_a_harmonic(self, position: float) -> bool:
         return interference.may_be_a_harmonic(position, self.frame.spacing, self.band)
+
+    def has_a_harmonic_beside(self, position: float) -> bool:
+        """Whether a line, however faint, stands one mains frequency away. A resonance raises those too."""
+        return any(abs(abs(line.position - position) - self.band.spacing) < 1 for line in self.lines)
+
+    def has_a_pattern_of_lines(self, tune: float, least_power: float = 0.0) -> bool:
+        """Whether several clear lines stand off the mains grid, as near to `tune` as sidebands would."""
+        reach = FARTHEST_SIDEBAND * self.band.turns
+        near = [line for line in self.lines if abs(line.position - tune) < reach and line.power > least_power]
+        return sum(line.is_significant and not self.may_be_a_harmonic(line.position) for line in near) > 1
+
+    def lopsidedness(self, tune: float) -> float:
+        """How far from `tune` the power around it is centred, in this frame and with its comb.
+
+        Sidebands, however many and however strong, leave that centre at their carrier.
+        """
+        band, near = self.band, self.band.around(tune, FARTHEST_SIDEBAND * self.band.turns)
+        amplitudes = np.abs(self.frame.whole[near.start + band.origin : near.stop + band.origin])
+        return abs(np.average(band.bins[near], weights=amplitudes.astype(float) ** 2 + 1e-300) - tune)
 
     def is_interference(self, position: float, width: float, prominence: float) -> bool:
         """Whether a line, of width 0, or a peak is shown not to be the beam's.

@@ -8,7 +8,7 @@ from betatron.tune.tracking.kernels.comb import WITH_LINES
 from betatron.tune.tracking.kernels.scoring import NARROWEST
 from betatron.tune.tracking.lock import Lock
 from betatron.tune.tracking.spectrum import interference
-from betatron.tune.tracking.spectrum.lines import Line, middle_of_sidebands, noise_of
+from betatron.tune.tracking.spectrum.lines import UPSETS_WITHIN, Line, middle_of_sidebands, noise_of
 
 MOST_TRIED = 6  # Lines.
 TO_TAKE_OVER = 4.5  # The factor in power by which another line must be stronger.
@@ -20,6 +20,7 @@ SETTLING = 6  # Frames for which a doubtful line waits: a comb, or which line fa
 WANDER_PER_WINGS, WINGS = 12.0, np.array([-6, -5, 5, 6])
 FAR_SIDELOBES = 1e-5  # Of its power: the most that the window alone puts there.
 DOMINANT = 1e3  # Times the noise. A weaker line waits two frames, in which a resonance beside it may show.
+WANDERING = 2.0  # Times the variance that noise alone gives a line's position.
 LEAST_SCATTER = 0.5  # Of what its wings say, for a line that isn't steady.
 AMPLIFIED_SIGMA = 0.5  # Bins. A narrow resonance amplifies a harmonic that is about this far from its centre.
 
@@ -60,7 +61,17 @@ def best_of(lines: list[Line], evidence: Evidence, lowest: float = 0.0) -> Line 
 
 def _usual_power(lock: Lock, evidence: Evidence) -> float:
     """Of the line that is followed."""
-    return float(evidence.aligned.power[lock.band.around(lock.values["anchor"], 1)].max(initial=0))
+    level = evidence.aligned.power[lock.band.around(lock.values["anchor"], 1)].max(initial=0)
+    if lock.values["age"] < 2:  # The aligned mean is still empty.
+        level = max(level, evidence.frame.powers[WITH_LINES, round(lock.tune)])
+    return float(level)
+
+
+def is_moving(lock: Lock, evidence: Evidence) -> bool:
+    """By its rate, or by being far weaker in the recent mean than in the one that moves along with it."""
+    smeared = evidence.with_lines[lock.band.around(lock.tune, 1)].max(initial=0)
+    is_smeared = lock.values["age"] >= evidence.n_recent and NEW * smeared < _usual_power(lock, evidence)
+    return is_smeared or abs(lock.values["rate"]) * evidence.n_recent > 1
 
 
 def is_gone(lock: Lock, evidence: Evidence) -> bool:
@@ -74,18 +85,13 @@ def choose(lock: Lock, evidence: Evidence) -> None:
     values, level = lock.values, 0.0
     if values["following"] == loop.LINE:
         level = _usual_power(lock, evidence)
-        if values["age"] < 2:  # The aligned mean is still empty.
-            level = max(level, evidence.frame.powers[WITH_LINES, round(lock.tune)])
         if not _may_be_the_tune(lock.tune, level / (values["noise"] or 1e-9), evidence, evidence.lines):
             values["following"] = loop.NOTHING
     best = best_of(evidence.lines, evidence)
-    new = best_of(evidence.lines_now, evidence) if values["surprised"] and values["frames"] > 1 else None
-    if values["following"] != loop.LINE:
-        best = best or new
-    elif (new and _jump(lock, evidence, new, level)) or not (
-        best and _takes_over(best, lock, evidence, level)
-    ):
-        return
+    if values["following"] == loop.LINE:
+        best = best if best and _takes_over(best, lock, evidence, level) else None
+    elif values["surprised"] and values["frames"] > 1:
+        best = best or best_of(evidence.lines_now, evidence)
     if best:
         lock.begin(loop.LINE, best.position, loop.LINE_REACH**2, evidence.n_recent)
 
@@ -97,20 +103,21 @@ def _takes_over(best: Line, lock: Lock, evidence: Evidence, level: float) -> boo
     return is_ahead and abs(best.position - lock.tune) > loop.LINE_REACH
 
 
-def _jump(lock: Lock, evidence: Evidence, new: Line, level: float) -> bool:
+def look_for_a_jump(lock: Lock, evidence: Evidence) -> None:
     """Move to a line that has come with this frame, if the old one has faded or is far weaker."""
-    is_new = new.power > min(NEW, evidence.n_recent / 2) * evidence.with_lines[new.top]
-    if not (is_new and abs(new.position - lock.tune) > loop.LINE_REACH and new.power * CLEAR > level):
-        return False
+    new, level = best_of(evidence.lines_now, evidence), _usual_power(lock, evidence)
+    if not new or abs(new.position - lock.tune) < loop.LINE_REACH or new.power * CLEAR < level:
+        return
+    if new.power < min(NEW, evidence.n_recent / 2) * evidence.with_lines[new.top]:
+        return
     here = evidence.frame.powers[WITH_LINES, lock.band.around(lock.tune, 0.5)].max(initial=0)
     if new.power < TO_TAKE_OVER * (here if here * NEW < level else max(here, level)):
         lock.values["doubted"] = new.power * NEW > here
-        return False
+        return
     evidence.forget_recent()
     lock.jump(new.position, NARROWEST**2)
     lock.values["age"], lock.values["anchor"] = 0, new.position
     lock.bins[loop.ALIGNED : loop.ALIGNED_WEIGHT + 1] = 0
-    return True
 
 
 def prepare(lock: Lock, evidence: Evidence, has_hint: bool) -> None:
@@ -133,10 +140,17 @@ def prepare(lock: Lock, evidence: Evidence, has_hint: bool) -> None:
         is_young = values["age"] < OFF_GRID_FRAMES
         values["refused"] = off_grid < (loop.LINE_REACH / 2 if is_young else OFF_GRID_SIGMAS * lock.sigma)
     values["width"] = NARROWEST
-    is_amplified = (
-        evidence.may_be_a_harmonic(lock.tune) and wings > NEW * noise + FAR_SIDELOBES * power[centre]
+    # A narrow resonance shows in its wings, or in a position that scatters more than noise explains.
+    has_wings = wings > NEW * noise + FAR_SIDELOBES * power[centre]
+    wanders = values["scatter"] * (noise + values["wings"]) > WANDERING * noise and values["age"] > 2
+    is_amplified = evidence.may_be_a_harmonic(lock.tune) and (
+        has_wings or (wanders and is_steady) or evidence.has_a_harmonic_beside(lock.tune)
     )
+    if spacing and interference.off_grid(lock.tune, spacing, band) < UPSETS_WITHIN:
+        is_amplified |= has_wings or wanders or evidence.fades(lock.tune)
     values["shape_variance"] = is_amplified * AMPLIFIED_SIGMA**2
+    if spacing and evidence.has_a_pattern_of_lines(lock.tune, power[centre] / TO_TAKE_OVER):
+        values["shape_variance"] += (evidence.lopsidedness(lock.tune) / 2) ** 2
     has_rival = sum(line.power * TO_TAKE_OVER > power[centre] for line in evidence.lines) > 1
     may_hide_a_beam = power[centre] < DOMINANT * noise and (lock.memory.reviews < 3 or is_amplified)
     is_early = lock.memory.reviews < SETTLING and (evidence.frame.spacing or has_rival or may_hide_a_beam)

@@ -85,7 +85,8 @@ class Lock:
     def restart(self, tune: float, variance: float, rate: float = 0.0) -> None:
         """Put the filters somewhere else."""
         motion.start(self.beliefs[0], self.modes, tune, variance, rate)
-        self.values["tune"], self.values["in_a_row"], self.restarted = tune, 0, True
+        self.values["tune"], self.restarted = tune, True
+        self.values["in_a_row"] = self.values["absence"] = 0
 
     def jump(self, tune: float, variance: float) -> None:
         """Restart at a tune that this frame shows. On a fast ramp, or after a jump, the rate was wrong."""

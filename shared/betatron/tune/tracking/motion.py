@@ -28,23 +28,27 @@ class Mode(NamedTuple):
 
 # A change passes through young modes before it joins an old one, which would drown it before the evidence
 # is in.
-_CHANGES = {"jump": 2e-3, "nudge": 1e-3, "kink": 2e-3, "swerve": 2e-4}
+_CHANGES = {"jump": 1.5e-3, "nudge": 3e-4, "kink": 7e-4, "swerve": 3e-4}
+# The steps and chances were fitted on simulated fills that rest, ramp, jump and swing, for the least error
+# and a sigma that covers it in each kind.
 MODES = {
-    "jump": Mode(True, 25, 0, 0, {"settling": 0.9, "swerve": 0.02, "erratic": 0.02}),
-    "nudge": Mode(True, 3, 0, 0, {"settling": 1}),
-    "settling": Mode(True, 0.02, 0.002, 0, {"resting": 0.15, "young ramp": 0.05, "kink": 0.01}),
-    "resting": Mode(False, 0.005, 0, 0.5, {"steady": 0.05} | _CHANGES),
-    "steady": Mode(False, 0.003, 0, 0, {"drifting": 1e-3} | _CHANGES),
-    "drifting": Mode(False, 0.06, 0, 0.04, {"resting": 6e-3, "restless": 5e-3} | _CHANGES),
-    "restless": Mode(False, 0.16, 0, 0.06, {"drifting": 5e-3} | _CHANGES),
-    "kink": Mode(True, 0, 0.12, 0.35, {"new ramp": 1}),
-    "new ramp": Mode(True, 0, 0.003, 0, {"young ramp": 0.2, "curving": 0.01, "jump": 2e-3}),
-    "young ramp": Mode(True, 0, 0.001, 0, {"ramp": 0.05, "curving": 3e-3, "resting": 2e-3} | _CHANGES),
-    "ramp": Mode(True, 0, 0.0003, 0, {"resting": 4e-3, "curving": 1e-3} | _CHANGES),
-    "curving": Mode(True, 0, 0.025, 0.06, {"young ramp": 0.01, "erratic": 3e-3, "resting": 5e-3} | _CHANGES),
-    "swerve": Mode(True, 0, 0.8, 0.03, {"curving": 0.3, "erratic": 0.25}),
-    "erratic": Mode(True, 0.3, 0.2, 0.01, {"curving": 0.02, "resting": 0.02, "swerve": 0.03, "jump": 5e-3}),
-    "race": Mode(True, 0, 5, 0.01, {"swerve": 0.5, "erratic": 0.5}),
+    "jump": Mode(True, 25, 0, 0, {"settling": 0.5, "swerve": 0.02, "erratic": 0.03}),
+    "nudge": Mode(True, 1.5, 0, 0, {"settling": 1}),
+    "settling": Mode(True, 0.015, 0.003, 0, {"resting": 0.07, "young ramp": 0.04, "kink": 0.01}),
+    "resting": Mode(False, 0.0035, 0, 0.27, {"steady": 0.07} | _CHANGES),
+    "steady": Mode(False, 0.003, 0, 0, {"drifting": 6e-4} | _CHANGES),
+    "drifting": Mode(False, 0.12, 0, 0.27, {"resting": 5e-3, "restless": 8e-3} | _CHANGES),
+    "restless": Mode(False, 0.6, 0, 0.22, {"drifting": 2e-3} | _CHANGES),
+    "kink": Mode(True, 0, 0.12, 0.1, {"new ramp": 1}),
+    "new ramp": Mode(True, 0, 0.0016, 0, {"young ramp": 0.04, "curving": 0.016, "jump": 1.5e-3}),
+    "young ramp": Mode(True, 0, 0.0007, 0, {"ramp": 0.03, "curving": 5e-3, "resting": 3e-3} | _CHANGES),
+    "ramp": Mode(True, 0, 0.0002, 0, {"resting": 3e-3, "curving": 1.3e-3} | _CHANGES),
+    "curving": Mode(True, 0, 0.08, 0.2, {"young ramp": 3e-3, "erratic": 0.01, "resting": 2e-3} | _CHANGES),
+    "swerve": Mode(True, 0, 0.8, 0.12, {"curving": 0.09, "erratic": 0.27}),
+    "erratic": Mode(
+        True, 0.23, 0.9, 0.016, {"curving": 0.016, "resting": 8e-3, "swerve": 0.02, "jump": 5e-3}
+    ),
+    "race": Mode(True, 0, 4, 0.012, {"swerve": 0.33, "erratic": 0.67}),
 }
 
 

@@ -132,13 +132,16 @@ def _describe(lock: Lock, evidence: Evidence, shape: Shape, spectrum: Spectrum, 
         (_, (found, masked)), *others = companions.explain(
             shape, spectrum, tops, band, is_held and memory.masks_tops, strays
         )
+        if np.abs(found.shape.centres - shape.middle).max() > shape.reach(band):  # Nothing tested that peak.
+            (_, (found, masked)), *others = companions.explain(
+                found.shape, spectrum, tops, band, bool(masked), strays
+            )
         has_strays = found.shape.width > NARROW and any(
             found.span.start < one.top < found.span.stop for one in strays
         )
         memory.masks_tops = bool(masked) if tops else has_strays or (is_held and memory.masks_tops)
         memory.doubt = 0.0
     else:
-        memory.doubt /= 2
         found, others = fit(shape, spectrum.only(usable_beside(tops * memory.masks_tops, band)), band), []
     reading = companions.read(found, evidence.allows(found.shape.centres), held)
     for chance, (other, _) in others:
@@ -161,6 +164,11 @@ def refit(lock: Lock, evidence: Evidence) -> None:
     values, memory, band = lock.values, lock.memory, lock.band
     anchor, spectrum, before = float(values["anchor"]), evidence.aligned, (memory.own, memory.masks_tops)
     if not spectrum.worth[band.around(anchor, values["reach"])].any():
+        return
+    if _is_the_wings_of_a_line(
+        lock.shape_at(lock.tune), evidence
+    ):  # Masking that would leave nothing to fit.
+        values["following"] = loop.LINE
         return
     moved = _describe(lock, evidence, lock.shape_at(anchor), spectrum, anchor) - anchor
     # Otherwise the filters know better than the mean where the tune is.
@@ -258,6 +266,8 @@ def prepare(lock: Lock, evidence: Evidence) -> np.ndarray:
     values["least_scatter"] = LEAST_SCATTER if is_pulsed else 1.0
     values["refused"] = is_pulsed and weakness > 1
     values["trusted"] = weakness < 1 or (memory.pulsing < PULSING and frames > CONFIRMING)
+    if memory.masks_tops and shape.width < NARROW:  # The skirts of strong lines leave such peaks by chance.
+        values["trusted"] *= frames > 1
     if lock.tune < band.usual_low or is_pulsed:  # A kick's tune is that of its moment, so the rate matters.
         values["trusted"] *= frames > CONFIRMING + 1 + 2 * (lock.tune < band.usual_low)
     # Until it is seen to fade, a narrow top on the mains grid may be a harmonic that the beam amplifies.
@@ -265,11 +275,13 @@ def prepare(lock: Lock, evidence: Evidence) -> np.ndarray:
         line for line in _not_under_the_comb(evidence.lines, evidence) if abs(line.position - lock.tune) < 1
     ]
     may_be_amplified = not memory.masks_tops and evidence.may_be_a_harmonic(lock.tune)
-    may_be_amplified &= any(line.fades is None for line in tops)
-    # And the harmonics on a beam with sidebands have sidebands too.
-    if shape.width < NARROW and (may_be_amplified or (shape.has_sidebands and evidence.frame.spacing)):
-        sigma = min(AMPLIFIED_SIGMA * band.spacing, MOST_AMPLIFIED)
-        values["shape_variance"] = max(values["shape_variance"], sigma**2)
+    may_be_amplified &= any(line.fades is None for line in tops) or evidence.has_a_harmonic_beside(lock.tune)
+    sigma = min(AMPLIFIED_SIGMA * band.spacing, MOST_AMPLIFIED) * (may_be_amplified and shape.width < NARROW)
+    # On a beam with sidebands, the harmonics have sidebands too, which can't be subtracted.
+    if evidence.frame.spacing and (shape.has_sidebands or evidence.has_a_pattern_of_lines(lock.tune)):
+        least = min(AMPLIFIED_SIGMA * band.spacing, MOST_AMPLIFIED) * (shape.width < NARROW)
+        sigma = max(least, evidence.lopsidedness(lock.tune) / 2)
+    values["shape_variance"] = max(values["shape_variance"], sigma**2)
     lock.make_template()
     return expected
 

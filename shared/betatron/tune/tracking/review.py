@@ -31,7 +31,9 @@ def review(lock: Lock, frame: Frame) -> None:
     lock.memory.has_jumped &= bool(values["in_a_row"] == 1)
     if values["surprised"] and values["following"] == RESONANCE:
         resonance.look_for_a_jump(lock, evidence)
-    has_ended = values["following"] == LINE and line.is_gone(lock, evidence)
+    if values["surprised"] and values["following"] == LINE and values["frames"] > 1:
+        line.look_for_a_jump(lock, evidence)
+    has_ended = values["following"] == LINE and not lock.restarted and line.is_gone(lock, evidence)
     if has_ended or (values["following"] and values["presence"] <= 0):
         values["following"] = NOTHING
         evidence.forget_recent()
@@ -39,10 +41,10 @@ def review(lock: Lock, frame: Frame) -> None:
         resonance.refit(lock, evidence)
         if values["following"] == RESONANCE and values["frames"] > 1:
             resonance.look_for_a_rival(lock, evidence)
-    if values["following"] != RESONANCE:
+    if values["following"] != RESONANCE and not lock.restarted:
         has_hint = _look_for_a_resonance(lock, evidence)
-    if values["following"] != RESONANCE:
-        line.choose(lock, evidence)
+        if values["following"] != RESONANCE:
+            line.choose(lock, evidence)
 
     expected = resonance.prepare(lock, evidence) if values["following"] == RESONANCE else 0.0
     if values["following"] == LINE:
@@ -73,17 +75,20 @@ def _look_for_a_resonance(lock: Lock, evidence: Evidence) -> bool:
     """Lock on to one, or say whether there is a hint of one."""
     values = lock.values
     is_sudden = values["surprised"] and values["frames"] > 1 and not values["following"]
+    if values["following"] and values["doubted"]:  # The recent mean may hold it before and after a jump.
+        return False
     if is_sudden and (found := resonance.find(evidence, evidence.now, evidence.lines_now).best):
         evidence.forget_recent()
         resonance.begin(lock, evidence, found)
         return False
     found, has_hint = resonance.find(evidence, evidence.recent, evidence.lines)
-    if (found or has_hint) and values["following"] == LINE and abs(values["rate"]) * evidence.n_recent > 1:
+    if (found or has_hint) and values["following"] == LINE and line.is_moving(lock, evidence):
         # A line that moves leaves a trail like a resonance, but not in the aligned mean.
         aligned = evidence.aligned
         lines = find_lines(aligned.power, evidence.count, lock.band)
         again = search(aligned, lines, lock.band, lambda _: True).best
-        if not again or abs(again.shape.middle - values["anchor"]) < loop.LINE_REACH:
+        trail = abs(values["rate"]) * evidence.n_recent + loop.LINE_REACH
+        if not again or abs(again.shape.middle - values["anchor"]) < trail:
             return False
     if found:
         resonance.begin(lock, evidence, found)

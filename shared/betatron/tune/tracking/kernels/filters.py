@@ -23,7 +23,7 @@ MIDDLE = NODES // 2
 GLITCH = 2e-3  # The chance that a frame shows a peak where the tune isn't.
 # A mode that is less probable than this, and further than so many of the likeliest mode's variances, is left
 # out of the answer. It is the filter's readiness for a jump, and would swamp the sigma.
-IMPROBABLE, FAR = 0.03, 30.0
+IMPROBABLE, FAR = 0.03, 60.0
 
 
 @kernel

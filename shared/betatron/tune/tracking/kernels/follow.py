@@ -44,6 +44,7 @@ LOCK = np.dtype(
         ("frames", float),  # In the recent means.
         ("age", float),  # Frames since the lock.
         ("presence", float),  # The log odds that it is still there.
+        ("absence", float),  # The log likelihood that it has gone, since the likeliest frame for that.
         ("was_seen", bool),  # In the last frame that was learnt from.
         ("surprised", float),  # Whether this frame's peak isn't where it should be, or there is a new one.
         ("tune", float),  # As predicted for this frame.
@@ -190,7 +191,8 @@ def follow(
                 lock.review_at *= lock.presence > 0
                 lock.age += 1
                 tune, variance, rate = summarise(belief)
-                answer.seen = lock.was_seen = evidence > REFUTED and not lock.doubted
+                lock.absence = clip(lock.absence - evidence, 0.0, -WORST_FRAME)
+                answer.seen = lock.was_seen = lock.absence < -REFUTED and not lock.doubted
                 lock.doubted = False
                 if answer.seen and variance < 2 * lock.width * lock.width:
                     _align(tune + moved, lock, bins)

@@ -10,6 +10,7 @@ from betatron.tune.tracking.spectrum.band import Band, Spectrum, running_mean
 from betatron.tune.tracking.spectrum.interference import may_be_a_harmonic
 from betatron.tune.tracking.spectrum.lines import Line, usable_beside
 from betatron.tune.tracking.spectrum.peak import CENTRES, HEIGHTS, ORDERS, Fit, Shape, fit
+from betatron.tune.tracking.spectrum.search import is_resonance
 
 MOST_NEIGHBOURS = 2
 # The log likelihood that must be gained by a further peak, by a pattern of sidebands, and by masking a line.
@@ -21,6 +22,9 @@ HARMONIC_COST = 2.0  # The same for a line that lies where a harmonic of the mai
 # And for shapes that a beam seldom has: two peaks alike within so many half-widths, which are rather one flat
 # top; and sidebands above their carrier without a second pair within so many times their height.
 RARE_COST, UNRESOLVED, ALIKE, SECOND_PAIR = 6.0, 3.0, 0.45, 12.0
+# A neighbour on a peak's flank leaves no bump, and yet pulls the peak's centre. So it is always tried, from
+# this guess at the two: in the single peak's width and height, and the factor on that width.
+HIDDEN_CENTRES, HIDDEN_HEIGHTS, HIDDEN_NARROWING = np.array([-0.25, 1.3]), np.array([1, 0.25]), 0.85
 WORTH_TRYING = 2.3  # Standard deviations of what a fit leaves, over about half a width.
 LARGEST_SYNCHROTRON_TUNE = 0.012
 # The logs of the factors within which two peaks may be equally high, and by which another must be higher to
@@ -38,6 +42,16 @@ class Explanation(NamedTuple):
 
     fit: Fit
     masked: list[Line]
+
+    def repeats(self, other: "Explanation") -> bool:
+        """Whether two fits have reached the same maximum."""
+        mine, theirs = self.fit.shape, other.fit.shape
+        return (
+            self.masked is other.masked
+            and len(mine.values) == len(theirs.values)
+            and abs(mine.middle - theirs.middle) < mine.width / 2
+            and abs(self.fit.log_posterior - other.fit.log_posterior) < 1
+        )
 
     def cost(self, band: Band, caution: float) -> float:
         shape = self.fit.shape
@@ -80,7 +94,7 @@ def explain(
     were_masked: bool = False,
     strays: Sequence[Line] = (),
 ) -> list[tuple[float, Explanation]]:
-    """The ways to explain the spectrum around a peak, each with its probability, the likeliest first.
+    """The ways to explain the spectrum around a peak, each with its probability, the chosen one first.
 
     Peaks are added and dropped while the evidence asks for it. The narrow `tops` are tried both as
     interference and as the tops of peaks. `were_masked` says which they were for `shape`. Where
@@ -95,22 +109,26 @@ def explain(
         best = Explanation(
             fit(_merged(shape) if masked and not were_masked else shape, usable, band, span), masked
         )
+        if masked and not were_masked and not is_resonance(best.fit, usable, band):
+            break  # The tops were all that there is.
         tried.append(best)
         for _ in range(MOST_NEIGHBOURS + 1):
             rivals = [
                 Explanation(fit(one, usable, band, span), masked)
                 for one in _proposals(best.fit, usable, band)
             ]
-            tried += rivals
-            held, best = best, [best, *rivals][_scores([best, *rivals], band, caution).argmax()]
+            for rival in rivals:
+                if not any(rival.repeats(one) for one in tried):
+                    tried.append(rival)
+            rivals = [one for one in tried if one.masked is masked]
+            held, best = best, rivals[_scores(rivals, band, caution).argmax()]
             if best is held:
                 break
         if all(best.fit.ratio[top.top - span.start] < 2 and top.fades for top in tops):
             break
-    scores = _scores(tried, band, caution) + HELD * np.array(
-        [were_masked and bool(one.masked) for one in tried]
-    )
+    scores = _scores(tried, band, caution)
     odds = np.exp((scores - scores.max()) / TEMPERED)
+    scores += HELD * np.array([were_masked and bool(one.masked) for one in tried])
     return [(odds[one] / odds.sum(), tried[one]) for one in np.argsort(-scores, kind="stable")]
 
 
@@ -140,6 +158,12 @@ def _proposals(found: Fit, spectrum: Spectrum, band: Band) -> Iterator[Shape]:
         yield shape.with_peaks(centres[kept], heights[kept], has_sidebands=shape.has_sidebands)
     elif shape.has_sidebands:
         yield _merged(shape)
+        yield shape.with_peaks(*(row[heights.argsort()[:-3:-1]] for row in (centres, heights)))
+    else:
+        for side in (-1, 1):
+            yield shape.with_peaks(
+                centres + side * shape.width * HIDDEN_CENTRES, heights * HIDDEN_HEIGHTS, HIDDEN_NARROWING
+            )
     reach = max(1, int(shape.width / 3))
     counts = running_mean(worth, reach) + 1e-9
     excess = running_mean(worth * (found.ratio - 1), reach) / counts
@@ -156,12 +180,14 @@ def _proposals(found: Fit, spectrum: Spectrum, band: Band) -> Iterator[Shape]:
         yield shape.with_peaks(
             np.append(centres, bins[at]), np.append(heights, added), 0.8, shape.has_sidebands
         )
-    if is_rough or (n_neighbours and not shape.has_sidebands):
-        yield _sidebands(shape, bins, smooth, errors, band)
+    if is_rough or len(centres) > 1:
+        yield from _sidebands(shape, bins, smooth, errors, band)
 
 
-def _sidebands(shape: Shape, bins: np.ndarray, smooth: np.ndarray, errors: np.ndarray, band: Band) -> Shape:
-    """The symmetric pattern through the two highest maxima that holds most power. With one, a flat top."""
+def _sidebands(
+    shape: Shape, bins: np.ndarray, smooth: np.ndarray, errors: np.ndarray, band: Band
+) -> Iterator[Shape]:
+    """The symmetric patterns through the two highest maxima. With one, a flat top."""
     level = np.log(smooth)
     tops = 1 + np.flatnonzero((level[1:-1] > level[:-2]) & (level[1:-1] >= level[2:]))
     first, *others = tops[np.argsort(-level[tops])].tolist() or [int(level.argmax())]
@@ -175,10 +201,8 @@ def _sidebands(shape: Shape, bins: np.ndarray, smooth: np.ndarray, errors: np.nd
     centres = patterns[:, :1] + patterns[:, 1:] * ORDERS
     heights = np.interp(centres, bins, smooth)
     heights = np.minimum(heights, heights[:, ::-1])
-    best = int(heights.sum(axis=1).argmax())
-    return shape.with_peaks(
-        centres[best], 0.7 * heights[best], min(1.0, patterns[best, 1] / 3 / shape.width), True
-    )
+    for at, high, spacing in zip(centres, heights, patterns[:, 1], strict=True):
+        yield shape.with_peaks(at, 0.7 * high, min(1.0, spacing / 3 / shape.width), True)
 
 
 def doubt_of(chance: float, distance: float, width: float) -> float:

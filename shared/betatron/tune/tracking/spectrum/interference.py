@@ -16,6 +16,7 @@ MOST_SIDEBANDS = 8
 USUAL_MAINS_ERROR = 1e-3  # Relative: 0.05 Hz in 50.
 MOST_STRAYS = 2  # Lines alike that lie further off. More are a comb of some other spacing.
 SERIES_FACTOR, SERIES_APART = 10, 20  # What the harmonic numbers of a sparse series share, and differ by.
+ABOVE_THE_COMB = 4.0  # Times the harmonics around it. With less, a line is just one of an uneven comb.
 NEIGHBOURS = np.array(
     [-4, -3, -2, -1, 1, 2, 3, 4]
 )  # Harmonics that show whether a bump repeats with the comb.
@@ -45,7 +46,7 @@ def is_one_of_many(position: float, lines: list[Line], band: Band) -> bool:
         [
             abs(line.top - position)
             for line in lines
-            if line.power > max(power / ALIKE, CLEAR_PEAK * line.noise)
+            if line.power > max(power / ALIKE, min(CLEAR_PEAK * line.noise, power / 2))
         ]
     )
     return (apart > FARTHEST_SIDEBAND * band.turns).sum() > MOST_STRAYS or len(apart) > MOST_SIDEBANDS + 1
@@ -83,6 +84,7 @@ def in_a_series(position: float, tolerance: float, overall: np.ndarray, count: f
         beside = np.rint(np.add.outer([other, number], [-3, -1, 1, 3]) * spacing).astype(int)
         if (
             contrast[top] > 2 + 10 / count
+            and overall[top] > ABOVE_THE_COMB * overall.take(beside[0], mode="clip").max()
             and overall[top] > 100 * ROUNDING * overall.max()
             and (contrast.take(beside, mode="clip") > 2 + 2 / count).sum() <= 2
             and abs(spacing / band.spacing - 1) < MAINS_TOLERANCE

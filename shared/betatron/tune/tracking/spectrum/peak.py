@@ -35,6 +35,7 @@ CENTRES, HEIGHTS = slice(SHARED, None, 2), slice(SHARED + 1, None, 2)
 SPAN_WIDTHS, SHORTEST_SPAN, LONGEST_SPAN = 10, 32.0, 1 / 16  # What is fitted: in widths, bins and tune.
 # The widths of the Gaussian priors. A floor is about e⁻⁴ of the height, which matters only if tails hide it.
 TAILS_SIGMA, SLOPE_SIGMA, FLOOR_SIGMA, FLOOR_DEPTH = 0.8, 2.3, 4.0, 4.0
+FLOOR_RANGE = 12.0  # In logarithms. A slope fitted near the peak says no more than this of the far floor.
 # The tilt is that of the mirror image, to within this share of it and this much over a width.
 MIRROR_DOUBT, TILT_SIGMA = 0.2, 0.003
 # A pattern of sidebands has these peaks. They are evenly spaced, to within the first figure in bins, and the
@@ -112,7 +113,8 @@ class Shape:
         return band.around(self.middle, self.reach(band))
 
     def floor(self, log_frequency: np.ndarray) -> np.ndarray:
-        return np.exp(self.values[FLOOR] + self.values[SLOPE] * (log_frequency - self.pivot))
+        rise = np.clip(self.values[SLOPE] * (log_frequency - self.pivot), -FLOOR_RANGE, FLOOR_RANGE)
+        return np.exp(self.values[FLOOR] + rise)
 
     def peaks(self, bins: np.ndarray) -> np.ndarray:
         """Each peak's power in these bins, a row each."""

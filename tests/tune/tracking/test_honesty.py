@@ -4,6 +4,8 @@ import h5py
 import numpy as np
 import pytest
 
+from benchmarks.tune_campaign.__main__ import draw
+from benchmarks.tune_campaign.scoring import figures, score
 from betatron import estimate_tune
 from betatron.tune.beam import Beam
 from betatron.tune.live import LiveTracker
@@ -124,3 +126,17 @@ def test_a_stream_of_overlapping_frames_answers_as_their_file_does():
         stored = tracker.to_bytes()
     table = track(turns, window=WINDOW, step_turns=256)
     np.testing.assert_allclose(np.array(tunes, float), table["tune"], atol=1e-7)
+
+
+@pytest.mark.parametrize("family", ["ramp", "modulated", "sidebands", "two_tunes"])
+def test_two_sigma_cover_the_tune_of_randomly_drawn_beams(family):
+    found = figures([score(draw(family, 7, number, "tracker")) for number in range(20)])
+    assert found["Within 2σ"] > 0.9 and found["Beyond 5σ"] < 0.02
+
+
+def test_a_narrow_tune_that_jumps_is_not_taken_for_its_own_sideband():
+    when = (20 * STEP + 100) / length_of(30)
+    beam = Beam(tune=((when, 0.278), (when + 1e-9, 0.278 + 20 * BIN)), damping=5e-5, comb=0)
+    for seed in range(10):
+        tunes = track(beam.simulate(length_of(30), seed), window=WINDOW)["tune"][22:]
+        assert tunes.notna().mean() > 0.7 and np.nanmax(np.abs((tunes - 0.278) / BIN - 20)) < 2

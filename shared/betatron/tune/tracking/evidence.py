@@ -176,15 +176,18 @@ class Evidence:
     def may_be_a_harmonic(self, position: float) -> bool:
         return interference.may_be_a_harmonic(position, self.frame.spacing, self.band)
 
-    def has_a_harmonic_beside(self, position: float) -> bool:
-        """Whether a line, however faint, stands one mains frequency away. A resonance raises those too."""
-        return any(abs(abs(line.position - position) - self.band.spacing) < 1 for line in self.lines)
+    def hints_at_a_comb(self, position: float) -> bool:
+        """Whether no comb is seen, but a line stands one harmonic away. A resonance raises that too."""
+        apart = (abs(line.position - position) for line in self.lines)
+        return not self.frame.spacing and any(abs(one - self.band.spacing) < 1 for one in apart)
 
-    def has_a_pattern_of_lines(self, tune: float, least_power: float = 0.0) -> bool:
-        """Whether several clear lines stand off the mains grid, as near to `tune` as sidebands would."""
+    def has_lines_in_sidebands(self, tune: float) -> bool:
+        """Whether, under a comb, lines near `tune` lie like sidebands of a harmonic or of a third."""
         reach = FARTHEST_SIDEBAND * self.band.turns
-        near = [line for line in self.lines if abs(line.position - tune) < reach and line.power > least_power]
-        return sum(line.is_significant and not self.may_be_a_harmonic(line.position) for line in near) > 1
+        near = [one.position for one in self.lines if one.is_significant and abs(one.position - tune) < reach]
+        return bool(self.frame.spacing) and interference.has_a_mirrored_pair(
+            near, self.frame.spacing, self.band
+        )
 
     def lopsidedness(self, tune: float) -> float:
         """How far from `tune` the power around it is centred, in this frame and with its comb.

@@ -144,12 +144,12 @@ def prepare(lock: Lock, evidence: Evidence, has_hint: bool) -> None:
     has_wings = wings > NEW * noise + FAR_SIDELOBES * power[centre]
     wanders = values["scatter"] * (noise + values["wings"]) > WANDERING * noise and values["age"] > 2
     is_amplified = evidence.may_be_a_harmonic(lock.tune) and (
-        has_wings or (wanders and is_steady) or evidence.has_a_harmonic_beside(lock.tune)
+        has_wings or (wanders and is_steady) or evidence.hints_at_a_comb(lock.tune)
     )
     if spacing and interference.off_grid(lock.tune, spacing, band) < UPSETS_WITHIN:
         is_amplified |= has_wings or wanders or evidence.fades(lock.tune)
     values["shape_variance"] = is_amplified * AMPLIFIED_SIGMA**2
-    if spacing and evidence.has_a_pattern_of_lines(lock.tune, power[centre] / TO_TAKE_OVER):
+    if evidence.has_lines_in_sidebands(lock.tune):
         values["shape_variance"] += (evidence.lopsidedness(lock.tune) / 2) ** 2
     has_rival = sum(line.power * TO_TAKE_OVER > power[centre] for line in evidence.lines) > 1
     may_hide_a_beam = power[centre] < DOMINANT * noise and (lock.memory.reviews < 3 or is_amplified)

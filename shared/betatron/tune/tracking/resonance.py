@@ -36,6 +36,7 @@ CONFIRMING = 2  # Frames that must follow those in which a weak peak was found.
 ESTABLISHED = 100  # Frames, after which a broad resonance has shown that it is no interference.
 NEGLIGIBLE_CHANCE = 0.005  # Of another explanation, which then adds nothing to sigma.
 MOST_TEMPERED = 4.0  # Frames over which the weakest peak gains its full weight.
+RESOLVED = 2.0  # Half-widths from one sideband to the next. With less, they are just a flat top.
 LEAST_SCATTER = 0.3  # A kicked beam is measured better than noise of its spectrum, but hardly more than this.
 # How far from a narrow resonance a harmonic lies that it amplifies so: of the spacing, and at most in bins.
 AMPLIFIED_SIGMA, MOST_AMPLIFIED = 0.13, 1.5
@@ -266,6 +267,8 @@ def prepare(lock: Lock, evidence: Evidence) -> np.ndarray:
     values["least_scatter"] = LEAST_SCATTER if is_pulsed else 1.0
     values["refused"] = is_pulsed and weakness > 1
     values["trusted"] = weakness < 1 or (memory.pulsing < PULSING and frames > CONFIRMING)
+    if evidence.frame.spacing and shape.width < NARROW / 2:  # As for a line, a broad peak may yet show.
+        values["trusted"] *= memory.reviews > CONFIRMING
     if memory.masks_tops and shape.width < NARROW:  # The skirts of strong lines leave such peaks by chance.
         values["trusted"] *= frames > 1
     if lock.tune < band.usual_low or is_pulsed:  # A kick's tune is that of its moment, so the rate matters.
@@ -275,10 +278,11 @@ def prepare(lock: Lock, evidence: Evidence) -> np.ndarray:
         line for line in _not_under_the_comb(evidence.lines, evidence) if abs(line.position - lock.tune) < 1
     ]
     may_be_amplified = not memory.masks_tops and evidence.may_be_a_harmonic(lock.tune)
-    may_be_amplified &= any(line.fades is None for line in tops) or evidence.has_a_harmonic_beside(lock.tune)
+    may_be_amplified &= any(line.fades is None for line in tops) or evidence.hints_at_a_comb(lock.tune)
     sigma = min(AMPLIFIED_SIGMA * band.spacing, MOST_AMPLIFIED) * (may_be_amplified and shape.width < NARROW)
     # On a beam with sidebands, the harmonics have sidebands too, which can't be subtracted.
-    if evidence.frame.spacing and (shape.has_sidebands or evidence.has_a_pattern_of_lines(lock.tune)):
+    is_resolved = shape.has_sidebands and shape.centres[1] - shape.centres[0] > RESOLVED * shape.width
+    if (evidence.frame.spacing and is_resolved) or evidence.has_lines_in_sidebands(lock.tune):
         least = min(AMPLIFIED_SIGMA * band.spacing, MOST_AMPLIFIED) * (shape.width < NARROW)
         sigma = max(least, evidence.lopsidedness(lock.tune) / 2)
     values["shape_variance"] = max(values["shape_variance"], sigma**2)

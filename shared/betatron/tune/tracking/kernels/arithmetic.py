@@ -16,6 +16,7 @@ _OPTIONS: dict[str, Any] = {
 entry = cached(**_OPTIONS)  # What Python calls.
 _INNER_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 kernel = njit(**_INNER_OPTIONS)  # What only other kernels call.
+inlined = njit(**_INNER_OPTIONS, forceinline=True)  # The same, where a call would cost more than the work.
 
 ONE = np.float32(1)  # Beside a plain 1, float32 would become float64.
 TINY = np.float32(1e-12)  # Power, far below float32's rounding in a spectrum that peaks at 1e6.
@@ -44,7 +45,7 @@ def clip(value: float, low: float, high: float) -> float:
     return low if value < low else high if value > high else value
 
 
-@kernel
+@inlined
 def highest(values: np.ndarray, first: int, stop: int) -> int:
     """Where `values` is highest from `first` up to `stop`."""
     best = first

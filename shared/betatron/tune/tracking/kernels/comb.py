@@ -11,7 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from betatron.tune.tracking.kernels.arithmetic import ONE, TINY, clip, entry, highest, kernel, squared
+from betatron.tune.tracking.kernels.arithmetic import (
+    ONE,
+    TINY,
+    clip,
+    entry,
+    highest,
+    inlined,
+    kernel,
+    squared,
+)
 from betatron.tune.tracking.kernels.levels import FIRST, NEW, OVERLAPPING
 
 # The spectra of a frame that `remove_comb` gives. The last is the frame again, from which only that part of
@@ -97,10 +106,13 @@ def _tables() -> tuple[np.ndarray, np.ndarray]:
     correlation = np.array([1, 2 / 3, 1 / 6, 0, 0])[np.abs(taps - taps[:, None])]
     left = np.einsum("oij,jk,oik->oi", remainder, correlation, remainder)
     shapes = np.stack([shape, (after - before) / (2 * nudge), chirp], axis=1)
-    return shapes.astype(np.float32), np.minimum(left, 1).astype(np.float32)
+    return shapes.astype(np.float32), (np.minimum(left, 1) * (left > LEAST_LEFT)).astype(np.float32)
 
 
 SHAPES, NOISE_LEFT = _tables()
+# The same for a spectrum seen as its real and imaginary parts in turn, on which a loop can be vectorised.
+PAIRED_SHAPES, IS_REAL = SHAPES[..., :-1].repeat(2, axis=2), np.tile(np.float32([1, 0]), 2 * REACH)
+RESCALING = np.divide(1, NOISE_LEFT, out=np.zeros_like(NOISE_LEFT), where=NOISE_LEFT > 0)
 SINUSOID, SHIFT, CHIRP = range(3)
 LEFT_BESIDE = 0.62  # Of the noise, 1.1 bins from a subtracted sinusoid, where the residual is measured.
 
@@ -149,8 +161,9 @@ def remove_comb(
             _find_comb(comb, harmonics, power, alpha, ROUNDING * total)
             if comb.present and comb.has_phases:
                 chirp = _fit_sinusoids(spectrum, comb, harmonics)
-                for index in range(len(harmonics)):
-                    _subtract(spectrum, harmonics[index], harmonics[index].amplitude, chirp)
+                for first in range(4):  # Neighbours share bins, and would wait for each other's writes.
+                    for index in range(first, len(harmonics), 4):
+                        _subtract(spectrum, harmonics[index], harmonics[index].amplitude, chirp)
                 _square(spectrum, power)
             _weigh(comb, harmonics, alpha, power, weight)
             spacings[frame] = comb.spacing * comb.present
@@ -249,25 +262,27 @@ def _fit_sinusoids(spectrum: np.ndarray, comb: Any, harmonics: np.ndarray) -> fl
     return weighted / precision
 
 
-@kernel
+@inlined
 def _subtract(spectrum: np.ndarray, harmonic: Any, amplitude: complex, chirp: float) -> None:
-    shapes, near = SHAPES[harmonic.row], spectrum[harmonic.top - REACH :].view(np.float32)
+    shapes, near = PAIRED_SHAPES[harmonic.row], spectrum[harmonic.top - REACH :].view(np.float32)
     rest = np.float32(harmonic.position - harmonic.top + 0.5 - harmonic.row / OFFSETS)
     real, imag, bend = (
         np.float32(amplitude.real),
         np.float32(amplitude.imag),
         np.float32(harmonic.number * chirp),
     )
-    for tap in range(2 * REACH):
-        shape, quadrature = shapes[SINUSOID, tap] + rest * shapes[SHIFT, tap], bend * shapes[CHIRP, tap]
-        near[2 * tap] -= real * shape - imag * quadrature
-        near[2 * tap + 1] -= imag * shape + real * quadrature
+    for part in range(4 * REACH):
+        shape, quadrature = shapes[SINUSOID, part] + rest * shapes[SHIFT, part], bend * shapes[CHIRP, part]
+        is_real, is_imag = IS_REAL[part], ONE - IS_REAL[part]
+        near[part] -= (is_real * real + is_imag * imag) * shape + (
+            is_imag * real - is_real * imag
+        ) * quadrature
 
 
-@kernel
+@inlined
 def _between(power: np.ndarray, position: float) -> float:
-    below = int(position)
-    return power[below] + (position - below) * (power[below + 1] - power[below])
+    below = np.uint32(position)
+    return power[below] + (position - below) * (power[below + np.uint32(1)] - power[below])
 
 
 @kernel
@@ -304,10 +319,11 @@ def _weigh(comb: Any, harmonics: np.ndarray, alpha: float, power: np.ndarray, we
         # A large residual at a few harmonics only is the beam's.
         is_leftover = is_high and (is_common or harmonic.residual < LEFTOVER * harmonic.power)
         if comb.has_phases and not is_leftover:
+            powers, weights = power[harmonic.top - FITTED :], weight[harmonic.top - FITTED :]
+            lefts, scales, filling = NOISE_LEFT[harmonic.row], RESCALING[harmonic.row], np.float32(background)
             for tap in range(2 * FITTED + 1):
-                at, left = harmonic.top - FITTED + tap, NOISE_LEFT[harmonic.row, tap]
-                power[at] = power[at] / left if left > LEAST_LEFT else np.float32(background)
-                weight[at] *= left if left > LEAST_LEFT else np.float32(0)
+                powers[tap] = powers[tap] * scales[tap] + filling * np.float32(lefts[tap] == 0)
+                weights[tap] *= lefts[tap]
         elif comb.has_phases or harmonic.power > background or comb.n_spectra < MEMORY_SPECTRA / 2:
             # The window's sidelobes fall with about the 7th power of the distance.
             contrast = (10 * harmonic.residual if comb.has_phases else harmonic.power) / background

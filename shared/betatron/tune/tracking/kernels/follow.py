@@ -213,22 +213,30 @@ def _average(
     """Merge a frame with its midpoint frame, add it to the recent means, and say if it raises the alarm."""
     power, weight, earlier = bins[POWER], bins[WEIGHT], MIDPOINT if has_midpoint else FRAME
     share, n_alarms = np.float32(MIDPOINT_WEIGHT * has_midpoint), np.int32(0)
-    for at in range(powers.shape[1]):
-        first, second = share * weights[earlier, at], weights[FRAME, at] + np.float32(1e-9)
-        power[at] = (first * powers[earlier, at] + second * powers[FRAME, at]) / (first + second)
-        weight[at] = first + weights[FRAME, at]
+    # Rows are named first, or the compiler won't vectorise the loops.
+    earlier_power, earlier_weight, later_power, later_weight = (
+        powers[earlier],
+        weights[earlier],
+        powers[FRAME],
+        weights[FRAME],
+    )
+    for at in range(len(power)):
+        first, second = share * earlier_weight[at], later_weight[at] + np.float32(1e-9)
+        power[at] = (first * earlier_power[at] + second * later_power[at]) / (first + second)
+        weight[at] = first + later_weight[at]
     if not is_fresh:
         return False
-    keep = np.float32(1 - 1 / RECENT_FRAMES if lock.frames > 1 else 0)
-    for at in range(powers.shape[1]):
-        bins[RECENT, at] = keep * bins[RECENT, at] + weight[at] * power[at]
-        bins[RECENT_WEIGHT, at] = keep * bins[RECENT_WEIGHT, at] + weight[at]
-    for at in range(powers.shape[1]):
-        own = powers[lock.own_row, at]
-        bins[OWN, at] = keep * bins[OWN, at] + own
-        bins[OWN_LOG, at] = keep * bins[OWN_LOG, at] + fast_log(own)
-    for at in range(powers.shape[1]):
-        n_alarms += np.int32(powers[lock.own_row, at] > bins[ALARM, at])
+    keep, own = np.float32(1 - 1 / RECENT_FRAMES if lock.frames > 1 else 0), powers[lock.own_row]
+    sums, counts, own_sums, own_logs = bins[RECENT], bins[RECENT_WEIGHT], bins[OWN], bins[OWN_LOG]
+    for at in range(len(power)):
+        sums[at] = keep * sums[at] + weight[at] * power[at]
+        counts[at] = keep * counts[at] + weight[at]
+    for at in range(len(power)):
+        own_sums[at] = keep * own_sums[at] + own[at]
+        own_logs[at] = keep * own_logs[at] + fast_log(own[at])
+    alarm = bins[ALARM]
+    for at in range(len(power)):
+        n_alarms += np.int32(own[at] > alarm[at])
     return bool(n_alarms > 0)
 
 

@@ -1,12 +1,20 @@
 """The evidence that a line or a peak isn't the beam's. A frequency alone is none, unless it is listed."""
 
+from itertools import combinations
 from math import gcd
 
 import numpy as np
 
 from betatron.tune.tracking.kernels.comb import MAINS_TOLERANCE
 from betatron.tune.tracking.spectrum.band import BINS_PER_SAMPLE, CLOSEST_HARMONICS, Band, running_mean
-from betatron.tune.tracking.spectrum.lines import FARTHEST_SIDEBAND, ROUNDING, Line, position_of, sides_of
+from betatron.tune.tracking.spectrum.lines import (
+    FARTHEST_SIDEBAND,
+    ROUNDING,
+    SIDEBAND_OFFSET,
+    Line,
+    position_of,
+    sides_of,
+)
 
 LISTED_WITHIN = 1.3  # Bins.
 WANDERING = 2.5  # Bins, by which a power converter's lines wander, as at 2 and 4 kHz in the LHC.
@@ -50,6 +58,23 @@ def is_one_of_many(position: float, lines: list[Line], band: Band) -> bool:
         ]
     )
     return (apart > FARTHEST_SIDEBAND * band.turns).sum() > MOST_STRAYS or len(apart) > MOST_SIDEBANDS + 1
+
+
+def has_a_mirrored_pair(positions: list[float], spacing: float, band: Band) -> bool:
+    """Whether two lines off the comb have a harmonic or a third line halfway between them.
+
+    Lines whose distance is a multiple of the spacing are rather a second comb.
+    """
+    strays = [at for at in positions if not may_be_a_harmonic(at, spacing, band)]
+    for one, other in combinations(strays, 2):
+        middle, is_a_comb = (
+            (one + other) / 2,
+            off_grid(one - other - band.origin, spacing, band) < 3 * ON_GRID,
+        )
+        has_carrier = any(abs(at - middle) < SIDEBAND_OFFSET / 2 for at in positions)
+        if not is_a_comb and (has_carrier or may_be_a_harmonic(middle, spacing, band)):
+            return True
+    return False
 
 
 def repeats_with_the_comb(centre: float, power: np.ndarray, spacing: float, band: Band) -> bool:

@@ -128,10 +128,10 @@ def test_a_stream_of_overlapping_frames_answers_as_their_file_does():
     np.testing.assert_allclose(np.array(tunes, float), table["tune"], atol=1e-7)
 
 
-@pytest.mark.parametrize("family", ["ramp", "modulated", "sidebands", "two_tunes"])
-def test_two_sigma_cover_the_tune_of_randomly_drawn_beams(family):
-    found = figures([score(draw(family, 7, number, "tracker")) for number in range(20)])
-    assert found["Within 2σ"] > 0.9 and found["Beyond 5σ"] < 0.02
+def test_two_sigma_cover_the_tune_of_randomly_drawn_beams():
+    families = ["ramp", "modulated", "sidebands", "two_tunes"]
+    found = figures([score(draw(name, 7, number, "tracker")) for name in families for number in range(20)])
+    assert 0.92 < found["Within 2σ"] < 0.98 and found["Beyond 5σ"] < 0.01
 
 
 def test_a_narrow_tune_that_jumps_is_not_taken_for_its_own_sideband():

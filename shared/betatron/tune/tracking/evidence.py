@@ -118,6 +118,11 @@ class Evidence:
         """The recent mean power, with the lines under the comb unless a broad resonance is followed."""
         return self.lock.bins[loop.OWN].astype(float) / self.n_recent
 
+    @property
+    def before(self) -> np.ndarray:
+        """The same without this frame."""
+        return (self.with_lines * self.n_recent - self.own_power) / max(self.n_recent - 1, 1)
+
     @cached_property
     def mean_log(self) -> np.ndarray:
         return self.lock.bins[loop.OWN_LOG] / self.n_recent

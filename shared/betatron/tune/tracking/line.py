@@ -12,7 +12,8 @@ from betatron.tune.tracking.spectrum.lines import UPSETS_WITHIN, Line, middle_of
 
 MOST_TRIED = 6  # Lines.
 TO_TAKE_OVER = 4.5  # The factor in power by which another line must be stronger.
-NEW = 3.0  # Times the recent mean power in its bin: a line that has just come.
+MARKED = 3.0  # A ratio of powers that is more than their usual change.
+UNUSUAL = 7.0  # Times its earlier mean power, which a line that fades reaches in one frame of 1,000.
 GONE = 1e-3  # Of a line's usual power. One that fades falls so low in as small a share of the frames.
 OFF_GRID_SIGMAS, OFF_GRID_FRAMES = 2.5, 2  # What it takes to tell a line from the changes of a harmonic.
 SETTLING = 6  # Frames for which a doubtful line waits: a comb, or which line fades, takes that long to show.
@@ -70,7 +71,7 @@ def _usual_power(lock: Lock, evidence: Evidence) -> float:
 def is_moving(lock: Lock, evidence: Evidence) -> bool:
     """By its rate, or by being far weaker in the recent mean than in the one that moves along with it."""
     smeared = evidence.with_lines[lock.band.around(lock.tune, 1)].max(initial=0)
-    is_smeared = lock.values["age"] >= evidence.n_recent and NEW * smeared < _usual_power(lock, evidence)
+    is_smeared = lock.values["age"] >= evidence.n_recent and MARKED * smeared < _usual_power(lock, evidence)
     return is_smeared or abs(lock.values["rate"]) * evidence.n_recent > 1
 
 
@@ -97,9 +98,13 @@ def choose(lock: Lock, evidence: Evidence) -> None:
 
 
 def _takes_over(best: Line, lock: Lock, evidence: Evidence, level: float) -> bool:
-    """By being far stronger. A weaker line is the best only by its place in a pattern, or by fading."""
+    """By being far stronger. A weaker line is the best only by its place in a pattern, or by fading.
+
+    The trail of a line that moves is no pattern.
+    """
     held = next((line for line in evidence.lines if abs(line.position - lock.tune) < 1), None)
-    is_ahead = best.power > TO_TAKE_OVER * level or (held is not None and best.power < held.power)
+    is_in_a_pattern = held is not None and best.power < held.power and not is_moving(lock, evidence)
+    is_ahead = best.power > TO_TAKE_OVER * level or is_in_a_pattern
     return is_ahead and abs(best.position - lock.tune) > loop.LINE_REACH
 
 
@@ -108,14 +113,15 @@ def look_for_a_jump(lock: Lock, evidence: Evidence) -> None:
     new, level = best_of(evidence.lines_now, evidence), _usual_power(lock, evidence)
     if not new or abs(new.position - lock.tune) < loop.LINE_REACH or new.power * CLEAR < level:
         return
-    if new.power < min(NEW, evidence.n_recent / 2) * evidence.with_lines[new.top]:
+    if new.power < UNUSUAL * evidence.before[new.top]:
         return
     here = evidence.frame.powers[WITH_LINES, lock.band.around(lock.tune, 0.5)].max(initial=0)
-    if new.power < TO_TAKE_OVER * (here if here * NEW < level else max(here, level)):
-        lock.values["doubted"] = new.power * NEW > here
+    if new.power < TO_TAKE_OVER * (here if here * MARKED < level else max(here, level)):
+        lock.values["doubted"] = new.power * MARKED > here
         return
     evidence.forget_recent()
     lock.jump(new.position, NARROWEST**2)
+    lock.memory.line_has_moved = True
     lock.values["age"], lock.values["anchor"] = 0, new.position
     lock.bins[loop.ALIGNED : loop.ALIGNED_WEIGHT + 1] = 0
 
@@ -141,7 +147,7 @@ def prepare(lock: Lock, evidence: Evidence, has_hint: bool) -> None:
         values["refused"] = off_grid < (loop.LINE_REACH / 2 if is_young else OFF_GRID_SIGMAS * lock.sigma)
     values["width"] = NARROWEST
     # A narrow resonance shows in its wings, or in a position that scatters more than noise explains.
-    has_wings = wings > NEW * noise + FAR_SIDELOBES * power[centre]
+    has_wings = wings > MARKED * noise + FAR_SIDELOBES * power[centre]
     wanders = values["scatter"] * (noise + values["wings"]) > WANDERING * noise and values["age"] > 2
     is_amplified = evidence.may_be_a_harmonic(lock.tune) and (
         has_wings or (wanders and is_steady) or evidence.hints_at_a_comb(lock.tune)

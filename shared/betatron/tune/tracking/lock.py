@@ -50,6 +50,7 @@ class Memory:
     pulsing: float = 0.0
     pulse_reviews: int = 0
     has_jumped: bool = False
+    line_has_moved: bool = False
 
 
 class Lock:
@@ -116,6 +117,7 @@ class Lock:
         values["following"], values["presence"] = following, loop.MOST_PRESENCE / 2
         values["age"], values["anchor"], values["scatter"] = 0, tune, 1
         memory.rival_wins = memory.pulse_reviews = 0
+        memory.line_has_moved = False
         # Those frames may have caught the peak as it moved or grew, so they count for half.
         share = (1 - 1 / n_recent) / 2
         self.bins[loop.ALIGNED] = share * self.bins[loop.RECENT]

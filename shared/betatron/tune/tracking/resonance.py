@@ -197,9 +197,7 @@ def look_for_a_jump(lock: Lock, evidence: Evidence) -> None:
     shape, now = lock.shape_at(lock.tune), evidence.now.only(lock.bins[loop.USABLE])
     reach = max(round(shape.width), 1)
     power = running_mean(now.worth * now.power, reach) / (running_mean(now.worth, reach) + 1e-9)
-    n_recent = evidence.n_recent
-    before = (evidence.with_lines * n_recent - evidence.own_power) / max(n_recent - 1, 1)
-    is_new = (power > JUMP_MARGIN * running_mean(before, reach)) & evidence.allows(band.bins)
+    is_new = (power > JUMP_MARGIN * running_mean(evidence.before, reach)) & evidence.allows(band.bins)
     top, was = int((power * is_new).argmax()), shape.centres[(shape.heights * memory.own).argmax()]
     if not is_new.any() or abs(top - was) < max(shape.width, 1.5) or not band.holds(lock.tune + top - was):
         return

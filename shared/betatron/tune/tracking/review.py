@@ -77,6 +77,8 @@ def _look_for_a_resonance(lock: Lock, evidence: Evidence) -> bool:
     is_sudden = values["surprised"] and values["frames"] > 1 and not values["following"]
     if values["following"] and values["doubted"]:  # The recent mean may hold it before and after a jump.
         return False
+    if values["following"] and lock.memory.line_has_moved and values["age"] < resonance.FIXED_AFTER:
+        return False  # It is no interference, and its jump has left skirts like a resonance's.
     if is_sudden and (found := resonance.find(evidence, evidence.now, evidence.lines_now).best):
         evidence.forget_recent()
         resonance.begin(lock, evidence, found)

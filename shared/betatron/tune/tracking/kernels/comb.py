@@ -111,7 +111,7 @@ def _tables() -> tuple[np.ndarray, np.ndarray]:
 
 SHAPES, NOISE_LEFT = _tables()
 # The same for a spectrum seen as its real and imaginary parts in turn, on which a loop can be vectorised.
-PAIRED_SHAPES, IS_REAL = SHAPES[..., :-1].repeat(2, axis=2), np.tile(np.float32([1, 0]), 2 * REACH)
+PAIRED_SHAPES, IS_REAL = SHAPES[..., :-1].repeat(2, axis=2), np.tile(np.array([1, 0], np.float32), 2 * REACH)
 RESCALING = np.divide(1, NOISE_LEFT, out=np.zeros_like(NOISE_LEFT), where=NOISE_LEFT > 0)
 SINUSOID, SHIFT, CHIRP = range(3)
 LEFT_BESIDE = 0.62  # Of the noise, 1.1 bins from a subtracted sinusoid, where the residual is measured.

@@ -147,7 +147,7 @@ def _merged(shape: Shape) -> Shape:
 
 
 def _proposals(found: Fit, spectrum: Spectrum, band: Band) -> Iterator[Shape]:
-    """With fewer peaks; with one more where most is unexplained; and as a pattern of sidebands."""
+    """With fewer peaks; with one more, on either flank or where most is unexplained; and with sidebands."""
     shape, (bins, power, worth) = found.shape, (row[found.span] for row in (band.bins, *spectrum))
     centres, heights, n_neighbours = shape.centres, shape.heights, len(shape.centres) - shape.n_own
     if n_neighbours:
@@ -158,7 +158,8 @@ def _proposals(found: Fit, spectrum: Spectrum, band: Band) -> Iterator[Shape]:
         yield shape.with_peaks(centres[kept], heights[kept], has_sidebands=shape.has_sidebands)
     elif shape.has_sidebands:
         yield _merged(shape)
-        yield shape.with_peaks(*(row[heights.argsort()[:-3:-1]] for row in (centres, heights)))
+        highest = np.argsort(-heights)[:2]
+        yield shape.with_peaks(centres[highest], heights[highest])
     else:
         for side in (-1, 1):
             yield shape.with_peaks(

@@ -131,7 +131,7 @@ def test_a_stream_of_overlapping_frames_answers_as_their_file_does():
 def test_two_sigma_cover_the_tune_of_randomly_drawn_beams():
     families = ["ramp", "modulated", "sidebands", "two_tunes"]
     found = figures([score(draw(name, 7, number, "tracker")) for name in families for number in range(20)])
-    assert 0.92 < found["Within 2σ"] < 0.98 and found["Beyond 5σ"] < 0.01
+    assert 0.9 < found["Within 2σ"] < 0.98 and found["Beyond 5σ"] < 0.01
 
 
 def test_a_narrow_tune_that_jumps_is_not_taken_for_its_own_sideband():

@@ -145,7 +145,7 @@ def prepare(lock: Lock, evidence: Evidence, has_hint: bool) -> None:
         off_grid = interference.off_grid(lock.tune, spacing, band) - interference.ON_GRID
         is_young = values["age"] < OFF_GRID_FRAMES
         values["refused"] = off_grid < (loop.LINE_REACH / 2 if is_young else OFF_GRID_SIGMAS * lock.sigma)
-    values["width"] = NARROWEST
+    values["width"], values["shape_offset"] = NARROWEST, 0
     # A narrow resonance shows in its wings, or in a position that scatters more than noise explains.
     has_wings = wings > MARKED * noise + FAR_SIDELOBES * power[centre]
     wanders = values["scatter"] * (noise + values["wings"]) > WANDERING * noise and values["age"] > 2

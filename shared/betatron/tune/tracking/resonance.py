@@ -128,7 +128,7 @@ def _describe(lock: Lock, evidence: Evidence, shape: Shape, spectrum: Spectrum, 
     is_held = held is not None
     if is_held and _is_moving(lock):
         tops = []  # They were masked in each frame.
-    if held is None or age >= memory.explain_at or memory.doubt > (shape.width / 3) ** 2:
+    if is_due := held is None or age >= memory.explain_at or memory.doubt > (shape.width / 3) ** 2:
         memory.explain_at = float(age + min(EXPLAIN_SHARE * age, LONGEST_UNEXPLAINED))
         (_, (found, masked)), *others = companions.explain(
             shape, spectrum, tops, band, is_held and memory.masks_tops, strays
@@ -141,14 +141,20 @@ def _describe(lock: Lock, evidence: Evidence, shape: Shape, spectrum: Spectrum, 
             found.span.start < one.top < found.span.stop for one in strays
         )
         memory.masks_tops = bool(masked) if tops else has_strays or (is_held and memory.masks_tops)
-        memory.doubt = 0.0
     else:
         found, others = fit(shape, spectrum.only(usable_beside(tops * memory.masks_tops, band)), band), []
     reading = companions.read(found, evidence.allows(found.shape.centres), held)
-    for chance, (other, _) in others:
-        if chance > NEGLIGIBLE_CHANCE:
-            otherwise = companions.read(other, evidence.allows(other.shape.centres), reading.tune)
-            memory.doubt += companions.doubt_of(chance, otherwise.tune - reading.tune, found.shape.width)
+    if is_due:
+        rivals = [
+            (
+                chance,
+                companions.read(one, evidence.allows(one.shape.centres), reading.tune).tune - reading.tune,
+            )
+            for chance, (one, _) in others
+            if chance > NEGLIGIBLE_CHANCE
+        ]
+        memory.doubt = sum(companions.doubt_of(*rival, found.shape.width) for rival in rivals)
+        lock.values["shape_offset"] = sum(companions.pull_of(*rival, found.shape.width) for rival in rivals)
     shape = found.shape.moved(-reading.tune)
     memory.shape, memory.pivot, memory.has_sidebands = shape.values.tolist(), shape.pivot, shape.has_sidebands
     memory.own, lock.values["shape_variance"] = reading.own.tolist(), reading.variance + memory.doubt

@@ -156,12 +156,13 @@ class Tracker:
         ):
             is_ok = is_there
         status = STATUSES[np.select([is_ok, is_gap, answers["following"]], [0, 1, 2], 3)]
+        origin = band.origin + answers["shape_offset"]
         has_raw = is_ok & (answers["raw_variance"] > 0)
         return Tunes(
-            np.where(is_ok, (answers["tune"] + band.origin) / band.turns, np.nan),
+            np.where(is_ok, (answers["tune"] + origin) / band.turns, np.nan),
             np.where(is_ok, sigma / band.turns, np.nan),
             status,
-            np.where(has_raw, (answers["raw_tune"] + band.origin) / band.turns, np.nan),
+            np.where(has_raw, (answers["raw_tune"] + origin) / band.turns, np.nan),
             np.where(
                 has_raw, np.sqrt(answers["raw_variance"] + answers["shape_variance"]) / band.turns, np.nan
             ),

@@ -34,6 +34,7 @@ LOCK = np.dtype(
         ("refused", float),  # Whether it is followed only to see if it stays interference.
         ("width", float),  # At half power.
         ("shape_variance", float),  # What errors of the line shape add to the tune's.
+        ("shape_offset", float),  # From the tune of the chosen shape to the mean of all that may be right.
         ("samples", float),  # How many independent exponential samples a bin of one spectrum is worth.
         ("reach", float),  # Bins on each side of the tune that are used.
         ("noise", float),  # The power of the floor under a line.
@@ -88,7 +89,8 @@ WILDEST_SCATTER = 12.0  # Times the usual. More is a jump, and counts as this mu
 
 
 BRIEF = {
-    **dict.fromkeys(("tune", "variance", "raw_tune", "raw_variance", "shape_variance", "width"), float),
+    **dict.fromkeys(("tune", "variance", "raw_tune", "raw_variance", "width"), float),
+    **dict.fromkeys(("shape_offset", "shape_variance"), float),
     **dict.fromkeys(("following", "seen", "trusted", "restarted"), bool),
     "kind": np.int32,
 }
@@ -200,6 +202,7 @@ def follow(
         answer.seen &= not lock.refused
         answer.trusted = lock.trusted and lock.presence > MOST_PRESENCE / 4
         answer.width, answer.shape_variance = lock.width, lock.shape_variance
+        answer.shape_offset = lock.shape_offset
         for mode in range(len(belief)):
             for column in range(TUNE_VARIANCE + 1):
                 answer.belief[mode, column] = belief[mode, column]

@@ -210,6 +210,11 @@ def doubt_of(chance: float, distance: float, width: float) -> float:
     return float(chance * (distance if chance > UNLIKELY else min(abs(distance), 2 * width)) ** 2)
 
 
+def pull_of(chance: float, distance: float, width: float) -> float:
+    """How far another possible tune moves the answer: by its share, if it is likely and at another peak."""
+    return float(chance * distance * (chance > UNLIKELY and abs(distance) > UNRESOLVED * width))
+
+
 def read(found: Fit, allowed: np.ndarray, held: float | None = None) -> Reading:
     """The tune is the centre of the highest peak that is `allowed`, or of its pattern of sidebands.
 

@@ -40,26 +40,27 @@ def records(folder):
     yield "BBQ injection kick", turns, (0.24, 0.29), with_comb
 
 
+def tunes_of(versions, window, method):
+    """A row a version. The default method may add a last frame, which the others lack."""
+    tunes = [estimate_tune(values, window=window, method=method).table["tune"] for values in versions]
+    return np.array([one[: min(map(len, tunes))] for one in tunes])
+
+
 def main():
     print(f"Shift in bins, over {len(SEEDS)} combs (target: under 0.5)\n")
-    print(
-        "| Record | Frames with a tune, clean | With the comb | Median shift | Largest | BQ's median shift |"
-    )
-    print("|---|---|---|---|---|---|")
+    columns = "Frames with a tune, clean | With the comb | Median shift | Largest | BQ's median shift"
+    print(f"| Record | Method | {columns} |\n" + "|---" * 7 + "|")
     for name, clean, window, add in records(Path(os.environ["BETATRON_REFERENCE_DATA"]) / "tune"):
         versions = [clean, *(add(clean, window, 10, seed) for seed in SEEDS)]
-        ours, bq = (
-            np.array(
-                [estimate_tune(values, window=window, method=method).table["tune"] for values in versions]
-            )
-            for method in ("tracker", "bq")
-        )
-        shifts, found = np.abs(ours[1:] - ours[0]) / BIN, np.isfinite(ours)
-        both = shifts[np.isfinite(shifts)]
-        moved = [f"{np.median(both):.2f}", f"{both.max():.2f}"] if len(both) else ["", ""]
-        moved.append(f"{np.nanmedian(np.abs(bq[1:] - bq[0])) / BIN:.2f}")
-        cells = [name, f"{found[0].mean():.0%}", f"{found[1:].mean():.0%}", *moved]
-        print(f"| {' | '.join(cells)} |")
+        bq = tunes_of(versions, window, "bq")
+        for method in ("auto", "tracker"):
+            ours = tunes_of(versions, window, method)
+            shifts, found = np.abs(ours[1:] - ours[0]) / BIN, np.isfinite(ours)
+            both = shifts[np.isfinite(shifts)]
+            moved = [f"{np.median(both):.2f}", f"{both.max():.2f}"] if len(both) else ["", ""]
+            moved.append(f"{np.nanmedian(np.abs(bq[1:] - bq[0])) / BIN:.2f}")
+            cells = [name, method, f"{found[0].mean():.0%}", f"{found[1:].mean():.0%}", *moved]
+            print(f"| {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

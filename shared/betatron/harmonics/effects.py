@@ -164,15 +164,16 @@ def _recoherences(solution: Solution, number: int) -> Iterator[Start]:
     is_seen = promise > noise * cost("recoherence", line, signals.length) / 2
     if is_seen and is_pure:
         yield promise, line.plus("recoherence", tune, size.real, -size.imag)
-    # A line that has taken the first burst for a decoherence shows nothing of the echoes.
-    may_echo = line.damping_turns < signals.length / 4 and (
-        line.decoherence > 0 or line.damping > HIGHEST_MODULATION
-    )
-    if not (may_echo or (is_seen and abs(size) > SHALLOW)):
+    # A line that has taken the first burst for a decay shows nothing of the echoes.
+    may_echo = line.damping_turns < signals.length / 4
+    is_deep = is_seen and abs(size) > SHALLOW
+    if not (may_echo or is_deep):
         return
 
     waves = _band_around(signals, values, line.tune)
-    shapes = [*_shapes_of_beat(waves, line), *(_shapes_of_echo(waves, line) if may_echo else ())]
+    shapes = _shapes_of_echo(waves, line) if may_echo else []
+    if shapes or is_deep:
+        shapes += _shapes_of_beat(waves, line)
     filters = [Filtered.of(signals, values, shape, ECHO_PADDING) for shape in shapes]
     tops = [one.top(_is_near(one.tunes, line.tune)) for one in filters]
     now = power(values).sum() - power(solution.residual).sum()
@@ -208,7 +209,9 @@ def _shapes_of_echo(waves: np.ndarray, line: Line) -> list[Line]:
     energies = special.ndtr(2 * turns / width) - special.ndtr(2 * (turns - len(turns)) / width)
     taken = power(overlaps.T) / energies
     period = int(np.where(turns > ECHO_WIDTHS * width, taken, 0).argmax())
-    if period * HIGHEST_MODULATION < 1:
+    # The lower quartile of noise's powers is 0.29 of their mean, which is 2 in χ².
+    strength = 2 * 0.29 * taken[period] / (np.percentile(taken, 25) + 1e-300)
+    if period * HIGHEST_MODULATION < 1 or strength < cost("recoherence", line, len(turns)):
         return []
     fall = taken[0] / energies[0] / (taken[period] / energies[period] + 1e-300)
     damped = Line(line.tune).plus("damping", np.log(max(fall, 1)) / 2 / period)

@@ -122,7 +122,9 @@ def _edges_by_fit(signals: Signals, first: int, last: int, end: int, allowed: Al
         return first, last
     offsets = signals.values[:, inside].mean(axis=1, keepdims=True)
     part = Signals(signals.values[:, inside] - offsets, signals.turns[inside] - first, last - first)
-    solution = grow(Solution(part, ()), lambda lines: None if lines else allowed, ("damping", "decoherence"))
+    solution = grow(
+        Solution(part, ()), lambda lines: None if lines else allowed, ("damping", "decoherence", "drift")
+    )
     if not solution.lines:
         return 0, end
     turns = signals.turns[before_end]

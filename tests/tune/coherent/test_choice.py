@@ -174,3 +174,7 @@ def test_the_overtones_of_a_henon_map_are_no_tune_and_no_comb():
         weights = np.exp(-1 / ((places := (np.arange(8000) + 0.5) / 8000) * (1 - places)))
         truth = np.average(np.angle(np.divide(orbit[1:], orbit[:-1])), weights=weights) / (2 * np.pi)
         assert estimate_tune(np.real(orbit[:1024])).summary.last_tune == pytest.approx(truth, abs=1e-8)
+
+
+def test_a_weaker_line_that_fades_a_little_more_is_not_the_tune():
+    assert_right(estimate_tune(kick(1300, 0.167, 4500) + 0.6 * kick(1300, 0.16, 3000) + noise(1300)), 0.167)

@@ -85,11 +85,15 @@ class Oscillation:
         return bool(levels[:8].max() > FADING > levels[-quarter:].mean()) and not self.is_driven
 
     @property
-    def fades(self) -> bool:
-        """Whether it ends lower than it began, whatever it does in between."""
+    def remaining(self) -> float:
+        """Its amplitude near the end over that near the start, whatever it does in between."""
         levels = np.abs(self.wave)
         third = max(len(levels) // 3, 1)
-        return bool(levels[-third:].max() < FADING * levels[:third].max())
+        return float(levels[-third:].max() / (levels[:third].max() + 1e-300))
+
+    @property
+    def fades(self) -> bool:
+        return self.remaining < FADING
 
     @property
     def is_driven(self) -> bool:
@@ -186,8 +190,11 @@ def _the_beams(lines: list[Oscillation], interference: Interference) -> Oscillat
     steady = [one for one in lines if not (one.is_kick or one.fades)][:1]
     steady = [one for one in steady if not interference.has(one.line.tune)]
     steady = [one for one in steady if not _is_one_of_many(one)]
-    if kicked and steady and kicked[0].amplitude < FAINT * steady[0].amplitude:
-        kicked = []
+    if kicked and steady:
+        is_faint = kicked[0].amplitude < FAINT * steady[0].amplitude
+        fade_alike = kicked[0].remaining > FADING * steady[0].remaining
+        if is_faint or (fade_alike and kicked[0].amplitude < steady[0].amplitude):
+            kicked = []
     chosen = next(iter(kicked + steady), None)
     # Harmonics of the mains beat like a recoherence, but never fade.
     if (

@@ -11,10 +11,11 @@ from betatron.tune.tracking.lock import Lock
 from betatron.tune.tracking.spectrum import interference
 from betatron.tune.tracking.spectrum.band import BINS_PER_SAMPLE, Spectrum, running_mean
 from betatron.tune.tracking.spectrum.lines import FARTHEST_SIDEBAND, NARROW, Line, find_lines
+from betatron.tune.tracking.spectrum.search import HIGHEST_HUMP
 
 CLEAR = 30.0  # Times the floor, 15 dB: a line that no pickup has by the dozen.
 FROZEN, HIGHEST_OUTLIER = 0.5, 100.0  # What such frames are worth, and their harmonics' most over the floor.
-LOW_PEAK = 10.0  # The same, that a peak needs below the usual range of tunes.
+LOW_PEAK = HIGHEST_HUMP  # The height over its floor that a peak needs below the usual range of tunes.
 MEMORY_REVIEWS = 12
 MOST_AVERAGED, MOST_REPEATED = 100.0, 0.95  # Spectra in one, and the correlation between frames.
 SCATTER_SLACK = (
@@ -177,6 +178,10 @@ class Evidence:
     def fades(self, position: float) -> bool:
         """Whether a line there is seen to come and go like a beam."""
         return any(line.fades for line in self.lines if abs(line.position - position) < 1)
+
+    def is_steady(self, position: float) -> bool:
+        """Whether a line there is seen to keep its power."""
+        return any(line.fades is False for line in self.lines if abs(line.position - position) < 1)
 
     def may_be_a_harmonic(self, position: float) -> bool:
         return interference.may_be_a_harmonic(position, self.frame.spacing, self.band)

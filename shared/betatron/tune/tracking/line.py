@@ -137,7 +137,7 @@ def prepare(lock: Lock, evidence: Evidence, has_hint: bool) -> None:
     wings = np.sort(power.take(centre + WINGS, mode="clip"))[:-1].mean()
     values["noise"], values["wings"] = noise, WANDER_PER_WINGS * max(wings - noise / 2, 0)
     # A line that fades wanders as its wings say. A steady one may do better.
-    is_steady = any(line.fades is False and abs(line.position - lock.tune) < 1 for line in evidence.lines)
+    is_steady = evidence.is_steady(lock.tune)
     values["least_scatter"] = max(noise / (noise + values["wings"]), 0.0 if is_steady else LEAST_SCATTER)
     values["refused"] = False
     if spacing := evidence.frame.spacing:
@@ -149,9 +149,9 @@ def prepare(lock: Lock, evidence: Evidence, has_hint: bool) -> None:
     # A narrow resonance shows in its wings, or in a position that scatters more than noise explains.
     has_wings = wings > MARKED * noise + FAR_SIDELOBES * power[centre]
     wanders = values["scatter"] * (noise + values["wings"]) > WANDERING * noise and values["age"] > 2
-    is_amplified = evidence.may_be_a_harmonic(lock.tune) and (
-        has_wings or (wanders and is_steady) or evidence.hints_at_a_comb(lock.tune)
-    )
+    shows_a_beam = has_wings or (wanders and is_steady) or evidence.hints_at_a_comb(lock.tune)
+    is_amplified = evidence.may_be_a_harmonic(lock.tune) and (shows_a_beam or lock.memory.is_amplified)
+    lock.memory.is_amplified = bool(is_amplified)  # The signs come and go with the beam's noise.
     if spacing and interference.off_grid(lock.tune, spacing, band) < UPSETS_WITHIN:
         is_amplified |= has_wings or wanders or evidence.fades(lock.tune)
     values["shape_variance"] = is_amplified * AMPLIFIED_SIGMA**2

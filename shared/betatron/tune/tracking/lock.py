@@ -29,6 +29,8 @@ class Memory:
         masks_tops: whether the narrow maxima around it were found to be interference.
         doubt: the variance that other explanations of the spectrum add to the tune's.
         explain_at: the lock's age at which those are next tried.
+        line_has_moved: whether the line that is followed has jumped, which interference doesn't.
+        is_amplified: whether that line was seen to be a harmonic that a narrow resonance raises.
         idle_since: the count of frames at which something was last followed.
     """
 
@@ -51,6 +53,7 @@ class Memory:
     pulse_reviews: int = 0
     has_jumped: bool = False
     line_has_moved: bool = False
+    is_amplified: bool = False
 
 
 class Lock:

@@ -5,7 +5,7 @@ import numpy as np
 from betatron.tune.tracking import line as line_lock
 from betatron.tune.tracking.evidence import MEMORY_REVIEWS, Evidence
 from betatron.tune.tracking.kernels import follow as loop
-from betatron.tune.tracking.lock import Lock
+from betatron.tune.tracking.lock import Lock, Memory
 from betatron.tune.tracking.spectrum import companions, interference
 from betatron.tune.tracking.spectrum.band import Spectrum, running_mean
 from betatron.tune.tracking.spectrum.lines import NARROW, Line, find_lines, usable_beside
@@ -161,6 +161,10 @@ def _describe(lock: Lock, evidence: Evidence, shape: Shape, spectrum: Spectrum, 
     return reading.tune
 
 
+def _has_resolved_sidebands(shape: Shape) -> bool:
+    return shape.has_sidebands and bool(shape.centres[1] - shape.centres[0] > RESOLVED * shape.width)
+
+
 def _is_moving(lock: Lock) -> bool:
     """Whether a fixed line would be smeared in the aligned mean."""
     return abs(lock.values["rate"]) * min(lock.values["age"], loop.RECENT_FRAMES) > 2
@@ -187,10 +191,10 @@ def refit(lock: Lock, evidence: Evidence) -> None:
         is_outside or not is_plausible(lock.shape_at(anchor), band) or not evidence.allowed[round(lock.tune)]
     )
     is_established = shape.width > NARROW and values["age"] > ESTABLISHED
-    if lock.tune < band.usual_low and not is_established:  # There, only one clean resonance is a beam.
-        memory.has_low_humps |= (
-            len(shape.centres) > 1 or memory.pulsing > PULSING + (memory.pulse_reviews or 1) ** -0.5
-        )
+    # Below the usual tunes only one clean resonance is a beam. A first frame shows more by chance.
+    if lock.tune < band.usual_low and CONFIRMING < values["age"] <= loop.RECENT_FRAMES:
+        has_several = len(shape.centres) > shape.n_own or _has_resolved_sidebands(shape)
+        memory.has_low_humps |= has_several or _is_pulsed(memory)
     if is_lost or (not is_established and _is_ruled_out(shape, lock.tune, evidence)):
         values["following"] = loop.NOTHING
     elif _is_the_wings_of_a_line(shape, evidence) or is_a_line(shape):
@@ -271,10 +275,9 @@ def prepare(lock: Lock, evidence: Evidence) -> np.ndarray:
     values["least_scatter"] = LEAST_SCATTER if is_pulsed else 1.0
     values["refused"] = is_pulsed and weakness > 1
     values["trusted"] = weakness < 1 or (memory.pulsing < PULSING and frames > CONFIRMING)
-    if evidence.frame.spacing and shape.width < NARROW / 2:  # As for a line, a broad peak may yet show.
-        values["trusted"] *= memory.reviews > CONFIRMING
-    if memory.masks_tops and shape.width < NARROW:  # The skirts of strong lines leave such peaks by chance.
-        values["trusted"] *= frames > 1
+    # Strong lines and harmonics leave narrow peaks by chance, and may hide a broad one at first.
+    if (evidence.frame.spacing and shape.width < NARROW / 2) or (memory.masks_tops and shape.width < NARROW):
+        values["trusted"] *= frames > CONFIRMING
     if lock.tune < band.usual_low or is_pulsed:  # A kick's tune is that of its moment, so the rate matters.
         values["trusted"] *= frames > CONFIRMING + 1 + 2 * (lock.tune < band.usual_low)
     # Until it is seen to fade, a narrow top on the mains grid may be a harmonic that the beam amplifies.
@@ -285,8 +288,9 @@ def prepare(lock: Lock, evidence: Evidence) -> np.ndarray:
     may_be_amplified &= any(line.fades is None for line in tops) or evidence.hints_at_a_comb(lock.tune)
     sigma = min(AMPLIFIED_SIGMA * band.spacing, MOST_AMPLIFIED) * (may_be_amplified and shape.width < NARROW)
     # On a beam with sidebands, the harmonics have sidebands too, which can't be subtracted.
-    is_resolved = shape.has_sidebands and shape.centres[1] - shape.centres[0] > RESOLVED * shape.width
-    if (evidence.frame.spacing and is_resolved) or evidence.has_lines_in_sidebands(lock.tune):
+    if (evidence.frame.spacing and _has_resolved_sidebands(shape)) or evidence.has_lines_in_sidebands(
+        lock.tune
+    ):
         least = min(AMPLIFIED_SIGMA * band.spacing, MOST_AMPLIFIED) * (shape.width < NARROW)
         sigma = max(least, evidence.lopsidedness(lock.tune) / 2)
     values["shape_variance"] = max(values["shape_variance"], sigma**2)
@@ -303,4 +307,8 @@ def _comes_in_pulses(lock: Lock, evidence: Evidence) -> bool:
     tied = interference.pulsing(amplitudes[near] * lock.bins[loop.USABLE, near])
     memory.pulse_reviews = min(memory.pulse_reviews + 1, MEMORY_REVIEWS)
     memory.pulsing += (min(tied, MOST_PULSING) - memory.pulsing) / memory.pulse_reviews
-    return memory.pulsing > PULSING + memory.pulse_reviews**-0.5
+    return _is_pulsed(memory)
+
+
+def _is_pulsed(memory: Memory) -> bool:
+    return bool(memory.pulsing > PULSING + (memory.pulse_reviews or 1) ** -0.5)

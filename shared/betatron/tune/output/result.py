@@ -8,6 +8,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from betatron.files.out_folder import filling
+from betatron.manifest import write_summary
 from betatron.reports import Report
 from betatron.tune.output.report import tune_report
 from betatron.tune.output.spectrogram import Spectrogram
@@ -48,7 +49,7 @@ class TuneResult:
             files = pd.DataFrame([file.model_dump() for file in self.summary.files])
             # A spreadsheet would run a name that begins like a formula.
             files.replace(r"^([=+\-@\t\r])", r"'\1", regex=True).to_csv(folder / "files.csv", index=False)
-        (folder / "summary.json").write_text(self.summary.model_dump_json(indent=2))
+        write_summary(folder, self.summary)
         self.report().write(folder)
 
     def _repr_html_(self) -> str:

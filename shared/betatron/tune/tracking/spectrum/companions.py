@@ -181,7 +181,8 @@ def _proposals(found: Fit, spectrum: Spectrum, band: Band) -> Iterator[Shape]:
         yield shape.with_peaks(
             np.append(centres, bins[at]), np.append(heights, added), 0.8, shape.has_sidebands
         )
-    yield from _sidebands(shape, bins, smooth, errors, band)
+    if is_rough or len(centres) > 1:
+        yield from _sidebands(shape, bins, smooth, errors, band)
 
 
 def _sidebands(

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from benchmarks.tune_campaign.__main__ import draw
+from benchmarks.tune_campaign.scoring import score
 from betatron import estimate_tune
 from betatron.tune.coherent.comb import Comb
 from betatron.tune.options import LHC_REVOLUTION_FREQUENCY as FREV
@@ -37,3 +39,7 @@ def test_a_kick_on_a_known_line_is_the_tune_though_a_comb_is_there():
     assert estimate_tune(record + rng.normal(0, 0.01, len(n))).summary.last_tune == pytest.approx(
         3190 / FREV, abs=1e-6
     )
+
+
+def test_what_a_wandering_comb_leaves_is_no_tune():
+    assert not score(draw("wandering_comb", 3000, 24)).beamless_answers

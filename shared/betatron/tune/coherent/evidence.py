@@ -21,6 +21,7 @@ LEAST_SHARE = 0.1  # Of a record's power. A beam's main line keeps this much thr
 LEAST_SLOW_SHARE = 0.4  # At the low tunes where vibrations lie.
 FLOOR_BANDS = 6  # In which a floor is compared.
 FLAT = 1.5  # The ratio between them, beside their scatter, up to which it is flat.
+MOST_PEAKS = 12  # A faint beam with the sidebands of a deep recoherence. A comb has more.
 PEAK = 20.0  # Times the floor's median, which noise reaches in one bin of a million.
 # A record is cut into blocks, and a peak's amplitude in each is predicted from so many before it. That is
 # exact for as many lines, and leaves little of a smooth envelope.
@@ -65,9 +66,9 @@ def has_a_clear_line(turns: np.ndarray, interference: Interference, allowed: All
     # The log of a median of n bins of real turns under a Hann window scatters by about 2.5/√n.
     is_flat = max(floors) < FLAT * np.exp(10 / np.sqrt(len(heights) / FLOOR_BANDS)) * min(floors)
     is_peak = (heights > PEAK * max(floors)) & (heights == ndimage.maximum_filter1d(heights, 5))
-    peaks = heights[is_peak].sum() / (1 if np.iscomplexobj(values) else 2)
+    is_alone = is_peak.sum() <= MOST_PEAKS * (1 if np.iscomplexobj(values) else 2)
     variance = min(floors) / np.log(2) / power(taper) / (1 + np.iscomplexobj(values))
-    return bool(is_flat and taken > variance * line_cost(nothing) and heights.max() > LEAST_SHARE * peaks)
+    return bool(is_flat and taken > variance * line_cost(nothing) and is_alone)
 
 
 def is_noise_driven(values: np.ndarray, window: tuple[float, float]) -> bool:

@@ -361,3 +361,10 @@ def test_a_constant_record_has_only_gaps_and_a_report(tmp_path):
     result.write(tmp_path)
     assert (tmp_path / "tune.csv").read_text().splitlines()[1] == "0,0.091058,,,gap,,"
     assert result.report().warnings
+
+
+def test_reads_an_hdf5_file_that_the_caller_has_open(tmp_path):
+    with h5py.File(tmp_path / "open.h5", "w") as file:
+        file["x"] = np.cos(2 * np.pi * 0.31 * np.arange(4096))
+    with h5py.File(tmp_path / "open.h5"):
+        assert estimate_tune(tmp_path / "open.h5").summary.last_tune == pytest.approx(0.31)

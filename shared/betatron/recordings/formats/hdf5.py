@@ -65,7 +65,9 @@ def channels(source: Source) -> list[Channel]:
 
 
 def datasets(source: Source) -> dict[str, Dataset]:
-    file = source.resources.enter_context(h5py.File(source.path, "r", locking=False, rdcc_nbytes=32 << 20))
+    # With the default driver, HDF5 refuses a file that the caller's own process has open with a lock.
+    opened = h5py.File(source.path, "r", driver="stdio", locking=False, rdcc_nbytes=32 << 20)
+    file = source.resources.enter_context(opened)
     links: list[tuple[str, type]] = []
 
     def note(name: str, link: object) -> bool | None:

@@ -23,6 +23,7 @@ _MOST_DECIBELS = 400
 # Between the `_low_share` of amplitudes and that of powers. From row to row, steady lines lower both.
 _LOW_IN_STRETCHES, _LOW_IN_BINS = 0.05, 0.025
 _ONE_SIDED = 3.0  # A peak's height over the deepest dip. An oscillation gives 1, and an orbit's walk up to 2.
+_RECURRING = 2.0  # The same in half of the rows, whose dips are deeper.
 _RECURRING_ROWS = 4  # From which a peak can be seen to recur, in the even and in the odd ones.
 _MANY_ROWS = 8  # From which a bin has a median.
 _WIDER_THAN_POWER = 0.9  # Between the two values of `_line_width`.
@@ -148,7 +149,8 @@ class _RowStatistics:
             return False
         if not _has_a_peak(self.rows):
             return True
-        if len(self.rows) < _RECURRING_ROWS or not all(_has_a_peak(self.rows[first::2]) for first in (0, 1)):
+        recurs = (_has_a_peak(self.rows[first::2], _RECURRING) for first in (0, 1))
+        if len(self.rows) < _RECURRING_ROWS or not all(recurs):
             raise InputError(_ASK_CONTENT)
         return False
 

@@ -98,7 +98,7 @@ def in_a_series(position: float, tolerance: float, overall: np.ndarray, count: f
         return False
     numbers = range(SERIES_FACTOR, int((len(overall) - 8) / band.spacing))
     others = [n for n in numbers if abs(n - number) >= SERIES_APART and gcd(n, number) >= SERIES_FACTOR]
-    contrast = overall / sides_of(overall) if others else overall
+    contrast = overall / (sides_of(overall) + 1e-300) if others else overall
     for other in others:
         expected, reach = position * other / number, 1.5 + tolerance * other / number
         first = max(int(expected - reach + 1), 1)

@@ -71,22 +71,24 @@ def with_oscillations(
 def _is_settled(recording: Recording, table: pd.DataFrame, options: TuneOptions) -> bool:
     """Whether the tracker has followed a resonance, or a tune that moves, through many frames."""
     tunes = table["tune"].dropna()
-    if len(tunes) < MANY_FRAMES or len(tunes) < np.ptp(tunes.index) / 2:
+    if len(tunes) < MANY_FRAMES:
         return False
-    if len(tunes) > MOST_FRAMES:
-        return True
-    if recording.cut and robust_rms(tunes.to_numpy() - tunes.median()) * recording.turns > RESTLESS:
+    is_followed = len(tunes) >= np.ptp(tunes.index) / 2
+    is_restless = recording.cut and robust_rms(tunes.to_numpy() - tunes.median()) * recording.turns > RESTLESS
+    if is_followed and (len(tunes) > MOST_FRAMES or is_restless):
         return True
     some = tunes.iloc[:: len(tunes) // MANY_FRAMES]
     frames = _frames(recording, some.index).real
-    if not are_summits(frames, some.to_numpy()):
+    if is_followed and not are_summits(frames, some.to_numpy()):
         return True
     # Under a comb, a summit may be a harmonic that the resonance has raised.
-    return not keep_falling(frames, some.to_numpy()) and _has_comb(recording, options)
+    return not keep_falling(frames, some.to_numpy()) and _has_comb(recording, options, tunes.index[0])
 
 
-def _has_comb(recording: Recording, options: TuneOptions) -> bool:
-    turns = recording.read(slice(0, min(recording.cut[0], LONGEST_FIT // 4) if recording.cut else 1)).ravel()
+def _has_comb(recording: Recording, options: TuneOptions, frame: int = 0) -> bool:
+    """From this frame on. A comb that is only on the beam shows once the beam is there."""
+    length, step = recording.cut or (frame + 1, 1)
+    turns = recording.read(slice(frame * step, min(frame * step + LONGEST_FIT // 4, length))).ravel()
     return Interference.of(turns, options).has_comb
 
 

@@ -178,3 +178,20 @@ def test_the_overtones_of_a_henon_map_are_no_tune_and_no_comb():
 
 def test_a_weaker_line_that_fades_a_little_more_is_not_the_tune():
     assert_right(estimate_tune(kick(1300, 0.167, 4500) + 0.6 * kick(1300, 0.16, 3000) + noise(1300)), 0.167)
+
+
+@pytest.mark.parametrize(
+    ("family", "number"),
+    [
+        pytest.param("recohering", 67, id="sidebands on the mains grid"),
+        pytest.param("faulty_pickup", 114, id="a low tune with a broad overtone"),
+    ],
+)
+def test_the_other_lines_of_a_kick_are_not_its_tune(family, number):
+    pulls = score(draw(family, 5000, number)).pulls
+    assert len(pulls) and np.abs(pulls).max() < 5
+
+
+@pytest.mark.parametrize(("family", "number"), [("wandering_comb", 111), ("comb_on_any_ring", 59)])
+def test_what_a_comb_leaves_is_no_tune(family, number):
+    assert score(draw(family, 5000, number)).beamless_answers == 0

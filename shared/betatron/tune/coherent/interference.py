@@ -128,6 +128,15 @@ def _peaks(heights: np.ndarray, spectra: float) -> np.ndarray:
     return np.flatnonzero((heights > least) & (heights == ndimage.maximum_filter1d(heights, 21))) / 4
 
 
+def _are_sidebands(numbers: np.ndarray) -> bool:
+    """Whether peaks at these harmonics are evenly spaced, but not as the odd ones or a rectifier's are.
+
+    If two of a beam's sidebands fall on the grid, more do, which is no further evidence of a comb.
+    """
+    step = np.gcd.reduce(np.diff(numbers))
+    return bool(step > 2 and numbers[0] % step)
+
+
 def _comb(heights: np.ndarray, spectra: float, peaks: np.ndarray, spacing: float) -> tuple[np.ndarray, float]:
     """The harmonics and their spacing in bins, if many stand a little above the gaps between them, or a few
     stand far above.
@@ -144,7 +153,10 @@ def _comb(heights: np.ndarray, spectra: float, peaks: np.ndarray, spacing: float
     scatter = np.maximum((contrasts**2).sum(axis=1), len(some) * special.polygamma(1, spectra))
     many = special.ndtr(-contrasts.sum(axis=1) / np.sqrt(scatter))
     peaks = peaks[:: len(peaks) // TESTED_HARMONICS + 1]
-    hits = (np.abs((peaks / spacings + 0.5) % 1 - 0.5) * spacings <= ON_THE_GRID).sum(axis=1)
+    on_grid = np.abs((peaks / spacings + 0.5) % 1 - 0.5) * spacings <= ON_THE_GRID
+    hits = on_grid.sum(axis=1)
+    for trial in np.flatnonzero(hits >= 3):
+        hits[trial] *= not _are_sidebands(np.rint(peaks[on_grid[trial]] / spacings[trial]).astype(int))
     few = np.where(hits >= 3, special.bdtrc(hits - 1, max(len(peaks), 1), 2 * ON_THE_GRID / spacing), 1)
     if min(many.min() * trials, few.min()) > FALSE_COMB:
         return np.empty(0), 0.0

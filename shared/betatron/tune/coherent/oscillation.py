@@ -197,10 +197,13 @@ def _the_beams(lines: list[Oscillation], interference: Interference) -> Oscillat
             kicked = []
     chosen = next(iter(kicked + steady), None)
     # Harmonics of the mains beat like a recoherence, but never fade.
-    if (
-        chosen
-        and not chosen.fades
-        and (interference.beats_in(chosen.line) or interference.has(chosen.line.tune))
+    # And what is left of a strong one that wanders may, but not like a kick.
+    if chosen and (
+        (not chosen.fades and interference.beats_in(chosen.line))
+        or (
+            not (chosen.is_kick if interference.has_comb else chosen.fades)
+            and interference.has(chosen.line.tune)
+        )
     ):
         return None
     return chosen
@@ -235,12 +238,10 @@ def _is_vibration(one: Oscillation, values: np.ndarray) -> bool:
     if tune >= lowest or one.is_driven:
         return False
     harmonics = folded(np.arange(1, HIGHEST_HARMONIC + 1) * tune)
-    others = np.array(
-        [folded(other.line.tune) for other in one.fellows() if other.is_kick or not one.is_kick]
-    )
     if any(
-        np.abs(harmonics - other).min() > 1 / one.fit.turns
-        for other in others[others >= max(lowest, tune + DRIVE_REACH)]
+        np.abs(harmonics - folded(other.line.tune)).min() > 1 / other.duration
+        for other in one.fellows()
+        if (other.is_kick or not one.is_kick) and folded(other.line.tune) >= max(lowest, tune + DRIVE_REACH)
     ):
         return True
     tunes, heights = np.abs(fft.fftfreq(len(values))), np.abs(fft.fft(centred(values))) ** 2 / len(values)

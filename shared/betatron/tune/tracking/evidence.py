@@ -16,6 +16,7 @@ from betatron.tune.tracking.spectrum.search import HIGHEST_HUMP
 CLEAR = 30.0  # Times the floor, 15 dB: a line that no pickup has by the dozen.
 FROZEN, HIGHEST_OUTLIER = 0.5, 100.0  # What such frames are worth, and their harmonics' most over the floor.
 LOW_PEAK = HIGHEST_HUMP  # The height over its floor that a peak needs below the usual range of tunes.
+ROUGH_LINES = 5  # The strongest of a rough floor, which show how high it reaches by itself.
 MEMORY_REVIEWS = 12
 MOST_AVERAGED, MOST_REPEATED = 100.0, 0.95  # Spectra in one, and the correlation between frames.
 SCATTER_SLACK = (
@@ -230,6 +231,12 @@ class Evidence:
         # A floor that hardly changes between frames is a comb too dense to remove, with its own outliers.
         is_frozen = self.frame.amplitudes is not None and self.independent < FROZEN and not self.frame.spacing
         if is_frozen and width < NARROW and prominence < HIGHEST_OUTLIER:
+            return True
+        # So is a floor full of lines, and a low peak is then just a few more of them.
+        is_rough = not self.frame.spacing and len(self.lines) >= ROUGH_LINES
+        if is_rough and prominence < np.median(
+            [line.power / line.noise for line in self.lines[:ROUGH_LINES]]
+        ):
             return True
         if spacing > max(2, 4 * width) and interference.repeats_with_the_comb(
             position, self.with_lines, spacing, band

@@ -150,7 +150,10 @@ class Tracker:
         is_there = answers["seen"] & band.holds(answers["tune"]) & ~is_gap
         is_decided = answers["variance"] < (SIGMA_IN_WIDTHS * answers["width"] + SIGMA_IN_BINS) ** 2
         is_decided |= answers["restarted"]  # They have one tune then, as precise as one frame.
-        is_ok = is_there & answers["trusted"] & is_decided & (sigma < LARGEST_SIGMA * max(band.unit, 1))
+        largest = LARGEST_SIGMA * max(band.unit, 1)
+        # The doubt about a broad peak's shape makes no steps, as long as it stays within the peak.
+        is_precise = (answers["variance"] < largest**2) & (sigma < np.maximum(largest, answers["width"] / 2))
+        is_ok = is_there & answers["trusted"] & is_decided & is_precise
         if is_whole_record and (
             len(answers) <= SHORT_RECORD * self.stride or (is_there.mean() > 0.5 and not is_ok.any())
         ):

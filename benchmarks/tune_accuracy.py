@@ -2,7 +2,7 @@
 
     python -m benchmarks.tune_accuracy [--model FOLDER] [--seeds N]
 
-The tracker was developed on seeds below 3000. Here each seed also draws its own settings.
+The tracker was developed on seeds below 5000. Here each seed also draws its own settings.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from betatron.tune.stability import Stability, switched_off
 from tests.support import second_beam
 from tests.support.recordings import BIN, STEP, TURNS, frames_of, length_of
 
-FRAMES, FIRST_SEED = 300, 3000
+FRAMES, FIRST_SEED = 300, 5000
 NAFF_EVERY = 10  # Frames. It looks at one frame at a time, so a sample of them gives its error.
 
 

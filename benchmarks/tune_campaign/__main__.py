@@ -5,7 +5,7 @@
 Answered: the records with a tune, of those in which an FFT's highest bin is right.
 Of the bound: the rms of the last answer's error over the Cramér-Rao bound.
 Of nafflib's: the geometric mean of that error over nafflib's.
-Development used seeds below 6000.
+Development used seeds below 7000.
 """
 
 import argparse
@@ -56,7 +56,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("families", nargs="*")
     parser.add_argument("--records", type=int, default=120, help="in each family")
-    parser.add_argument("--seed", type=int, default=6000)
+    parser.add_argument("--seed", type=int, default=7000)
     parser.add_argument("--list-misses", action="store_true")
     parser.add_argument("--method", default="auto")
     arguments = parser.parse_args()

@@ -192,6 +192,6 @@ def test_the_other_lines_of_a_kick_are_not_its_tune(family, number):
     assert len(pulls) and np.abs(pulls).max() < 5
 
 
-@pytest.mark.parametrize(("family", "number"), [("wandering_comb", 111), ("comb_on_any_ring", 59)])
+@pytest.mark.parametrize(("family", "number"), [("comb_on_any_ring", 59), ("comb_on_any_ring", 104)])
 def test_what_a_comb_leaves_is_no_tune(family, number):
     assert score(draw(family, 5000, number)).beamless_answers == 0

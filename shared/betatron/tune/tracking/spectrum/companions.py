@@ -17,6 +17,9 @@ MOST_NEIGHBOURS = 2
 # Noise does each about once in 200 tries.
 PEAK_COST, SIDEBANDS_COST, LINE_COST = 7.0, 7.5, 6.0
 HELD = 6.0  # What tops that were interference before must gain beyond that, to count as peaks.
+# What two peaks in one must gain beyond that to be followed, and not only to widen sigma. A flat top looks
+# like them now and then, and the step to either would trip a feedback.
+TO_SPLIT = 5.0
 CAUTION_A_STRAY = 1.0  # What each stray line nearby adds to the factor on the first two.
 HARMONIC_COST = 2.0  # The same for a line that lies where a harmonic of the mains would.
 # And for shapes that a beam seldom has: two peaks alike within so many half-widths, which are rather one flat
@@ -42,6 +45,13 @@ class Explanation(NamedTuple):
 
     fit: Fit
     masked: list[Line]
+
+    @property
+    def splits_a_peak(self) -> bool:
+        """Whether it has a neighbour so near to the highest peak that no dip shows between them."""
+        shape = self.fit.shape
+        apart = np.abs(shape.centres - shape.centres[shape.heights.argmax()])
+        return not shape.has_sidebands and bool((apart < UNRESOLVED * shape.width).sum() > 1)
 
     def repeats(self, other: "Explanation") -> bool:
         """Whether two fits have reached the same maximum."""
@@ -129,6 +139,7 @@ def explain(
     scores = _scores(tried, band, caution)
     odds = np.exp((scores - scores.max()) / TEMPERED)
     scores += HELD * np.array([were_masked and bool(one.masked) for one in tried])
+    scores -= TO_SPLIT * np.array([one.splits_a_peak for one in tried])
     return [(odds[one] / odds.sum(), tried[one]) for one in np.argsort(-scores, kind="stable")]
 
 

@@ -11,7 +11,7 @@ from betatron.arrays import rms
 from betatron.errors import InputError
 from betatron.files.out_folder import filling
 from betatron.files.tfs import write_table
-from betatron.manifest import MANIFEST_FILE
+from betatron.manifest import write_summary
 from betatron.optics.changes.differences import Differences
 from betatron.optics.changes.report import changes_report
 from betatron.optics.changes.summary import ChangesSummary, PlaneChange
@@ -94,5 +94,5 @@ class ChangesResult:
         for beam in self.differences.beams:
             (own := folder / f"beam{beam.before.place}").mkdir()
             write_table(own / "beta_change.tfs", beam.table, BEFORE=beam.before.name, AFTER=beam.after.name)
-        (folder / MANIFEST_FILE).write_text(self.summary.model_dump_json(indent=2), "utf-8")
+        write_summary(folder, self.summary)
         self.report().write(folder)

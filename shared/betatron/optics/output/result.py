@@ -13,7 +13,7 @@ from betatron.arrays import Indices
 from betatron.errors import InputError
 from betatron.files.out_folder import filling
 from betatron.files.tfs import write_table
-from betatron.manifest import MANIFEST_FILE
+from betatron.manifest import write_summary
 from betatron.optics.correction.beating import correct
 from betatron.optics.correction.changes import Correction
 from betatron.optics.correction.circuit_files import GivenTable, read_circuits
@@ -191,7 +191,7 @@ class MagnetsResult:
                 )
         for beam in self.problem.beams:
             self._write_beam(folder / beam.folder, beam, corrected.get(beam.place))
-        (folder / MANIFEST_FILE).write_text(self.summary.model_dump_json(indent=2), "utf-8")
+        write_summary(folder, self.summary)
         self.report().write(folder)
 
     def _write_beam(self, folder: Path, beam: MeasuredBeam, after: Optics | None) -> None:

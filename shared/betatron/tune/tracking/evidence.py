@@ -176,13 +176,17 @@ class Evidence:
         bins[loop.OWN] *= change
         bins[loop.OWN_LOG] += self.n_recent * np.log(change + 1e-30)
 
+    def lines_at(self, position: float) -> list[Line]:
+        """Those within a bin of it, the strongest first."""
+        return [line for line in self.lines if abs(line.position - position) < 1]
+
     def fades(self, position: float) -> bool:
         """Whether a line there is seen to come and go like a beam."""
-        return any(line.fades for line in self.lines if abs(line.position - position) < 1)
+        return any(line.fades for line in self.lines_at(position))
 
     def is_steady(self, position: float) -> bool:
         """Whether a line there is seen to keep its power."""
-        return any(line.fades is False for line in self.lines if abs(line.position - position) < 1)
+        return any(line.fades is False for line in self.lines_at(position))
 
     def may_be_a_harmonic(self, position: float) -> bool:
         return interference.may_be_a_harmonic(position, self.frame.spacing, self.band)

@@ -21,7 +21,7 @@ SETTLING = 6  # Frames for which a doubtful line waits: a comb, or which line fa
 WANDER_PER_WINGS, WINGS = 12.0, np.array([-6, -5, 5, 6])
 FAR_SIDELOBES = 1e-5  # Of its power: the most that the window alone puts there.
 DOMINANT = 1e3  # Times the noise. A weaker line waits two frames, in which a resonance beside it may show.
-WANDERING = 2.0  # Times the variance that noise alone gives a line's position.
+EXCESS_SCATTER = 2.0  # Times the variance that noise alone gives a line's position.
 LEAST_SCATTER = 0.5  # Of what its wings say, for a line that isn't steady.
 AMPLIFIED_SIGMA = 0.5  # Bins. A narrow resonance amplifies a harmonic that is about this far from its centre.
 
@@ -102,7 +102,7 @@ def _takes_over(best: Line, lock: Lock, evidence: Evidence, level: float) -> boo
 
     The trail of a line that moves is no pattern.
     """
-    held = next((line for line in evidence.lines if abs(line.position - lock.tune) < 1), None)
+    held = next(iter(evidence.lines_at(lock.tune)), None)
     is_in_a_pattern = held is not None and best.power < held.power and not is_moving(lock, evidence)
     is_ahead = best.power > TO_TAKE_OVER * level or is_in_a_pattern
     return is_ahead and abs(best.position - lock.tune) > loop.LINE_REACH
@@ -148,7 +148,7 @@ def prepare(lock: Lock, evidence: Evidence, has_hint: bool) -> None:
     values["width"], values["shape_offset"] = NARROWEST, 0
     # A narrow resonance shows in its wings, or in a position that scatters more than noise explains.
     has_wings = wings > MARKED * noise + FAR_SIDELOBES * power[centre]
-    wanders = values["scatter"] * (noise + values["wings"]) > WANDERING * noise and values["age"] > 2
+    wanders = values["scatter"] * (noise + values["wings"]) > EXCESS_SCATTER * noise and values["age"] > 2
     shows_a_beam = has_wings or (wanders and is_steady) or evidence.hints_at_a_comb(lock.tune)
     is_amplified = evidence.may_be_a_harmonic(lock.tune) and (shows_a_beam or lock.memory.is_amplified)
     lock.memory.is_amplified = bool(is_amplified)  # The signs come and go with the beam's noise.

@@ -281,18 +281,15 @@ def prepare(lock: Lock, evidence: Evidence) -> np.ndarray:
     if lock.tune < band.usual_low or is_pulsed:  # A kick's tune is that of its moment, so the rate matters.
         values["trusted"] *= frames > CONFIRMING + 1 + 2 * (lock.tune < band.usual_low)
     # Until it is seen to fade, a narrow top on the mains grid may be a harmonic that the beam amplifies.
-    tops = [
-        line for line in _not_under_the_comb(evidence.lines, evidence) if abs(line.position - lock.tune) < 1
-    ]
+    tops = _not_under_the_comb(evidence.lines_at(lock.tune), evidence)
     may_be_amplified = not memory.masks_tops and evidence.may_be_a_harmonic(lock.tune)
     may_be_amplified &= any(line.fades is None for line in tops) or evidence.hints_at_a_comb(lock.tune)
-    sigma = min(AMPLIFIED_SIGMA * band.spacing, MOST_AMPLIFIED) * (may_be_amplified and shape.width < NARROW)
+    amplified_sigma = min(AMPLIFIED_SIGMA * band.spacing, MOST_AMPLIFIED) * (shape.width < NARROW)
+    sigma = amplified_sigma if may_be_amplified else 0.0
     # On a beam with sidebands, the harmonics have sidebands too, which can't be subtracted.
-    if (evidence.frame.spacing and _has_resolved_sidebands(shape)) or evidence.has_lines_in_sidebands(
-        lock.tune
-    ):
-        least = min(AMPLIFIED_SIGMA * band.spacing, MOST_AMPLIFIED) * (shape.width < NARROW)
-        sigma = max(least, evidence.lopsidedness(lock.tune) / 2)
+    has_sidebands_under_a_comb = evidence.frame.spacing and _has_resolved_sidebands(shape)
+    if has_sidebands_under_a_comb or evidence.has_lines_in_sidebands(lock.tune):
+        sigma = max(amplified_sigma, evidence.lopsidedness(lock.tune) / 2)
     values["shape_variance"] = max(values["shape_variance"], sigma**2)
     lock.make_template()
     return expected
